@@ -1,0 +1,27 @@
+"""Failures that are shown to people: one line with the cause and the next step."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RigtuneError(Exception):
+    """Something could not be done."""
+
+    exit_status = 1
+
+
+class InputError(RigtuneError):
+    """A file, setting or prompt cannot be used as given."""
+
+    exit_status = 2
+
+
+class UnsupportedModelError(InputError):
+    """The file is a GGUF, but the embedded engine cannot run it."""
+
+
+def suggestion(word: str, valid: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest valid word, or all of them."""
+    valid = list(valid)
+    nearest = difflib.get_close_matches(word, valid, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(valid)}."

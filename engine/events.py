@@ -1,0 +1,47 @@
+"""What a command reports while it works. With `--json`, each of these is one line."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+
+
+class Event(msgspec.Struct, tag_field="event", frozen=True):
+    pass
+
+
+class Progress(Event, tag="progress", frozen=True):
+    stage: str
+    done: float
+    total: float
+
+
+class Notice(Event, tag="notice", frozen=True):
+    message: str
+    level: Literal["note", "warning"] = "warning"
+
+
+class Text(Event, tag="text", frozen=True):
+    """The next piece of an answer."""
+
+    text: str
+
+
+class Sample(Event, tag="sample", frozen=True):
+    """The engine's rates since the previous sample."""
+
+    prompt_tps: float
+    decode_tps: float
+    node_bytes_per_second: dict[int, float] | None
+    node_bytes_source: str
+
+
+class Error(Event, tag="error", frozen=True):
+    message: str
+
+
+Report = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The report of a caller that shows nothing."""

@@ -1,0 +1,1 @@
+"""A file per format that a profile can be written in."""

@@ -1,0 +1,49 @@
+"""Where Rigtune keeps its files, and how it writes them."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from rigtune.engine.errors import RigtuneError
+
+RESOURCES = Path(__file__).parents[1] / "resources"
+
+
+def cache_directory() -> Path:
+    return platformdirs.user_cache_path("rigtune")
+
+
+def data_directory() -> Path:
+    return platformdirs.user_data_path("rigtune")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a file to fill, which takes the place of `path` only once it is whole and on disk."""
+    target = path.resolve()  # a symbolic link stays one
+    partial = target.with_name(f".rigtune-{secrets.token_hex(6)}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("rb") as written:
+                os.fsync(written.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise RigtuneError(
+            f"Cannot write {path}: {error.strerror}. Free some space or choose another place."
+        ) from error
+
+
+def write_text(path: Path, text: str) -> None:
+    if path.is_char_device() or path.is_fifo():  # such as /dev/stdout, which must not be replaced
+        path.write_text(text, encoding="utf-8")
+        return
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")

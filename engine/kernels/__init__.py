@@ -1,0 +1,1 @@
+"""Compiled code. Kernels take addresses, allocate nothing and never hold the GIL."""

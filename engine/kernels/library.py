@@ -1,0 +1,94 @@
+"""Compiles the kernels that a model needs, keeps them on disk, and hands out their addresses."""
+
+import ctypes
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+
+from rigtune.engine.events import Progress, Report
+from rigtune.engine.files import cache_directory
+from rigtune.engine.kernels import target
+from rigtune.engine.kernels.worker import WORKER
+from rigtune.engine.model import header, kv_layout, layouts
+
+_loaded: dict["Kernel", Any] = {}
+_compiling = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A step over a worker and its `arguments`, the form of a function for one `weight_type`, or a plain function."""
+
+    function: Callable[..., Any]
+    arguments: np.dtype | None = None
+    weight_type: str | None = None
+
+    @property
+    def address(self) -> int:
+        return _load(self).address
+
+    def __call__(self, *integers: int) -> None:
+        """Run it, without the GIL."""
+        _callable(self.address, len(integers))(*integers)
+
+
+def prepare(kernels: Iterable[Kernel], report: Report) -> None:
+    """Compile or load the kernels now, showing progress."""
+    missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in _loaded]
+    on_disk = {index.name.split("-")[0].partition(".")[2] for index in _directory().glob("*/*.nbi")}
+    stage = "Loading kernels" if on_disk >= set(map(_name, missing)) else "Compiling kernels (once per machine)"
+    for done, kernel in enumerate(missing):
+        report(Progress(stage, done, len(missing)))
+        _load(kernel)
+    if missing:
+        report(Progress(stage, len(missing), len(missing)))
+
+
+@cache
+def _callable(address: int, argument_count: int) -> Callable[..., None]:
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * argument_count)(address)
+
+
+@cache
+def _directory() -> Path:
+    """Name the cache after everything that shapes the code: numba itself watches only a kernel's own file."""
+    digest = hashlib.sha256(f"{numba.__version__} {llvmlite.__version__} {target.CPU_NAME} {target.FEATURES}".encode())
+    for source in [*sorted(Path(__file__).parent.glob("*.py")), *map(inspect.getfile, (header, kv_layout, layouts))]:
+        digest.update(Path(source).read_bytes())
+    return cache_directory() / "kernels" / digest.hexdigest()[:16]
+
+
+def _name(kernel: Kernel) -> str:
+    return kernel.function.__name__ + (f"_{kernel.weight_type}" if kernel.weight_type else "")
+
+
+def _load(kernel: Kernel) -> Any:
+    with _compiling:
+        if kernel not in _loaded:
+            _loaded[kernel] = _compile(kernel)
+        return _loaded[kernel]
+
+
+def _compile(kernel: Kernel) -> Any:
+    function = kernel.function
+    if kernel.weight_type:
+        function = function(list(layouts.LAYOUTS).index(kernel.weight_type))
+        function.__qualname__ = _name(kernel)  # a cache file each, so that two processes never race on one index
+    if kernel.arguments is None:
+        signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
+    else:
+        signature = numba.void(numba.from_dtype(WORKER), numba.from_dtype(kernel.arguments))
+    hosts_directory, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_directory())
+    try:
+        return numba.cfunc(signature, cache=True, error_model="numpy", _nrt=False)(function)
+    finally:
+        numba.config.CACHE_DIR = hosts_directory

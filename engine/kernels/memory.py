@@ -1,0 +1,59 @@
+"""Lets kernels read records and arrays by address, share counters, and call one another."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from rigtune.engine.kernels.staging import I64, Int, Pointer, Value, staged
+
+Record = Any  # inside a kernel: a struct in shared memory, whose fields are attributes
+
+
+def record(integers: str, **others: Any) -> np.dtype:
+    """Declare a struct: the names of its 64-bit integers and addresses, then its other fields with their types."""
+    return np.dtype([*((name, np.int64) for name in integers.split()), *others.items()], align=True)
+
+
+def viewer(dtype: Any) -> Any:
+    """Return the intrinsic that sees an address as a record of `dtype`, or as an array of a scalar `dtype`."""
+    element = numba.from_dtype(np.dtype(dtype))
+    result = element if isinstance(element, types.Record) else types.CPointer(element)
+
+    def view(typing_context: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: list[Any]) -> Any:
+            return builder.inttoptr(arguments[0], context.get_value_type(result))
+
+        return result(types.int64), generate
+
+    return intrinsic(view)
+
+
+floats_at, halves_at, ints_at = viewer(np.float32), viewer(np.uint16), viewer(np.int64)
+
+
+@intrinsic
+def call_at(typing_context: Any, address: Any, arguments: Any) -> Any:
+    """Call the kernel at an address with a tuple of integers. Going by address lets each kernel be cached alone."""
+    count = len(arguments)
+
+    def generate(context: Any, builder: Any, signature: Any, given: list[Any]) -> Any:
+        function = builder.inttoptr(given[0], ir.FunctionType(ir.VoidType(), [I64] * count).as_pointer())
+        builder.call(function, [builder.extract_value(given[1], index) for index in range(count)])
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.UniTuple(types.int64, count)), generate
+
+
+@staged
+def atomic_add(counter: Pointer, amount: Int) -> Int:
+    """Returns the count before."""
+    return amount.wrap(counter.builder.atomic_rmw("add", counter.to(I64), amount.llvm, "seq_cst"))
+
+
+@staged
+def atomic_load(counter: Pointer) -> Int:
+    return Value(counter.builder, counter.builder.load_atomic(counter.to(I64), "seq_cst", 8))

@@ -1,0 +1,100 @@
+"""The steps around a mixture of experts: choose them, sort tokens by them, and add up their answers.
+
+A slot is one visit of a token to an expert, numbered token * used + rank.
+"""
+
+import numpy as np
+
+from rigtune.engine.kernels import vectors
+from rigtune.engine.kernels.memory import Record, floats_at, ints_at, record, viewer
+from rigtune.engine.kernels.rows import BUFFER, row_address
+from rigtune.engine.kernels.staging import compiled
+from rigtune.engine.kernels.worker import my_share
+
+MAX_GROUP_ROWS = 128  # their activations stay in the L2 cache while tiles pass over them
+_COMBINE_COLUMNS = 128
+
+CHOICE = record("expert", weight=np.float32)
+GROUP = record("expert first count")  # a run of the sorted slots
+# Offsets in a worker's own memory. `groups` starts with their number; -1 there means a dense product.
+GROUPING = record("groups slots")
+
+ROUTE = record("used", logits=BUFFER, choices=BUFFER)
+SORT = record("experts used counts", choices=BUFFER, grouping=GROUPING)
+COMBINE = record("used", source=BUFFER, choices=BUFFER, out=BUFFER, scale=np.float32)
+
+_choice_at, _group_at = viewer(CHOICE), viewer(GROUP)
+_CHOICE_BYTES, _GROUP_BYTES = CHOICE.itemsize, GROUP.itemsize
+
+
+@compiled
+def _choice(row: int, rank: int) -> Record:
+    return _choice_at(row + rank * _CHOICE_BYTES)
+
+
+@compiled
+def sorted_group(worker: Record, grouping: Record, index: int) -> Record:
+    return _group_at(worker.private + grouping.groups + 8 + index * _GROUP_BYTES)
+
+
+def route(worker: Record, step: Record) -> None:
+    first, end = my_share(worker, worker.first_token, worker.end_token)
+    for token in range(first, end):
+        logits, row = floats_at(row_address(worker, step.logits, token)), row_address(worker, step.choices, token)
+        for expert in range(step.logits.columns):  # an insertion sort that keeps only the best
+            rank = min(expert, step.used)
+            while rank > 0 and logits[expert] > logits[_choice(row, rank - 1).expert]:
+                if rank < step.used:
+                    _choice(row, rank).expert = _choice(row, rank - 1).expert
+                rank -= 1
+            if rank < step.used:
+                _choice(row, rank).expert = expert
+        total = np.float32(0)
+        for rank in range(step.used):
+            choice = _choice(row, rank)
+            choice.weight = vectors.exp(logits[choice.expert] - logits[_choice(row, 0).expert])
+            total += choice.weight
+        for rank in range(step.used):
+            _choice(row, rank).weight /= total
+
+
+def sort_slots(worker: Record, step: Record) -> None:
+    """Group the slots by expert, so that each expert's weights are read once for all its tokens."""
+    counts, slots = ints_at(worker.private + step.counts), ints_at(worker.private + step.grouping.slots)
+    for expert in range(step.experts):
+        counts[expert] = 0
+    for token in range(worker.first_token, worker.end_token):
+        row = row_address(worker, step.choices, token)
+        for rank in range(step.used):
+            counts[_choice(row, rank).expert] += 1
+
+    start = group_count = 0
+    for expert in range(step.experts):
+        first, end = start, start + counts[expert]
+        while first < end:
+            group = sorted_group(worker, step.grouping, group_count)
+            group.expert, group.first, group.count = expert, first, min(MAX_GROUP_ROWS, end - first)
+            group_count += 1
+            first += MAX_GROUP_ROWS
+        counts[expert], start = start, end
+    ints_at(worker.private + step.grouping.groups)[0] = group_count
+
+    for token in range(worker.first_token, worker.end_token):
+        row = row_address(worker, step.choices, token)
+        for rank in range(step.used):
+            expert = _choice(row, rank).expert
+            slots[counts[expert]] = token * step.used + rank
+            counts[expert] += 1
+
+
+def combine(worker: Record, step: Record) -> None:
+    columns = step.out.padded_columns
+    pieces = (columns + _COMBINE_COLUMNS - 1) // _COMBINE_COLUMNS
+    first, end = my_share(worker, worker.first_token * pieces, worker.end_token * pieces)
+    for piece in range(first, end):
+        token, column = piece // pieces, piece % pieces * _COMBINE_COLUMNS
+        out, row = row_address(worker, step.out, token) + 4 * column, row_address(worker, step.choices, token)
+        for rank in range(step.used):
+            answer = row_address(worker, step.source, token * step.used + rank) + 4 * column
+            weight = step.scale * _choice(row, rank).weight
+            vectors.add_scaled(out, answer, weight, min(_COMBINE_COLUMNS, columns - column))

@@ -1,0 +1,1 @@
+"""What the computer has, and what this process may use of it."""

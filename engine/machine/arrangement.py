@@ -1,0 +1,135 @@
+"""Turns settings into seats for threads and homes for weights, on a given machine."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+
+from rigtune.engine.events import Notice
+from rigtune.engine.idlist import format_ids, parse_ids
+from rigtune.engine.machine.cores import Cpu, choose_cpus, grouped
+from rigtune.engine.machine.pages import Policy, on_nodes
+from rigtune.engine.machine.topology import Topology
+from rigtune.engine.settings import Settings
+from rigtune.engine.units import counted
+
+
+@dataclass(frozen=True)
+class Home:
+    """A place that holds a copy of the weights, or a slice of every matrix."""
+
+    nodes: tuple[int, ...]
+    policy: Policy
+    share: float  # of each matrix's rows
+
+
+@dataclass(frozen=True)
+class Seat:
+    cpu: int
+    node: int | None
+    memory_node: int  # its own node, or the nearest with usable memory
+    l3: int | None
+    home: int
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    settings: Settings  # with the thread counts filled in
+    decode: tuple[Seat, ...]
+    prompt: tuple[Seat, ...]
+    homes: tuple[Home, ...]
+    node_cpus: dict[int, list[int]]  # by memory node, the chosen CPUs that it serves
+    binds: bool  # there is more than one node to choose from
+    spin_limit: int  # more threads than this share CPUs or run out of quota, and must not spin
+    notices: tuple[Notice, ...]
+
+    @property
+    def rows_are_split(self) -> bool:
+        return self.homes[0].share < 1
+
+    @property
+    def weight_layout(self) -> tuple[object, ...]:
+        """Arrangements for which this is equal can use the same loaded weights."""
+        return self.homes, self.settings.huge_pages
+
+    def policy_on(self, nodes: tuple[int, ...]) -> Policy:
+        return on_nodes(nodes) if self.binds else Policy()
+
+
+def arrange(topology: Topology, settings: Settings) -> Arrangement:
+    choice = choose_cpus(topology, settings.cores, settings.nodes)
+    threads = settings.threads or choice.default_threads
+    batch_threads = settings.batch_threads or threads
+    settings = replace(settings, threads=threads, batch_threads=batch_threads)
+    named = parse_ids(settings.nodes or "")
+    memory = tuple(node for node in named if node in topology.allowed_memory_nodes) or topology.allowed_memory_nodes
+    memory_of = {cpu.id: topology.nearest_memory(cpu.core.node, memory) for cpu in choice.order}
+    decode, prompt = (list(islice(cycle(choice.order), count)) for count in (threads, batch_threads))
+
+    binds = len(topology.allowed_memory_nodes) > 1
+    homes = _homes(settings, decode, prompt, choice.order, memory_of, memory if named else ()) if binds else []
+    homes = homes or [Home(tuple(sorted({memory_of[cpu.id] for cpu in decode})), Policy(), 1.0)]
+    home_of = {node: index for index, home in enumerate(homes) for node in home.nodes}
+
+    def seats(cpus: list[Cpu]) -> tuple[Seat, ...]:
+        # Neighbours in rank take over each other's work and gather at barriers, so they should share a cache.
+        ordered = sorted(cpus, key=lambda cpu: (memory_of[cpu.id], cpu.core.l3 or 0, cpu.core.cpus, cpu.id))
+        return tuple(seat(cpu, memory_of[cpu.id]) for cpu in ordered)
+
+    def seat(cpu: Cpu, node: int) -> Seat:
+        return Seat(cpu.id, cpu.core.node, node, cpu.core.l3, home_of[topology.nearest_memory(node, tuple(home_of))])
+
+    node_cpus = {memory_of[cpus[0]]: cpus for cpus in grouped(memory_of, memory_of.get)}
+    spin_limit = min(len(choice.order), int(topology.cpu_quota or len(choice.order)))
+    arranged = Arrangement(settings, seats(decode), seats(prompt), tuple(homes), node_cpus, binds, spin_limit, ())
+    return replace(arranged, notices=tuple(_notices(topology, arranged, len(choice.order))))
+
+
+def _homes(
+    settings: Settings,
+    decode: list[Cpu],
+    prompt: list[Cpu],
+    chosen: list[Cpu],
+    memory_of: dict[int, int],
+    named_memory: tuple[int, ...],
+) -> list[Home]:
+    def nodes_of(cpus: list[Cpu]) -> tuple[int, ...]:
+        return tuple(sorted({memory_of[cpu.id] for cpu in cpus}))
+
+    if settings.placement == "interleave":
+        nodes = named_memory or nodes_of(chosen)
+        return [Home(nodes, on_nodes(nodes), 1.0)]
+    if settings.placement == "mirror":
+        if settings.mirror_scope == "socket":
+            copies = sorted({nodes_of(cpus) for cpus in grouped(decode + prompt, lambda cpu: cpu.core.package)})
+        else:
+            copies = [(node,) for node in nodes_of(decode + prompt)]
+        return [Home(nodes, on_nodes(nodes), 1.0) for nodes in copies]
+    if settings.placement == "row-split":
+        # A slice needs threads in both phases. Decode is bound by memory, so its threads set the shares.
+        nodes = nodes_of(min(decode, prompt, key=len))
+        counts = Counter(memory_of[cpu.id] for cpu in decode if memory_of[cpu.id] in nodes)
+        return [Home((node,), on_nodes((node,)), counts[node] / counts.total()) for node in nodes]
+    return []
+
+
+def _notices(topology: Topology, arranged: Arrangement, cpu_count: int) -> list[Notice]:
+    settings, notices = arranged.settings, []
+    most = max(len(arranged.decode), len(arranged.prompt))
+    if most > cpu_count:
+        notices.append(Notice(f"{most} threads share {counted(cpu_count, 'allowed CPU')}, which will be slower."))
+    elif topology.cpu_quota and most > max(1, topology.cpu_quota):
+        notices.append(
+            Notice(f"{most} threads exceed the quota of {topology.cpu_quota:g} CPUs, and will be throttled.")
+        )
+    if not arranged.binds:
+        if settings.placement != "first-touch":
+            notices.append(Notice(f"There is one memory node, so {settings.placement} changes nothing.", "note"))
+        return notices
+    seats = arranged.decode + arranged.prompt
+    for node, memory_node in sorted({(s.node, s.memory_node) for s in seats if s.node is not None}):
+        if node != memory_node:
+            notices.append(Notice(f"Node {node} has no usable memory: its threads use node {memory_node}'s.", "note"))
+    unused = set(parse_ids(settings.nodes or "")).intersection(topology.allowed_memory_nodes)
+    if unused := unused - {node for home in arranged.homes for node in home.nodes}:
+        notices.append(Notice(f"Node {format_ids(unused)} runs no threads, so it gets no weights.", "note"))
+    return notices

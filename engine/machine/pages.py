@@ -1,0 +1,76 @@
+"""The kernel's memory-policy calls: ask for pages on certain nodes, and find out where they really are."""
+
+import ctypes
+import os
+import platform
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rigtune.engine.idlist import format_ids
+
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_MODES = ("default", "preferred", "bind", "interleave", "local", "preferred-many", "weighted-interleave")
+_MBIND, _GET_MEMPOLICY, _MOVE_PAGES = (237, 239, 279) if platform.machine() == "x86_64" else (235, 236, 239)
+_MASK_BITS = 1024
+_MAX_NODE = _MASK_BITS + 1  # the kernel uses one bit fewer than it is told
+_POLICY_AT_ADDRESS = 2
+_SAMPLED_PAGES = 2048
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+@dataclass(frozen=True)
+class Policy:
+    mode: str = "default"
+    nodes: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.mode} {format_ids(self.nodes)}".strip()
+
+
+def on_nodes(nodes: tuple[int, ...]) -> Policy:
+    return Policy("bind" if len(nodes) == 1 else "interleave", nodes)
+
+
+def _syscall(*arguments: int) -> None:
+    if _libc.syscall(*map(ctypes.c_long, arguments)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def set_policy(address: int, size_bytes: int, policy: Policy) -> None:
+    mask = np.packbits(np.isin(np.arange(_MASK_BITS), policy.nodes), bitorder="little")
+    _syscall(_MBIND, address, size_bytes, _MODES.index(policy.mode), mask.ctypes.data, _MAX_NODE, 0)
+
+
+def read_policy(address: int) -> Policy:
+    """Return the policy in force at an address: the range's own, or else this thread's."""
+    mode, mask = np.zeros(1, np.int32), np.zeros(_MASK_BITS // 8, np.uint8)
+    _syscall(_GET_MEMPOLICY, mode.ctypes.data, mask.ctypes.data, _MAX_NODE, address, _POLICY_AT_ADDRESS)
+    if mode[0] == 0:
+        _syscall(_GET_MEMPOLICY, mode.ctypes.data, mask.ctypes.data, _MAX_NODE, 0, 0)
+    nodes = np.flatnonzero(np.unpackbits(mask, bitorder="little"))
+    return Policy(_MODES[mode[0] & 0xFF], tuple(nodes.tolist()))
+
+
+def sampled_bytes_by_node(address: int, size_bytes: int) -> dict[int, float]:
+    """Ask move_pages where a random sample of pages lies, and scale it to the range. Untouched pages lie nowhere."""
+    pages = size_bytes // PAGE_BYTES
+    chosen = np.random.default_rng(0).choice(pages, min(pages, _SAMPLED_PAGES), replace=False)
+    addresses, status = address + chosen.astype(np.int64) * PAGE_BYTES, np.zeros(len(chosen), np.int32)
+    _syscall(_MOVE_PAGES, 0, len(chosen), addresses.ctypes.data, 0, status.ctypes.data, 0)
+    return {node: count * size_bytes / len(chosen) for node, count in Counter(status.tolist()).items() if node >= 0}
+
+
+def mapped_bytes_by_node(address: int, size_bytes: int) -> dict[int, float]:
+    """Add up the kernel's own counts for the mappings that start inside a range."""
+    totals: dict[int, float] = {}
+    for line in Path("/proc/self/numa_maps").read_text(errors="replace").splitlines():
+        page = re.search(r"kernelpagesize_kB=(\d+)", line)
+        if page and 0 <= int(line.split()[0], 16) - address < size_bytes:
+            for node, count in re.findall(r" N(\d+)=(\d+)", line):
+                totals[int(node)] = totals.get(int(node), 0) + int(count) * int(page[1]) * 1024
+    return totals

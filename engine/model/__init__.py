@@ -1,0 +1,1 @@
+"""GGUF files: headers, weight layouts and text."""

@@ -1,0 +1,168 @@
+"""A model's own tokenizer, from the vocabulary in its file: byte-level BPE or SentencePiece."""
+
+import heapq
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+from gguf.constants import TokenType
+
+from rigtune.engine.errors import InputError, UnsupportedModelError
+from rigtune.engine.model.file import ModelFile
+from rigtune.engine.model.word_splitting import WORD_SPLITTINGS
+
+# Many files do not list the token that ends a turn among their end tokens.
+_TURN_ENDS = (
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|im_end|>",
+    "<|end|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<end_of_turn>",
+)
+_UNPRINTED = (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.UNUSED)
+_MATCHED_WHOLE = (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
+
+
+class Tokenizer(ABC):
+    def __init__(self, model: ModelFile, starts_with_bos: bool, default_bos: int, default_eos: int) -> None:
+        self._model = model
+        self._pieces = model.array("tokenizer.ggml.tokens", str)
+        self._types = self._per_token("token_type", int, TokenType.NORMAL)
+        self._ids = {piece: token for token, piece in enumerate(self._pieces)}
+        self.bos, self.eos = self._special("bos", default_bos), self._special("eos", default_eos)
+        self._starts_with_bos = model.get("tokenizer.ggml.add_bos_token", bool, starts_with_bos)
+        named_ends = (self._special("eot"), self._special("eom"), self.eos, *map(self._ids.get, _TURN_ENDS))
+        self.end_tokens = {token for token in named_ends if token is not None}
+        whole = (piece for piece, kind in zip(self._pieces, self._types, strict=True) if kind in _MATCHED_WHOLE)
+        longest_first = sorted(filter(None, whole), key=len, reverse=True)
+        self._whole_tokens = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    def encode(self, text: str, add_bos: bool = True) -> list[int]:
+        """Return the ids of a text, in which special tokens stand for themselves."""
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError("The text is not valid UTF-8. Convert it, for example with iconv.") from error
+        tokens = []
+        for index, part in enumerate(self._whole_tokens.split(text)):
+            if part:
+                tokens += [self._ids[part]] if index % 2 else self._encode_plain(part)
+        if add_bos and self._starts_with_bos and self.bos is not None and tokens[:1] != [self.bos]:
+            tokens.insert(0, self.bos)
+        return tokens
+
+    def bytes_of(self, token: int) -> bytes:
+        """Return what a token prints, which may be only part of a character."""
+        if token >= len(self._pieces) or self._types[token] in _UNPRINTED:
+            return b""
+        piece = self._pieces[token]
+        return piece.encode() if self._types[token] == TokenType.USER_DEFINED else self._decode_piece(token, piece)
+
+    def piece_of(self, token: int | None) -> str:
+        return "" if token is None else self._pieces[token]
+
+    def _special(self, name: str, default: int = -1) -> int | None:
+        token = self._model.get(f"tokenizer.ggml.{name}_token_id", int, default)
+        return token if 0 <= token < len(self._pieces) else None
+
+    def _per_token(self, name: str, kind: type, default: float) -> list[float]:
+        key = f"tokenizer.ggml.{name}"
+        values = self._model.array(key, kind) if key in self._model.metadata else [default] * len(self._pieces)
+        if len(values) != len(self._pieces):
+            raise InputError(f"In {self._model.paths[0]}, {key} does not match the vocabulary. Convert it again.")
+        return values
+
+    @abstractmethod
+    def _encode_plain(self, text: str) -> Iterator[int]: ...
+
+    @abstractmethod
+    def _decode_piece(self, token: int, piece: str) -> bytes: ...
+
+
+def _merge(text: str, rank_of: Callable[[str, str], float | None]) -> list[str]:
+    """Starting from characters, join the neighbours of lowest rank, leftmost first, until none have a rank."""
+    symbols = [*text, ""]  # a symbol sits at its first character; the last entry stands for both ends
+    before = list(range(-1, len(text)))
+    queue: list[tuple[float, int, str, str]] = []
+
+    def offer(left: int) -> None:
+        if left >= 0 and (right := symbols[left + len(symbols[left])]):
+            rank = rank_of(symbols[left], right)
+            if rank is not None:
+                heapq.heappush(queue, (rank, left, symbols[left], right))
+
+    for at in range(len(text)):
+        offer(at)
+    while queue:
+        _, at, left, right = heapq.heappop(queue)
+        if symbols[at] == left and symbols[at + len(left)] == right:
+            symbols[at], symbols[at + len(left)] = left + right, ""
+            before[at + len(left) + len(right)] = at
+            offer(before[at])
+            offer(at)
+    return [symbol for symbol in symbols if symbol]
+
+
+def _byte_characters() -> list[str]:
+    """GPT-2's alphabet: printable bytes stand for themselves, and the others are numbered from 256."""
+    substitutes = iter(range(256, 512))
+    return [chr(byte if chr(byte).isprintable() and byte != 32 else next(substitutes)) for byte in range(256)]
+
+
+class BytePairs(Tokenizer):
+    _CHARACTERS = _byte_characters()
+
+    def __init__(self, model: ModelFile) -> None:
+        family = model.get("tokenizer.ggml.pre", str, "") or "default"
+        if family not in WORD_SPLITTINGS:
+            raise UnsupportedModelError(f"The pre-tokenizer {family!r} is not supported. Choose another model.")
+        self._splitting = WORD_SPLITTINGS[family]
+        super().__init__(model, self._splitting.starts_with_bos, default_bos=-1, default_eos=-1)
+        self._ranks = {pair: rank for rank, pair in enumerate(model.array("tokenizer.ggml.merges", str))}
+        self._bytes = {character: bytes([byte]) for byte, character in enumerate(self._CHARACTERS)}
+
+    def _encode_plain(self, text: str) -> Iterator[int]:
+        for word in self._splitting.split(text):
+            spelled = "".join(self._CHARACTERS[byte] for byte in word.encode())
+            if self._splitting.whole_words_first and spelled in self._ids:
+                yield self._ids[spelled]
+                continue
+            for symbol in _merge(spelled, lambda left, right: self._ranks.get(f"{left} {right}")):
+                pieces = [symbol] if symbol in self._ids else symbol
+                yield from (self._ids[piece] for piece in pieces if piece in self._ids)  # some lack rare bytes
+
+    def _decode_piece(self, token: int, piece: str) -> bytes:
+        return b"".join(self._bytes.get(character) or character.encode() for character in piece)
+
+
+class SentencePiece(Tokenizer):
+    def __init__(self, model: ModelFile) -> None:
+        super().__init__(model, starts_with_bos=True, default_bos=1, default_eos=2)
+        self._scores = self._per_token("scores", float, 0.0)
+        self._prefix = " " if model.get("tokenizer.ggml.add_space_prefix", bool, True) else ""
+        self._unknown = self._special("unknown") or 0
+        self._byte_tokens = {byte: self._ids.get(f"<0x{byte:02X}>", self._unknown) for byte in range(256)}
+        self._bytes = {token: bytes([byte]) for byte, token in self._byte_tokens.items()}
+
+    def _encode_plain(self, text: str) -> Iterator[int]:
+        def rank_of(left: str, right: str) -> float | None:
+            token = self._ids.get(left + right)
+            return None if token is None else -self._scores[token]
+
+        for symbol in _merge((self._prefix + text).replace(" ", "▁"), rank_of):
+            yield from [self._ids[symbol]] if symbol in self._ids else (self._byte_tokens[b] for b in symbol.encode())
+
+    def _decode_piece(self, token: int, piece: str) -> bytes:
+        return self._bytes.get(token) or piece.replace("▁", " ").encode()
+
+
+def load_tokenizer(model: ModelFile) -> Tokenizer:
+    kind = model.get("tokenizer.ggml.model", str, "none")
+    if kind == "gpt2":
+        return BytePairs(model)
+    if kind == "llama":
+        return SentencePiece(model)
+    fault = "has no tokenizer" if kind in ("none", "no_vocab") else f"has a {kind!r} tokenizer, which is not supported"
+    raise UnsupportedModelError(f"{model.paths[0]} {fault}. It can be measured and tuned; for text, choose another.")

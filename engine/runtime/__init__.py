@@ -1,0 +1,1 @@
+"""Binds a plan to memory, threads and kernels, and runs it."""

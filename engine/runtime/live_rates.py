@@ -1,0 +1,42 @@
+"""Turns the workers' counters into sample events while the engine runs."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rigtune.engine.events import Report, Sample
+from rigtune.engine.runtime.evidence import bytes_read, locate
+from rigtune.engine.runtime.runner import Runner
+
+
+@contextmanager
+def reporting_rates(runner: Runner, report: Report, interval_seconds: float = 1.0) -> Iterator[None]:
+    try:
+        located, source = locate(runner.weights.regions)[1], "estimated: weight bytes read, by where sampled pages lie"
+    except OSError as error:
+        located, source = None, f"unavailable: {error}"
+
+    def counters() -> tuple[float, int, int, Counter[int]]:
+        served: Counter[int] = Counter()
+        for sources in bytes_read(runner, located).values() if located else ():
+            served.update(sources)
+        return time.perf_counter(), runner.prompt_tokens, runner.decode_tokens, served
+
+    def watch() -> None:
+        before = counters()
+        while not stopped.wait(interval_seconds):
+            now = counters()
+            seconds = now[0] - before[0]
+            rates = {node: (served - before[3][node]) / seconds for node, served in now[3].items()}
+            report(Sample((now[1] - before[1]) / seconds, (now[2] - before[2]) / seconds, rates or None, source))
+            before = now
+
+    stopped, watcher = threading.Event(), threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        watcher.join()

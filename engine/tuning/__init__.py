@@ -1,0 +1,1 @@
+"""Finds the fastest settings, and checks that they really are faster."""

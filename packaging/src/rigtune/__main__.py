@@ -1,0 +1,3 @@
+from rigtune.app.cli.main import main
+
+main()

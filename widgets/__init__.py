@@ -1,0 +1,1 @@
+"""Qt views that take plain data."""
