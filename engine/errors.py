@@ -4,6 +4,9 @@ import difflib
 from collections.abc import Iterable
 
 
+INTERRUPTED_STATUS = 130
+
+
 class RigtuneError(Exception):
     """Something could not be done."""
 

@@ -20,6 +20,7 @@ from rigtune.engine.kernels import target
 from rigtune.engine.kernels.worker import WORKER
 from rigtune.engine.model import header, kv_layout, layouts
 
+COMPILING = "Compiling kernels (once per machine)"
 _loaded: dict["Kernel", Any] = {}
 _compiling = threading.Lock()
 
@@ -45,7 +46,7 @@ def prepare(kernels: Iterable[Kernel], report: Report) -> None:
     """Compile or load the kernels now, showing progress."""
     missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in _loaded]
     on_disk = {index.name.split("-")[0].partition(".")[2] for index in _directory().glob("*/*.nbi")}
-    stage = "Loading kernels" if on_disk >= set(map(_name, missing)) else "Compiling kernels (once per machine)"
+    stage = "Loading kernels" if on_disk >= set(map(_name, missing)) else COMPILING
     for done, kernel in enumerate(missing):
         report(Progress(stage, done, len(missing)))
         _load(kernel)

@@ -38,8 +38,9 @@ def magnitude(value: Value) -> Value:
 
 
 def prefetch(at: Pointer) -> None:
-    read, keep_in_all_caches, data = (constant(at, I32, number) for number in (0, 3, 1))
-    call("llvm.prefetch.p0", ir.VoidType(), at, read, keep_in_all_caches, data)
+    """Fetch into the L2 cache. Fetching into L1 ties up its few miss buffers, and streams a fifth slower."""
+    read, into_l2, data = (constant(at, I32, number) for number in (0, 2, 1))
+    call("llvm.prefetch.p0", ir.VoidType(), at, read, into_l2, data)
 
 
 def from_halves(halves: Value) -> Value:
@@ -84,6 +85,13 @@ def exp(power: Value) -> Value:
     return result.like(0.0).where(power < -60.0, result)
 
 
+def _opaque(value: Value) -> Value:
+    """Keep LLVM from regrouping a running sum into a tree, which needs more registers than AVX2 has."""
+    return value.wrap(
+        value.builder.asm(ir.FunctionType(value.type, [value.type]), "", "=x,0", [value.llvm], side_effect=True)
+    )
+
+
 class QuadSums:
     """Per lane, a running sum of unsigned weight codes times signed activation codes, four bytes at a time."""
 
@@ -125,8 +133,7 @@ class QuadSums:
         words = codes.bits_as(I16).type
         pairs = [call("llvm.x86.avx2.pmadd.ub.sw", words, p.bits_as(I8), activations.bits_as(I8)) for p in parts]
         if self._narrow:
-            # It never saturates, but unlike a plain sum LLVM may not regroup it, which would spill registers.
-            pairs = [call("llvm.sadd.sat.v16i16", words, *terms) for terms in zip(self._narrow, pairs, strict=True)]
+            pairs = [_opaque(total + pair) for total, pair in zip(self._narrow, pairs, strict=True)]
         self._narrow = pairs
         self._narrow_terms += 1
         if self._narrow_terms == self._room:

@@ -11,7 +11,7 @@ from rigtune.engine.kernels.target import TARGET
 from rigtune.engine.kernels.vectors import CODES_BYTES, CODES_HALF_SUMS, CODES_SCALE, CODES_SUM
 from rigtune.engine.model.layouts import HALF_FIELD_BYTES, LAYOUTS, TILE_ROWS, CodeLayout, FloatLayout
 
-PREFETCH_AHEAD_BYTES = 2048
+PREFETCH_AHEAD_BYTES = 1536
 
 # A strip is the rows of a tile that one register holds, named by its first row. Totals are indexed [token][strip].
 Totals = list[list[Variable]]

@@ -18,6 +18,9 @@ class Gpu(msgspec.Struct, frozen=True):
     node: int | None  # the host node that it is attached to
     memory_node: int | None  # where its own memory is a NUMA node
 
+    def describe(self) -> str:
+        return f"{self.name} at {self.bus_id}, " + ("node unknown" if self.node is None else f"on node {self.node}")
+
 
 class Dimm(msgspec.Struct, frozen=True):
     label: str

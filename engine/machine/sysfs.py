@@ -46,5 +46,5 @@ def numbered(folder: Path, prefix: str) -> dict[int, Path]:
 
 def byte_counts(path: Path) -> dict[str, int]:
     """Read a meminfo or a cgroup's memory.stat."""
-    lines = re.findall(r"^(?:Node \d+ )?(\S+?):? +(\d+)( kB)?$", text(path) or "", re.MULTILINE)
+    lines = re.findall(r"^(?:Node \d+ )?(\S+?):?\s+(\d+)( kB)?$", text(path) or "", re.MULTILINE)
     return {name: int(count) * (1024 if unit else 1) for name, count, unit in lines}

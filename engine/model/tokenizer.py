@@ -31,6 +31,7 @@ class Tokenizer(ABC):
         self._pieces = model.array("tokenizer.ggml.tokens", str)
         self._types = self._per_token("token_type", int, TokenType.NORMAL)
         self._ids = {piece: token for token, piece in enumerate(self._pieces)}
+        self.longest_piece = max(map(len, self._pieces), default=1)
         self.bos, self.eos = self._special("bos", default_bos), self._special("eos", default_eos)
         self._starts_with_bos = model.get("tokenizer.ggml.add_bos_token", bool, starts_with_bos)
         named_ends = (self._special("eot"), self._special("eom"), self.eos, *map(self._ids.get, _TURN_ENDS))

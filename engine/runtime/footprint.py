@@ -1,7 +1,7 @@
 """The memory that a model will take under given settings, worked out before anything is loaded."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rigtune.engine.errors import InputError
 from rigtune.engine.idlist import format_ids
@@ -75,3 +75,11 @@ def check_fit(needed: Footprint, settings: Settings, free: FreeMemory) -> None:
 def check_length(tokens: int, context: int) -> None:
     if tokens > context:
         raise InputError(f"{tokens} tokens do not fit in a context of {context}. Raise --context or use fewer tokens.")
+
+
+def with_room_for(tokens: int, plan: Plan, settings: Settings) -> Settings:
+    """Grow a context that was left to the engine until it holds a benchmark."""
+    if settings.context is None and tokens > context_of(plan, settings):
+        return replace(settings, context=tokens)
+    check_length(tokens, context_of(plan, settings))
+    return settings

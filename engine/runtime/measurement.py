@@ -2,14 +2,17 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rigtune.engine.events import Progress, Report
 from rigtune.engine.runtime.figures import Speeds, StepCost, Workload
 from rigtune.engine.runtime.runner import Runner
 
 _WARM_UP_DECODE_TOKENS = 8
+Tallies = dict[str, NDArray[np.float64]]  # by kind of step: busy seconds, waiting seconds, bytes
 
 
 class Bench:
@@ -24,54 +27,46 @@ class Bench:
             end = min(workload.depth, runner.position + runner.settings.batch)
             runner.evaluate(self._tokens[runner.position : end], outputs=0)
             report(Progress("Filling the context", end, workload.depth))
-        self._prompt_seconds(workload.prompt_tokens)
-        self._decode_seconds(min(workload.decode_tokens, _WARM_UP_DECODE_TOKENS))
+        self._prompt(workload.prompt_tokens)
+        self._decode(min(workload.decode_tokens, _WARM_UP_DECODE_TOKENS))
 
-    def measure(self, repeats: int) -> Speeds:
-        speeds, work = Speeds([], []), self._workload
+    def measure(self, repeats: int, breakdown: bool = False) -> Speeds:
+        speeds = Speeds([], [])
+        tests: list[tuple[str, int, Callable[[int], None], list[float]]] = [
+            ("prompt", self._workload.prompt_tokens, self._prompt, speeds.prompt_runs),
+            ("decode", self._workload.decode_tokens, self._decode, speeds.decode_runs),
+        ]
+        spent: dict[str, Tallies] = defaultdict(lambda: defaultdict(lambda: np.zeros(3)))
+        self._runner.timed = breakdown
         for repeat in range(repeats):
             self._report(Progress("Measuring", repeat, repeats))
-            if work.prompt_tokens:
-                speeds.prompt_runs.append(work.prompt_tokens / self._prompt_seconds(work.prompt_tokens))
-            if work.decode_tokens:
-                speeds.decode_runs.append(work.decode_tokens / self._decode_seconds(work.decode_tokens))
+            for phase, tokens, test, runs in (test for test in tests if test[1]):
+                before, started = self._tallies(), time.perf_counter()
+                test(tokens)
+                runs.append(tokens / (time.perf_counter() - started))
+                for name, after in self._tallies().items():
+                    spent[phase][name] += (after - before[name]) / (tokens * repeats)
         self._report(Progress("Measuring", repeats, repeats))
+        if breakdown:
+            for phase, kinds in spent.items():
+                costs = ((name, *tally.tolist()) for name, tally in kinds.items() if tally.any())
+                speeds.breakdown[phase] = [StepCost(name, busy, wait, round(read)) for name, busy, wait, read in costs]
         return speeds
 
-    def breakdown(self) -> dict[str, list[StepCost]]:
-        """Run each test once more, with the workers timing every step."""
-        tests = (
-            ("prompt", self._runner.teams[-1], self._workload.prompt_tokens, self._prompt_seconds),
-            ("decode", self._runner.teams[0], self._workload.decode_tokens, self._decode_seconds),
-        )
-        costs = {}
-        for phase, team, tokens, run in tests:
-            if not tokens:
-                continue
-            before = np.stack(team.tallies)
-            self._runner.timed = True
-            run(tokens)
-            self._runner.timed = False
-            spent = (np.stack(team.tallies).view(np.int64) - before.view(np.int64)).sum(0).reshape(-1, 3) / tokens
-            by_name: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
-            for step, tally in zip(team.steps, spent, strict=True):
-                by_name[step.name] += tally
-            seconds_per_ns = 1e-9 / len(team.seats)
-            costs[phase] = [
-                StepCost(name, float(busy_ns * seconds_per_ns), float(waiting_ns * seconds_per_ns), round(read_bytes))
-                for name, (busy_ns, waiting_ns, read_bytes) in by_name.items()
-            ]
-        return costs
+    def _tallies(self) -> Tallies:
+        tallies: Tallies = defaultdict(lambda: np.zeros(3))
+        for team in self._runner.teams:
+            mean_seconds_per_ns = 1e-9 / len(team.seats)
+            totals = np.stack(team.tallies).view(np.int64).sum(0).reshape(-1, 3)
+            for step, total in zip(team.steps, totals * (mean_seconds_per_ns, mean_seconds_per_ns, 1), strict=True):
+                tallies[step.name] += total
+        return tallies
 
-    def _prompt_seconds(self, count: int) -> float:
+    def _prompt(self, count: int) -> None:
         self._runner.position = depth = self._workload.depth
-        started = time.perf_counter()
         self._runner.evaluate(self._tokens[depth : depth + count], outputs=min(1, count))
-        return time.perf_counter() - started
 
-    def _decode_seconds(self, count: int) -> float:
+    def _decode(self, count: int) -> None:
         self._runner.position = depth = self._workload.depth
-        started = time.perf_counter()
         for token in self._tokens[depth : depth + count]:
             self._runner.evaluate([token])
-        return time.perf_counter() - started

@@ -1,0 +1,114 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from rigtune.app.cli.options import all_settings, json_option, model_argument, workload_options
+from rigtune.app.cli.output import Output, print_table
+from rigtune.engine.settings import DECLARATIONS, flag_of, text_of
+from rigtune.engine.units import format_bytes
+
+if TYPE_CHECKING:
+    from rigtune.engine.runtime.figures import Speeds, Workload
+
+
+@click.command("bench")
+@model_argument
+@all_settings
+@workload_options(fewest_tokens=0)
+@click.option("-r", "--repeats", type=click.IntRange(1, 1000), default=3, metavar="N", help="Runs of each test.")
+@click.option("--breakdown", is_flag=True, help="Show time and bytes per operation, and time spent at barriers.")
+@json_option
+@click.pass_obj
+def command(
+    output: Output,
+    model: str | None,
+    profile: Path | None,
+    prompt_tokens: int,
+    decode_tokens: int,
+    depth: int,
+    repeats: int,
+    breakdown: bool,
+    **flags: str | None,
+) -> None:
+    """Measure prompt and decode speed with given settings."""
+    if not prompt_tokens and not decode_tokens:
+        raise click.UsageError("-p and -n are both 0, so there is nothing to measure.")
+    from rigtune.app.cli.choice import choose
+    from rigtune.engine.architectures import build_plan
+    from rigtune.engine.runtime.figures import Workload
+    from rigtune.engine.runtime.footprint import with_room_for
+
+    choice, workload = choose(model, profile, flags, output.report), Workload(prompt_tokens, decode_tokens, depth)
+    settings = with_room_for(workload.context, build_plan(choice.model), choice.settings)
+
+    from rigtune.engine.kernels.target import TARGET
+    from rigtune.engine.runtime.evidence import gather_evidence
+    from rigtune.engine.runtime.live_rates import reporting_rates
+    from rigtune.engine.runtime.measurement import Bench
+    from rigtune.engine.runtime.runner import Runner
+
+    with Runner(choice.model, settings, output.report) as runner:
+        with reporting_rates(runner, output.report):
+            speeds = Bench(runner, workload, output.report).measure(repeats, breakdown)
+        evidence = gather_evidence(runner, choice.comparison)
+
+    def show() -> None:
+        applied = {name: getattr(runner.settings, name) for name in DECLARATIONS}
+        print_table(
+            [
+                ("Model", choice.model.name + (" (synthetic)" if choice.model.synthetic else "")),
+                ("Engine", f"embedded, {TARGET.name}"),
+                ("Settings", " ".join(f"{flag_of(n)} {text_of(v)}" for n, v in applied.items() if v is not None)),
+                *_speed_rows(speeds, workload),
+                ("Placement", f"{evidence.requested} requested"),
+                *((f"  {name}", f"{rung.status}: {rung.summary}") for name, rung in evidence.rungs()),
+            ]
+        )
+        _show_breakdown(speeds)
+
+    values = {
+        "prompt_tps": speeds.prompt_tps,
+        "decode_tps": speeds.decode_tps,
+        **msgspec.structs.asdict(speeds),
+        "settings": runner.settings,
+        "placement": evidence,
+        "workload": workload,
+        "instruction_set": TARGET.name,
+        "synthetic": choice.model.synthetic,
+    }
+    output.result(values, show)
+
+
+def _speed_rows(speeds: "Speeds", workload: "Workload") -> list[tuple[str, str]]:
+    tests = (
+        ("Prompt", speeds.prompt_tps, speeds.prompt_runs, workload.prompt_tokens),
+        ("Decode", speeds.decode_tps, speeds.decode_runs, workload.decode_tokens),
+    )
+    return [
+        (
+            name,
+            f"{median:.1f} tokens/s (median of {len(runs)}, {min(runs):.1f} to {max(runs):.1f}; "
+            f"{tokens} tokens at depth {workload.depth})",
+        )
+        for name, median, runs, tokens in tests
+        if runs
+    ]
+
+
+def _show_breakdown(speeds: "Speeds") -> None:
+    for phase, costs in speeds.breakdown.items():
+        total_seconds = sum(cost.busy_seconds + cost.waiting_seconds for cost in costs)
+        rows = [
+            (
+                cost.name,
+                f"{cost.busy_seconds * 1e6:.0f} us",
+                f"{cost.waiting_seconds * 1e6:.0f} us",
+                f"{(cost.busy_seconds + cost.waiting_seconds) / total_seconds:.1%}",
+                format_bytes(cost.read_bytes) if cost.read_bytes else "",
+            )
+            for cost in costs
+        ]
+        print()
+        print_table([(f"Per {phase} token", "Working", "At barriers", "Share", "Weights and KV read"), *rows])

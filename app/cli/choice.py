@@ -1,0 +1,48 @@
+"""Works out the model and settings that a command was asked to use."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rigtune.app.cli.options import given
+from rigtune.engine.events import Notice, Report
+from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.model.file import ModelFile
+from rigtune.engine.runtime.figures import Rung
+from rigtune.engine.runtime.sources import find_model
+from rigtune.engine.settings import Settings
+from rigtune.engine.tuning.profile import Profile, read_profile, saved_profile_path
+
+
+@dataclass(frozen=True)
+class Choice:
+    model: ModelFile
+    settings: Settings
+    profile_path: Path | None
+    comparison: Rung | None  # of placements, if the profile holds one for this model and machine
+
+
+def choose(
+    name: str | None, profile_path: Path | None, flags: dict[str, str | None], report: Report, use_saved: bool = False
+) -> Choice:
+    Settings(**given(flags))  # a mistyped flag should not wait for a download
+    profile = read_profile(profile_path) if profile_path else Profile()
+    model = find_model(name if name is not None else profile.model and profile.model.path, report)
+    machine = read_topology().fingerprint
+    if use_saved and not profile_path and (saved := saved_profile_path(model.fingerprint, machine)).is_file():
+        profile_path, profile = saved, read_profile(saved)
+        report(Notice(f"Using the tuned profile {saved}. Pass --no-profile to ignore it.", "note"))
+    if model.synthetic:
+        report(Notice("This model is synthetic: its weights are random, so only its speed means anything.", "note"))
+
+    changed = [
+        what
+        for what, identity, current in (
+            ("model", profile.model, model.fingerprint),
+            ("machine", profile.machine, machine),
+        )
+        if identity and identity.fingerprint != current
+    ]
+    if changed:
+        report(Notice(f"The profile was tuned for another {' and '.join(changed)}. Run rigtune tune again."))
+    comparison = profile.measurements.placement_comparison() if profile.measurements and not changed else None
+    return Choice(model, replace(profile.settings, **given(flags)), profile_path, comparison)

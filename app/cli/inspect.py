@@ -1,0 +1,18 @@
+import click
+import msgspec
+
+from rigtune.app.cli.options import json_option, model_argument
+from rigtune.app.cli.output import Output, print_table
+
+
+@click.command("inspect")
+@model_argument
+@json_option
+@click.pass_obj
+def command(output: Output, model: str | None) -> None:
+    """Describe any GGUF model from its header."""
+    from rigtune.engine.runtime.description import describe
+    from rigtune.engine.runtime.sources import find_model
+
+    description = describe(find_model(model, output.report))
+    output.result(msgspec.structs.asdict(description), lambda: print_table(description.rows()))

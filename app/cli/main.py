@@ -1,0 +1,65 @@
+"""The `rigtune` program. Commands import what they need when they run, so that help and errors come at once."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from rigtune.app.cli import bandwidth, bench, export, inspect, run, topology, tune
+from rigtune.app.cli.options import sysroot_option
+from rigtune.app.cli.output import JsonOutput, Output, TerminalOutput
+from rigtune.engine.errors import INTERRUPTED_STATUS, RigtuneError
+from rigtune.engine.events import Error
+from rigtune.engine.machine.lifetime import die_with_parent
+
+
+@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@sysroot_option
+@click.version_option(package_name="rigtune")
+@click.pass_context
+def rigtune(context: click.Context, sysroot: Path) -> None:
+    """Find the fastest way to run a GGUF model on this machine. With no command, open the window.
+
+    MODEL is a GGUF file (any shard) or hf:OWNER/REPO/FILE. Leave it out for the built-in synthetic model.
+    """
+    if context.invoked_subcommand is None:
+        from rigtune.app.launch import open_window
+
+        context.exit(open_window(sysroot))
+    if sysroot != Path("/"):
+        raise click.UsageError("--sysroot before a command has no effect. Write rigtune topology --sysroot DIR.")
+
+
+for module in (inspect, topology, bandwidth, bench, run, tune, export):
+    rigtune.add_command(module.command)
+
+
+def main() -> None:
+    die_with_parent()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # No BLAS is used, and its idle threads would spin beside the pinned workers.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    output: Output = JsonOutput() if "--json" in sys.argv[1:] else TerminalOutput()
+    try:
+        with rigtune.make_context("rigtune", sys.argv[1:], obj=output) as context:
+            rigtune.invoke(context)
+        return
+    except click.exceptions.Exit as done:
+        sys.exit(done.exit_code)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "rigtune"
+        message, status = f"{error.format_message()} See {command} --help.", error.exit_code
+    except RigtuneError as error:
+        message, status = str(error), error.exit_status
+    except KeyboardInterrupt:
+        message, status = "Interrupted.", INTERRUPTED_STATUS
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        os._exit(1)
+    except MemoryError:
+        message, status = "Out of memory. Free some, or lower --context or --batch.", 1
+    except OSError as error:
+        message, status = f"{error}. Check that path, its permissions and the free space.", 1
+    output.report(Error(message.encode(errors="replace").decode()))
+    sys.exit(status)

@@ -1,0 +1,106 @@
+"""Shows a command's events and result: as JSON lines, or for a person at a terminal."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from rigtune.engine.events import Error, Event, Notice, Progress, Text
+
+if TYPE_CHECKING:
+    import rich.progress
+
+
+class JsonOutput:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def report(self, event: Event) -> None:
+        self._write(event)
+
+    def result(self, values: dict[str, Any], show: Callable[[], None]) -> None:
+        self._write({"event": "result", **values})
+
+    def say(self, line: str) -> None:
+        """Commentary is for people only."""
+
+    def _write(self, message: object) -> None:
+        with self._lock:
+            sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
+            sys.stdout.buffer.flush()
+
+
+class TerminalOutput:
+    """Results go to standard output. Progress, warnings and errors go to standard error."""
+
+    def __init__(self) -> None:
+        self._bars: rich.progress.Progress | None = None
+        self._tasks: dict[str, rich.progress.TaskID] = {}
+        self._announced: set[str] = set()
+
+    def report(self, event: Event) -> None:
+        match event:
+            case Progress():
+                self._show_progress(event)
+            case Notice():
+                self.say(f"{event.level}: {event.message}")
+            case Error():
+                self._clear_bars()
+                self.say(f"rigtune: {event.message}")
+            case Text():
+                self._clear_bars()
+                print(event.text, end="", flush=True)
+
+    def result(self, values: dict[str, Any], show: Callable[[], None]) -> None:
+        self._clear_bars()
+        show()
+
+    def say(self, line: str) -> None:
+        print(printable(line), file=sys.stderr, flush=True)  # while bars are up, rich moves this above them
+
+    def _show_progress(self, event: Progress) -> None:
+        job = event.stage.partition(":")[0]  # the stages of one job share a bar
+        if not sys.stderr.isatty():
+            if job not in self._announced:
+                self._announced.add(job)
+                self.say(f"{job}...")
+            return
+        if self._bars is None:
+            from rich import console, progress
+
+            columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
+            self._bars = progress.Progress(
+                *columns,
+                progress.TaskProgressColumn(),
+                console=console.Console(stderr=True),
+                transient=True,
+                auto_refresh=False,  # a redrawing thread would compete with the workers
+                redirect_stdout=False,
+            )
+            self._bars.start()
+        if job not in self._tasks:
+            self._tasks[job] = self._bars.add_task(job)
+        progress_of = {"description": event.stage, "completed": event.done, "total": event.total}
+        self._bars.update(self._tasks[job], visible=event.done < event.total, refresh=True, **progress_of)  # type: ignore[arg-type]
+
+    def _clear_bars(self) -> None:
+        if self._bars:
+            self._bars.stop()
+        self._bars, self._tasks = None, {}
+
+
+Output = JsonOutput | TerminalOutput
+
+
+def printable(text: str) -> str:
+    """Keep a line one line, and keep a file's metadata from sending commands to the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,0 +1,97 @@
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from rigtune.app.cli.options import all_settings, given, json_option, model_argument
+from rigtune.app.cli.output import Output
+from rigtune.engine.errors import InputError
+from rigtune.engine.events import Notice
+
+_SYNTHETIC_TOKENS = 64  # random weights never decide to stop
+
+
+@click.command("run")
+@model_argument
+@all_settings
+@click.option("--no-profile", is_flag=True, help="Ignore the profile that tune saved for this model.")
+@click.option("--prompt", required=True, help="What to ask; - reads standard input.")
+@click.option("--system", help="A system message.")
+@click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
+@click.option("-n", "--max-tokens", type=click.IntRange(1), metavar="N", help="Default: until the model stops.")
+@click.option("--temperature", type=float, help="0 always takes the likeliest token. Default: 0.8.")
+@click.option("--top-k", type=int, help="0 keeps every token. Default: 40.")
+@click.option("--top-p", type=float, help="Default: 0.95.")
+@click.option("--min-p", type=float, help="Default: 0.05.")
+@click.option("--seed", type=int, help="Makes the answer repeatable.")
+@json_option
+@click.pass_obj
+def command(
+    output: Output,
+    model: str | None,
+    profile: Path | None,
+    no_profile: bool,
+    prompt: str,
+    system: str | None,
+    raw: bool,
+    max_tokens: int | None,
+    **flags: Any,
+) -> None:
+    """Answer a prompt, with the tuned profile if there is one."""
+    from rigtune.app.cli.choice import choose
+    from rigtune.engine.architectures import build_plan
+    from rigtune.engine.model.chat import TEMPLATE_KEY, render_chat
+    from rigtune.engine.model.tokenizer import load_tokenizer
+    from rigtune.engine.runtime.footprint import check_length, context_of
+    from rigtune.engine.runtime.sampling import Sampling
+
+    sampling = Sampling(**given({name: flags.pop(name) for name in Sampling.__dataclass_fields__}))
+    choice = choose(model, profile, flags, output.report, use_saved=not no_profile)
+    context = context_of(build_plan(choice.model), choice.settings)
+    tokenizer = load_tokenizer(choice.model)
+    if prompt == "-":
+        prompt = click.get_text_stream("stdin", encoding="utf-8-sig", errors="surrogateescape").read()
+    if not raw and TEMPLATE_KEY in choice.model.metadata:
+        turns = [("system", system), ("user", prompt)]
+        prompt = render_chat(choice.model, tokenizer, [{"role": r, "content": c} for r, c in turns if c is not None])
+    elif system is not None:
+        raise InputError("--system needs a chat template, and none is in use. Put the text in --prompt.")
+    elif not raw:
+        output.report(Notice("The model has no chat template, so it continues the prompt as it is.", "note"))
+    if len(prompt) > context * tokenizer.longest_piece:  # too long to be worth tokenizing
+        raise InputError(
+            f"{len(prompt):,} characters cannot fit in a context of {context}. Raise --context or cut them."
+        )
+    tokens = tokenizer.encode(prompt)
+    if not tokens:
+        raise InputError("The prompt is empty. Give some text to --prompt.")
+    check_length(len(tokens), context)
+
+    from rigtune.engine.runtime.evidence import gather_evidence
+    from rigtune.engine.runtime.generation import generate
+    from rigtune.engine.runtime.live_rates import reporting_rates
+    from rigtune.engine.runtime.runner import Runner
+
+    limit = max_tokens or (_SYNTHETIC_TOKENS if choice.model.synthetic else None)
+    with Runner(choice.model, choice.settings, output.report) as runner:
+        with reporting_rates(runner, output.report):
+            answer = generate(runner, tokenizer, tokens, limit, sampling, output.report)
+        evidence = gather_evidence(runner, choice.comparison)
+
+    def show() -> None:
+        print(flush=True)
+        if answer.finish_reason == "context":
+            output.say(f"warning: The answer filled the context of {context} tokens. Raise --context for more.")
+        decoding = f" at {answer.decode_tps:.1f} tokens/s" if answer.decode_tps else ""
+        output.say(
+            f"Read {answer.prompt_tokens} tokens at {answer.prompt_tps:.1f} tokens/s and wrote "
+            f"{answer.generated_tokens}{decoding}. Placement: {evidence.requested} requested."
+        )
+        for name, rung in evidence.rungs():
+            output.say(f"  {name} {rung.status}: {rung.summary}")
+
+    used = {"settings": runner.settings, "profile": choice.profile_path and str(choice.profile_path)}
+    output.result(
+        msgspec.structs.asdict(answer) | used | {"placement": evidence, "synthetic": choice.model.synthetic}, show
+    )

@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from rigtune.app.cli.options import json_option, sysroot_option
+from rigtune.app.cli.output import Output, print_table, printable
+from rigtune.engine.idlist import format_ids
+from rigtune.engine.units import format_bytes
+
+if TYPE_CHECKING:
+    from rigtune.engine.machine.topology import Topology
+
+_NO_DIMMS = "unavailable: udev lists no memory modules. Try sudo dmidecode -t 17."
+
+
+@click.command("topology")
+@sysroot_option
+@json_option
+@click.pass_obj
+def command(output: Output, sysroot: Path) -> None:
+    """Show sockets, NUMA nodes, cores and GPUs, and what this process may use."""
+    from rigtune.engine.machine.topology import read_topology
+
+    topology = read_topology(sysroot)
+    values = msgspec.structs.asdict(topology) | {"dimms_source": "udev" if topology.dimms else _NO_DIMMS}
+    output.result(values, lambda: _show(topology))
+
+
+def _show(topology: "Topology") -> None:
+    print(printable(topology.describe()), *topology.remarks(), "", sep="\n")
+    rows: list[tuple[object, ...]] = [("Node", "Socket", "Cores", "CPUs", "L3 domains", "Memory", "Distances")]
+    for node in topology.nodes:
+        cores = [core for core in topology.cores if core.node == node.id]
+        slow = sum(core.efficiency for core in cores)
+        rows.append(
+            (
+                node.id,
+                format_ids(core.package for core in cores) or "none",
+                f"{len(cores) - slow}P + {slow}E" if slow else len(cores),
+                format_ids(node.cpus) or "none",
+                len({core.l3 for core in cores} - {None}),
+                "unavailable" if node.memory_bytes is None else format_bytes(node.memory_bytes),
+                " ".join(map(str, node.distances.values())) or "unavailable",
+            )
+        )
+    print_table(rows)
+    print()
+    dimms = [("DIMM", f"{dimm.label}: {format_bytes(dimm.size_bytes)} {dimm.type or ''}") for dimm in topology.dimms]
+    print_table(
+        [
+            ("Allowed CPUs", format_ids(topology.allowed_cpus)),
+            ("Allowed memory", f"node {format_ids(topology.allowed_memory_nodes)}"),
+            *(("GPU", gpu.describe()) for gpu in topology.gpus),
+            *(dimms or [("DIMMs", _NO_DIMMS)]),
+        ]
+    )

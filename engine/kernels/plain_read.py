@@ -1,0 +1,33 @@
+"""Reads memory as fast as a thread can, to find the ceiling that decoding is compared with."""
+
+from rigtune.engine.kernels import simd
+from rigtune.engine.kernels.simd import LINE_BYTES
+from rigtune.engine.kernels.staging import I64, Int, Pointer, Variable, loop, staged
+from rigtune.engine.kernels.tile_product import PREFETCH_AHEAD_BYTES
+
+
+@staged
+def _read(start: Pointer, size_bytes: Int, streams: int, prefetching: int) -> None:
+    total = Variable(simd.constant(start, I64, 0, LINE_BYTES // 8))
+    stream_bytes = size_bytes // streams
+    with loop(stream_bytes, LINE_BYTES) as offset:
+        for stream in range(streams):
+            line = start + (stream_bytes * stream + offset)
+            total.value |= line.load(I64, LINE_BYTES // 8)
+            if prefetching:
+                simd.prefetch(line + PREFETCH_AHEAD_BYTES)
+    start.store(total.value)  # or the compiler would drop the reads
+
+
+def plain_read(start: int, size_bytes: int, streams: int) -> None:
+    """Read as 1, 2, 4 or 8 interleaved streams, or for 0 as one stream with the engine's prefetching."""
+    if streams == 0:
+        _read(start, size_bytes, 1, 1)
+    elif streams == 1:
+        _read(start, size_bytes, 1, 0)
+    elif streams == 2:
+        _read(start, size_bytes, 2, 0)
+    elif streams == 4:
+        _read(start, size_bytes, 4, 0)
+    else:
+        _read(start, size_bytes, 8, 0)

@@ -1,0 +1,88 @@
+"""Profiles: tuned settings, what they were tuned for, and the measurements behind them."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import tomli_w
+
+from rigtune.engine.errors import InputError, suggestion
+from rigtune.engine.files import data_directory
+from rigtune.engine.settings import Settings, settings_from
+from rigtune.engine.tuning.results import Outcome
+
+FORMAT = 1
+MAX_PROFILE_BYTES = 4 * 2**20
+
+
+class ModelIdentity(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    fingerprint: str
+    path: str | None = None  # None for the built-in model
+    synthetic: bool = False
+
+
+class MachineIdentity(msgspec.Struct, forbid_unknown_fields=True):
+    description: str
+    fingerprint: str
+
+
+class Profile(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    backend: Literal["embedded"] = "embedded"
+    settings: Settings = Settings()
+    model: ModelIdentity | None = None
+    machine: MachineIdentity | None = None
+    measurements: Outcome | None = None
+
+
+def saved_profile_path(model_fingerprint: str, machine_fingerprint: str) -> Path:
+    """Where `tune` leaves a profile and `run` looks for one."""
+    return data_directory() / "profiles" / f"{model_fingerprint}-{machine_fingerprint}.toml"
+
+
+def profile_text(profile: Profile) -> str:
+    return tomli_w.dumps(_without_blanks(msgspec.to_builtins(profile)))
+
+
+def _without_blanks(value: Any) -> Any:
+    """TOML has no null: a missing key stands for one."""
+    if isinstance(value, dict):
+        return {key: _without_blanks(item) for key, item in value.items() if item not in (None, {}, [])}
+    return [_without_blanks(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def read_profile(path: Path) -> Profile:
+    table = _read_table(path)
+    for key in table:
+        if key not in Profile.__struct_fields__:
+            is_setting = key.replace("-", "_") in Settings.__dataclass_fields__
+            advice = "Move it under [settings]." if is_setting else suggestion(key, Profile.__struct_fields__)
+            raise InputError(f"The profile {path} has an unknown key {key!r}. {advice}")
+    if "format" not in table:
+        raise InputError(f"{path} is not a profile: it lacks the line `format = {FORMAT}`. Make one with rigtune tune.")
+    if table["format"] != FORMAT:
+        raise InputError(f"{path} has format {table['format']!r}, and this Rigtune reads {FORMAT}. Upgrade Rigtune.")
+    try:
+        settings = settings_from(msgspec.convert(table.pop("settings", {}), dict[str, Any]))
+        return msgspec.structs.replace(msgspec.convert(table, Profile), settings=settings)
+    except InputError as error:
+        raise InputError(f"In the profile {path}: {error}") from error
+    except msgspec.ValidationError as error:
+        raise InputError(f"The profile {path} is malformed: {error}. Correct it, or tune again.") from error
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_PROFILE_BYTES + 1)
+        if len(text) > MAX_PROFILE_BYTES:
+            raise InputError(f"{path} is too large to be a profile. Give the .toml file that rigtune tune wrote.")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"Cannot read the profile {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Give a .toml profile, saved as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The profile {path} is not valid TOML: {error}. Correct it, or tune again.") from error

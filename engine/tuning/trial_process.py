@@ -1,0 +1,73 @@
+"""The program that trials run in. It keeps the model loaded for as long as requests leave the weights in place."""
+
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from rigtune.engine.errors import RigtuneError
+from rigtune.engine.events import Event, Progress
+from rigtune.engine.kernels.library import COMPILING
+from rigtune.engine.machine import sysfs
+from rigtune.engine.machine.lifetime import die_with_parent
+from rigtune.engine.model.file import open_model
+from rigtune.engine.runtime.evidence import gather_evidence
+from rigtune.engine.runtime.live_rates import reporting_rates
+from rigtune.engine.runtime.measurement import Bench
+from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.tuning.results import Trial, TrialEnded
+from rigtune.engine.tuning.trial_protocol import Loaded, Request
+
+
+def _send(event: Event) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(event) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _load(request: Request) -> Runner:
+    compiling_at = []
+
+    def watch(event: Event) -> None:
+        if isinstance(event, Progress) and event.stage == COMPILING:
+            compiling_at.append(time.monotonic())
+        _send(event)
+
+    runner = Runner(open_model(Path(request.model)), request.settings, watch)
+    _send(Loaded(compiling_at[-1] - compiling_at[0] if compiling_at else 0.0))
+    return runner
+
+
+def _measure(runner: Runner, request: Request) -> Trial:
+    with reporting_rates(runner, _send):
+        speeds = Bench(runner, request.workload, _send).measure(request.repeats, breakdown=True)
+    return Trial(
+        stage=request.stage,
+        settings=request.settings,
+        memory_bytes=sysfs.byte_counts(Path("/proc/self/status")).get("VmRSS"),
+        observed_placement=gather_evidence(runner).pages.summary,
+        breakdown=speeds.breakdown,
+    ).with_runs(speeds.prompt_runs, speeds.decode_runs)
+
+
+def main() -> None:
+    die_with_parent()
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, lose a trial and not the user's work
+    runner = None
+    for line in sys.stdin.buffer:
+        request = msgspec.json.decode(line, type=Request)
+        try:
+            if runner is None:
+                runner = _load(request)
+            else:
+                runner.rearrange(request.settings)
+            _send(TrialEnded(_measure(runner, request)))
+        except RigtuneError as error:
+            _send(TrialEnded(Trial(stage=request.stage, settings=request.settings, error=str(error))))
+            return
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""What the tuner and a trial process say to each other, a JSON line at a time."""
+
+import msgspec
+
+from rigtune.engine.events import Event
+from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.settings import Settings
+
+
+class Request(msgspec.Struct):
+    model: str
+    stage: str
+    settings: Settings
+    workload: Workload
+    repeats: int
+
+
+class Loaded(Event, tag="loaded", frozen=True):
+    compile_seconds: float
