@@ -3,7 +3,6 @@
 import difflib
 from collections.abc import Iterable
 
-
 INTERRUPTED_STATUS = 130
 
 

@@ -1,16 +1,13 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
 from rigtune.app.cli.options import all_settings, json_option, model_argument, workload_options
 from rigtune.app.cli.output import Output, print_table
+from rigtune.engine.runtime.figures import Speeds, Workload
 from rigtune.engine.settings import DECLARATIONS, flag_of, text_of
 from rigtune.engine.units import format_bytes
-
-if TYPE_CHECKING:
-    from rigtune.engine.runtime.figures import Speeds, Workload
 
 
 @click.command("bench")
@@ -37,7 +34,6 @@ def command(
         raise click.UsageError("-p and -n are both 0, so there is nothing to measure.")
     from rigtune.app.cli.choice import choose
     from rigtune.engine.architectures import build_plan
-    from rigtune.engine.runtime.figures import Workload
     from rigtune.engine.runtime.footprint import with_room_for
 
     choice, workload = choose(model, profile, flags, output.report), Workload(prompt_tokens, decode_tokens, depth)
@@ -81,7 +77,7 @@ def command(
     output.result(values, show)
 
 
-def _speed_rows(speeds: "Speeds", workload: "Workload") -> list[tuple[str, str]]:
+def _speed_rows(speeds: Speeds, workload: Workload) -> list[tuple[str, str]]:
     tests = (
         ("Prompt", speeds.prompt_tps, speeds.prompt_runs, workload.prompt_tokens),
         ("Decode", speeds.decode_tps, speeds.decode_runs, workload.decode_tokens),
@@ -97,7 +93,7 @@ def _speed_rows(speeds: "Speeds", workload: "Workload") -> list[tuple[str, str]]
     ]
 
 
-def _show_breakdown(speeds: "Speeds") -> None:
+def _show_breakdown(speeds: Speeds) -> None:
     for phase, costs in speeds.breakdown.items():
         total_seconds = sum(cost.busy_seconds + cost.waiting_seconds for cost in costs)
         rows = [

@@ -26,7 +26,7 @@ def choose(
 ) -> Choice:
     Settings(**given(flags))  # a mistyped flag should not wait for a download
     profile = read_profile(profile_path) if profile_path else Profile()
-    model = find_model(name if name is not None else profile.model and profile.model.path, report)
+    model = find_model(profile.model.path if name is None and profile.model else name, report)
     machine = read_topology().fingerprint
     if use_saved and not profile_path and (saved := saved_profile_path(model.fingerprint, machine)).is_file():
         profile_path, profile = saved, read_profile(saved)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.settings import DECLARATIONS, MAX_CONTEXT, flag_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -43,8 +44,8 @@ def workload_options(fewest_tokens: int) -> Callable[[Command], Command]:
         kind = click.IntRange(least, MAX_CONTEXT)
         return click.option(short, name, type=kind, default=default, show_default=True, metavar="N", help=help)
 
-    prompt = count("-p", "--prompt-tokens", 512, fewest_tokens, "Length of the prompt test.")
-    decode = count("-n", "--decode-tokens", 64, fewest_tokens, "Length of the decode test.")
+    prompt = count("-p", "--prompt-tokens", Workload().prompt_tokens, fewest_tokens, "Length of the prompt test.")
+    decode = count("-n", "--decode-tokens", Workload().decode_tokens, fewest_tokens, "Length of the decode test.")
     depth = count("-d", "--depth", 0, 0, "Tokens already in the context when a test starts.")
     return lambda command: prompt(decode(depth(command)))
 

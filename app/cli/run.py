@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def command(
     context = context_of(build_plan(choice.model), choice.settings)
     tokenizer = load_tokenizer(choice.model)
     if prompt == "-":
-        prompt = click.get_text_stream("stdin", encoding="utf-8-sig", errors="surrogateescape").read()
+        prompt = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
     if not raw and TEMPLATE_KEY in choice.model.metadata:
         turns = [("system", system), ("user", prompt)]
         prompt = render_chat(choice.model, tokenizer, [{"role": r, "content": c} for r, c in turns if c is not None])

@@ -63,8 +63,9 @@ def _callable(address: int, argument_count: int) -> Callable[..., None]:
 def _directory() -> Path:
     """Name the cache after everything that shapes the code: numba itself watches only a kernel's own file."""
     digest = hashlib.sha256(f"{numba.__version__} {llvmlite.__version__} {target.CPU_NAME} {target.FEATURES}".encode())
-    for source in [*sorted(Path(__file__).parent.glob("*.py")), *map(inspect.getfile, (header, kv_layout, layouts))]:
-        digest.update(Path(source).read_bytes())
+    layout_sources = [Path(inspect.getfile(module)) for module in (header, kv_layout, layouts)]
+    for source in sorted(Path(__file__).parent.glob("*.py")) + layout_sources:
+        digest.update(source.read_bytes())
     return cache_directory() / "kernels" / digest.hexdigest()[:16]
 
 

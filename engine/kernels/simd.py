@@ -6,13 +6,18 @@ import llvmlite.binding
 from llvmlite import ir
 
 from rigtune.engine.kernels.staging import F16, F32, I8, I16, I32, Pointer, Value, call
-from rigtune.engine.kernels.target import AVX2, AVX512_VNNI, NATIVE_HALVES, TARGET
+from rigtune.engine.kernels.target import AVX2, AVX512, AVX512_VNNI, NATIVE_HALVES, TARGET
 from rigtune.engine.model.layouts import FloatLayout
 
 LANES = TARGET.lanes
 LINE_BYTES = 64
 MAX_ACTIVATION_CODE = 127
 ROUNDER = 1.5 * 2**23  # adding it leaves a float's nearest integer in the low bits
+# Without VNNI: the instructions that multiply neighbouring bytes and add them, and that do so for 16-bit words.
+_PAIR_SUMS = {
+    AVX2: ("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
+    AVX512: ("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
+}
 
 
 def constant(near: Value | Pointer, element: ir.Type, number: float, lanes: int = 0) -> Value:
@@ -86,9 +91,9 @@ def exp(power: Value) -> Value:
 
 
 def _opaque(value: Value) -> Value:
-    """Keep LLVM from regrouping a running sum into a tree, which needs more registers than AVX2 has."""
+    """Keep LLVM from regrouping a running sum into a tree, which needs more registers than there are."""
     return value.wrap(
-        value.builder.asm(ir.FunctionType(value.type, [value.type]), "", "=x,0", [value.llvm], side_effect=True)
+        value.builder.asm(ir.FunctionType(value.type, [value.type]), "", "=v,0", [value.llvm], side_effect=True)
     )
 
 
@@ -97,7 +102,7 @@ class QuadSums:
 
     def __init__(self, near: Pointer, code_bits: int) -> None:
         self._total = constant(near, I32, 0, LANES)
-        # AVX2 sums pairs of products in 16 bits. Codes of 8 bits would saturate that, so they go in as two nibbles.
+        # Pairs of products are summed in 16 bits. Codes of 8 bits would saturate that, so they go in as two nibbles.
         self._split = self.registers(code_bits) == 2
         largest_pair = 2 * MAX_ACTIVATION_CODE * (15 if self._split else 2**code_bits - 1)
         self._room = (2**15 - 1) // largest_pair
@@ -106,14 +111,14 @@ class QuadSums:
 
     @staticmethod
     def registers(code_bits: int) -> int:
-        return 2 if TARGET is AVX2 and code_bits == 8 else 1
+        return 2 if TARGET in _PAIR_SUMS and code_bits == 8 else 1
 
     def add(self, codes: Value, activations: Value) -> None:
         if TARGET is AVX512_VNNI:
             if llvmlite.binding.llvm_version_info[0] >= 22:  # the operands became vectors of bytes
                 codes, activations = codes.bits_as(I8), activations.bits_as(I8)
             self._total = call("llvm.x86.avx512.vpdpbusd.512", self._total.type, self._total, codes, activations)
-        elif TARGET is AVX2:
+        elif TARGET in _PAIR_SUMS:
             self._add_narrow(codes, activations)
         else:
             codes, activations = codes.bits_as(I16), activations.bits_as(I16)
@@ -131,7 +136,7 @@ class QuadSums:
     def _add_narrow(self, codes: Value, activations: Value) -> None:
         parts = [codes & each_byte(15), (codes >> 4) & each_byte(15)] if self._split else [codes]
         words = codes.bits_as(I16).type
-        pairs = [call("llvm.x86.avx2.pmadd.ub.sw", words, p.bits_as(I8), activations.bits_as(I8)) for p in parts]
+        pairs = [call(_PAIR_SUMS[TARGET][0], words, p.bits_as(I8), activations.bits_as(I8)) for p in parts]
         if self._narrow:
             pairs = [_opaque(total + pair) for total, pair in zip(self._narrow, pairs, strict=True)]
         self._narrow = pairs
@@ -141,5 +146,5 @@ class QuadSums:
 
     def _widen(self) -> None:
         for narrow, worth in zip(self._narrow, (1, 16), strict=False):
-            self._total += call("llvm.x86.avx2.pmadd.wd", self._total.type, narrow, narrow.like(worth))
+            self._total += call(_PAIR_SUMS[TARGET][1], self._total.type, narrow, narrow.like(worth))
         self._narrow, self._narrow_terms = [], 0

@@ -65,7 +65,8 @@ class Topology(msgspec.Struct, frozen=True):
 
     def describe(self) -> str:
         cpus = sum(len(core.cpus) for core in self.cores)
-        memory_bytes = sum(node.memory_bytes or 0 for node in self.nodes)
+        on_gpus = {gpu.memory_node for gpu in self.gpus}
+        memory_bytes = sum(node.memory_bytes or 0 for node in self.nodes if node.id not in on_gpus)
         parts = [
             counted(len(self.packages), "socket"),
             f"{counted(len(self.cores), 'core')} ({counted(cpus, 'thread')})",

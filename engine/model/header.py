@@ -156,13 +156,13 @@ def read_header(path: Path) -> Header:
 
 
 def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[Tensor]:
-    entries = []
+    entries: list[tuple[str, tuple[int, ...], int, int]] = []
     for _ in range(count):
         name = cursor.string()
         shape = cursor.numbers(f"{cursor.count('dimensions in one tensor', MAX_DIMENSIONS, 'I')}Q") or (1,)
         entries.append((name, shape, *cursor.numbers("IQ")))
     data_start, file_bytes = round_up(cursor.at, alignment), len(cursor.data)
-    offsets = sorted(offset for *_, offset in entries)
+    offsets = sorted(entry[-1] for entry in entries)
     next_offset = dict(zip(offsets, [*offsets[1:], file_bytes - data_start], strict=False))
 
     tensors = []

@@ -78,7 +78,7 @@ class CodeLayout:
         return columns // self.block_columns * self.block_bytes
 
     def pieces(self, quad: int) -> list[tuple[int, int, int, int]]:
-        """Return, per plane, where a quad's bits are: offset in the step, shift in the word, width, place in the code."""
+        """Return, per plane, a quad's offset in the step, shift in the word, width, place in the code."""
         pieces, place = [], 0
         for width in self.planes:
             word, slot = divmod(quad, 8 // width)

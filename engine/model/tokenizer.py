@@ -46,7 +46,7 @@ class Tokenizer(ABC):
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError("The text is not valid UTF-8. Convert it, for example with iconv.") from error
-        tokens = []
+        tokens: list[int] = []
         for index, part in enumerate(self._whole_tokens.split(text)):
             if part:
                 tokens += [self._ids[part]] if index % 2 else self._encode_plain(part)

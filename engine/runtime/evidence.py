@@ -69,8 +69,8 @@ def _policy(runner: Runner) -> Rung:
         f"{phase}_affinity": [format_ids(cpus) for cpus in team]
         for phase, team in (("decode", affinities[0]), ("prompt", affinities[-1]))
     }
-    one_each = all(len(cpus) == 1 for team in affinities for cpus in team)
-    threads = f"decode threads {'pinned to' if one_each else 'free to move on'} CPUs {format_ids(set().union(*affinities[0]))}"
+    held = "pinned to" if all(len(cpus) == 1 for team in affinities for cpus in team) else "free to move on"
+    threads = f"decode threads {held} CPUs {format_ids(set().union(*affinities[0]))}"
     try:
         policies = [str(pages.read_policy(region.address)) for region in runner.weights.regions]
     except OSError as error:

@@ -49,8 +49,8 @@ class Bench:
         self._report(Progress("Measuring", repeats, repeats))
         if breakdown:
             for phase, kinds in spent.items():
-                costs = ((name, *tally.tolist()) for name, tally in kinds.items() if tally.any())
-                speeds.breakdown[phase] = [StepCost(name, busy, wait, round(read)) for name, busy, wait, read in costs]
+                costs = {name: tally.tolist() for name, tally in kinds.items() if tally.any()}
+                speeds.breakdown[phase] = [StepCost(name, c[0], c[1], round(c[2])) for name, c in costs.items()]
         return speeds
 
     def _tallies(self) -> Tallies:

@@ -5,8 +5,6 @@ import threading
 import time
 from functools import partial
 
-import msgspec
-
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.events import Progress, Report
 from rigtune.engine.kernels.library import Kernel, prepare
@@ -19,6 +17,7 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.runtime.pinning import run_pinned
 from rigtune.engine.runtime.regions import HUGE_PAGE_BYTES, Allocator, Region
 from rigtune.engine.settings import Settings
+from rigtune.engine.telemetry.readings import Bandwidth, Cell
 from rigtune.engine.units import format_bytes, round_up
 
 _READ = Kernel(plain_read)
@@ -26,19 +25,6 @@ _STREAM_COUNTS = (0, 1, 2, 4, 8)  # which is fastest depends on the CPU
 _ROUNDS = 7
 _CACHE_MULTIPLE = 8
 _MIN_TOTAL_BYTES = 512 * 2**20
-
-
-class Cell(msgspec.Struct):
-    cpu_node: int | None
-    memory_node: int
-    bytes_per_second: float | None
-    source: str = "measured"
-
-
-class Bandwidth(msgspec.Struct):
-    matrix: list[Cell]
-    total_bytes_per_second: float
-    threads: int
 
 
 def measure_bandwidth(topology: Topology, settings: Settings, report: Report) -> Bandwidth:
@@ -56,7 +42,7 @@ def measure_bandwidth(topology: Topology, settings: Settings, report: Report) ->
         _check_room(nodes, each_bytes)
         return _best_rate(readers, [allocator.on_node(each_bytes, node) for node in nodes])
 
-    cells, total = [], measure(list(seats), None)
+    cells, total = list[Cell](), measure(list(seats), None)
     crews, memory_nodes = grouped(seats, lambda seat: seat.node), topology.allowed_memory_nodes
     if len(crews) == len(memory_nodes) == 1:
         return Bandwidth([Cell(seats[0].node, memory_nodes[0], total)], total, len(seats))

@@ -12,6 +12,7 @@ from rigtune.engine.units import format_bytes
 
 # Settings are ranked by the time of one request of this size.
 REQUEST_PROMPT_TOKENS, REQUEST_ANSWER_TOKENS = 512, 128
+TUNING_STAGE = "Tuning"  # its progress counts seconds of the budget
 
 
 def request_seconds(prompt_tps: float, decode_tps: float) -> float:
@@ -75,6 +76,14 @@ class Outcome(msgspec.Struct, kw_only=True):
             ]
         moved = self.best.settings != self.baseline.settings
         return [("Baseline", self.baseline), *([("Best so far", self.best)] if moved else [])]
+
+    def thread_sweep(self) -> list[Trial]:
+        """Return the trials of the search that differ from one another in their threads alone."""
+        searched = [trial for trial in self.trials if trial.stage != "confirm" and not trial.error]
+        swept = next((trial for trial in searched if trial.stage == "threads"), self.baseline).settings
+        varied = {"threads", "batch_threads"} | ({"cores"} if swept.cores in ("physical", "smt") else set())
+        alike = (trial for trial in searched if trial.settings.cores in ("physical", "smt", swept.cores))
+        return [trial for trial in alike if set(differences(swept, trial.settings)) <= varied]
 
     def placement_comparison(self) -> Rung | None:
         """Return the trials in which nothing but the placement differs from the baseline."""

@@ -10,7 +10,7 @@ from rigtune.engine.errors import RigtuneError
 from rigtune.engine.events import Notice, Progress, Report
 from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.gain import paired_gain
-from rigtune.engine.tuning.results import Outcome, Trial, TrialEnded
+from rigtune.engine.tuning.results import TUNING_STAGE, Outcome, Trial, TrialEnded
 from rigtune.engine.tuning.space import Space
 from rigtune.engine.units import counted
 
@@ -159,7 +159,7 @@ class Search:
 
     def _measure(self, stage: str, settings: Settings, repeats: int, fresh: bool = False) -> Trial:
         spent_seconds = min(self._budget_seconds, self._clock() - self._started)
-        self._report(Progress(f"Tuning: {stage}", spent_seconds, self._budget_seconds))
+        self._report(Progress(f"{TUNING_STAGE}: {stage}", spent_seconds, self._budget_seconds))
         trial = self._backend.measure(stage, settings, repeats, fresh)
         self._trials.append(msgspec.structs.replace(trial, breakdown={}))
         self._report(TrialEnded(self._trials[-1]))

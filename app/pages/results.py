@@ -1,0 +1,108 @@
+"""The verdict of a tuning run, the evidence for it, and its profile."""
+
+from pathlib import Path
+
+import msgspec
+from PySide6.QtWidgets import QFileDialog, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
+
+from rigtune.app.export_dialog import ExportDialog
+from rigtune.engine.errors import RigtuneError
+from rigtune.engine.files import data_directory
+from rigtune.engine.tuning.profile import Profile, read_profile
+from rigtune.engine.tuning.results import Outcome, describe_changes, placement_label
+from rigtune.widgets.banner import Banner
+from rigtune.widgets.breakdown_chart import BreakdownChart
+from rigtune.widgets.table import Table
+from rigtune.widgets.text import label, row_of
+from rigtune.widgets.thread_curve import ThreadCurve
+from rigtune.widgets.trial_table import TrialTable, figures_of
+
+
+class _Tuned(msgspec.Struct):
+    profile: Profile
+    profile_path: str | None
+
+
+class ResultsPage(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._profile = Profile()
+        self.verdict = label("No result yet. Tune a model, or open a profile.", "headline")
+        self.problem, self.origin = Banner(), label(role="quiet")
+        self.save_button, open_button = QPushButton("&Save profile…"), QPushButton("Open &profile…")
+        self.save_button.setProperty("role", "primary")
+        self.save_button.setEnabled(False)
+        self.save_button.clicked.connect(lambda: ExportDialog(self._profile, self).open())
+        open_button.clicked.connect(self._choose_profile)
+        self.contenders, self.placements, self.trials = Table(), Table(), TrialTable(visible_rows=12)
+        self._curve, self.breakdown = ThreadCurve(), BreakdownChart()
+
+        self._evidence = QWidget()
+        evidence, charts = QVBoxLayout(self._evidence), QHBoxLayout()
+        evidence.setContentsMargins(0, 0, 0, 0)
+        charts.addWidget(self._curve, 2)
+        charts.addWidget(self.breakdown, 3)
+        evidence.addWidget(self.contenders)
+        evidence.addLayout(charts)
+        for heading, table in (("Placement", self.placements), ("Trials", self.trials)):
+            evidence.addWidget(label(heading, "heading"))
+            evidence.addWidget(table)
+        self._evidence.hide()
+
+        column = QVBoxLayout(self)
+        column.addLayout(row_of(self.verdict, open_button, self.save_button))
+        for widget in (self.problem, self.origin, self._evidence):
+            column.addWidget(widget)
+        column.addStretch()
+
+    def show_result(self, result: bytes) -> None:
+        tuned = msgspec.json.decode(result, type=_Tuned)
+        if tuned.profile_path:
+            self._show(tuned.profile, f"The profile is saved as {tuned.profile_path}, and rigtune run now uses it.")
+        else:
+            self._show(tuned.profile, "This result is provisional, so rigtune run keeps to the earlier profile.")
+
+    def open_profile(self, path: Path) -> None:
+        try:
+            self._show(read_profile(path), f"Replayed from {path}.")
+        except RigtuneError as error:
+            self.problem.show_error(str(error))
+
+    def _choose_profile(self) -> None:
+        folder = str(data_directory() / "profiles")
+        path, _ = QFileDialog.getOpenFileName(self, "Open a profile", folder, "Profiles (*.toml);;All files (*)")
+        if path:
+            self.open_profile(Path(path))
+
+    def _show(self, profile: Profile, whereabouts: str) -> None:
+        self._profile, outcome = profile, profile.measurements
+        self.problem.hide()
+        self.save_button.setEnabled(True)
+        self._evidence.setVisible(outcome is not None)
+        if outcome is None:
+            self.verdict.setText("This profile holds settings, and no measurements.")
+            self.origin.setText(whereabouts)
+            return
+        model = profile.model.name + (" (synthetic)" if profile.model.synthetic else "") if profile.model else "a model"
+        work = outcome.workload
+        self.verdict.setText(outcome.headline())
+        self.origin.setText(
+            f"Measured on the {profile.backend} engine with {model}: prompts of {work.prompt_tokens} tokens and "
+            f"{work.decode_tokens} decoded, at depth {work.depth}. {whereabouts}"
+        )
+        self._show_evidence(outcome)
+
+    def _show_evidence(self, outcome: Outcome) -> None:
+        base = outcome.baseline.settings
+        self.contenders.fill(
+            ["", "Prompt tokens/s", "Decode tokens/s", "Memory", "Settings"],
+            [[name, *figures_of(t), describe_changes(base, t.settings)] for name, t in outcome.contenders()],
+        )
+        placed = [trial for trial in outcome.trials if trial.stage in ("baseline", "placement")]
+        self.placements.fill(
+            ["Requested", "Decode tokens/s", "Observed by the kernel"],
+            [[placement_label(t.settings), figures_of(t)[1], t.error or t.observed_placement] for t in placed],
+        )
+        self._curve.show_trials(outcome.thread_sweep())
+        self.breakdown.show_costs(outcome.best.breakdown)
+        self.trials.show_trials(outcome.trials)

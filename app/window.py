@@ -1,0 +1,90 @@
+"""The window's frame: model on top, pages beside a sidebar, and the running job below."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from PySide6.QtGui import QCloseEvent, QKeySequence, QShortcut
+from PySide6.QtWidgets import QGridLayout, QListWidget, QScrollArea, QStackedWidget, QWidget
+
+from rigtune.app.footer import Footer
+from rigtune.app.jobs import JobQueue
+from rigtune.app.model_bar import ModelBar
+from rigtune.app.pages.machine import MachinePage
+from rigtune.engine.files import RESOURCES
+
+if TYPE_CHECKING:
+    from rigtune.app.pages.results import ResultsPage
+    from rigtune.app.pages.tune import TunePage
+
+PAGES = ("machine", "tune", "results")
+Page = TypeVar("Page", bound=QWidget)
+
+
+class Window(QWidget):
+    """A page with charts is built when it is first wanted, since importing pyqtgraph would delay the start."""
+
+    def __init__(self, sysroot: Path) -> None:
+        super().__init__()
+        self.setWindowTitle("Rigtune")
+        self.setStyleSheet((RESOURCES / "style.qss").read_text(encoding="utf-8"))
+        self.resize(1280, 720)
+        self._sysroot, self.jobs = sysroot, JobQueue(self)
+        self.model_bar, self.footer = ModelBar(self.jobs), Footer(self.jobs)
+        self._sidebar, self._stack = QListWidget(), QStackedWidget()
+        self._sidebar.setObjectName("sidebar")
+        self._sidebar.setFixedWidth(140)
+        for number, name in enumerate(PAGES, 1):
+            self._sidebar.addItem(name.capitalize())
+            self._stack.addWidget(QScrollArea(widgetResizable=True))
+            QShortcut(QKeySequence(f"Ctrl+{number}"), self).activated.connect(lambda name=name: self.open_page(name))
+        QShortcut(QKeySequence("Ctrl+Q"), self).activated.connect(self.close)
+
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setSpacing(0)
+        grid.addWidget(self._sidebar, 0, 0, 2, 1)
+        grid.addWidget(self.model_bar, 0, 1)
+        grid.addWidget(self._stack, 1, 1)
+        grid.addWidget(self.footer, 2, 0, 1, 2)
+        self._sidebar.currentRowChanged.connect(self._show_row)
+        self.open_page("machine")
+
+    def open_page(self, name: str) -> None:
+        self._sidebar.setCurrentRow(PAGES.index(name))
+
+    @cached_property
+    def machine(self) -> MachinePage:
+        return self._adopt("machine", MachinePage(self.jobs, self._sysroot))
+
+    @cached_property
+    def tune(self) -> "TunePage":
+        from rigtune.app.pages.tune import TunePage
+
+        page = TunePage(self.jobs, self.model_bar.arguments)
+        page.tuned.connect(self._show_result)
+        return self._adopt("tune", page)
+
+    @cached_property
+    def results(self) -> "ResultsPage":
+        from rigtune.app.pages.results import ResultsPage
+
+        return self._adopt("results", ResultsPage())
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self.jobs.stop(wait=True)
+        super().closeEvent(event)
+
+    def _adopt(self, name: str, page: Page) -> Page:
+        holder = self._stack.widget(PAGES.index(name))
+        assert isinstance(holder, QScrollArea)
+        holder.setWidget(page)
+        return page
+
+    def _show_row(self, row: int) -> None:
+        getattr(self, PAGES[row])
+        self._stack.setCurrentIndex(row)
+
+    def _show_result(self, result: bytes) -> None:
+        self.results.show_result(result)
+        self.open_page("results")
