@@ -160,7 +160,8 @@ def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[Tensor]:
     for _ in range(count):
         name = cursor.string()
         shape = cursor.numbers(f"{cursor.count('dimensions in one tensor', MAX_DIMENSIONS, 'I')}Q") or (1,)
-        entries.append((name, shape, *cursor.numbers("IQ")))
+        type_id, offset = cursor.numbers("IQ")
+        entries.append((name, shape, type_id, offset))
     data_start, file_bytes = round_up(cursor.at, alignment), len(cursor.data)
     offsets = sorted(entry[-1] for entry in entries)
     next_offset = dict(zip(offsets, [*offsets[1:], file_bytes - data_start], strict=False))

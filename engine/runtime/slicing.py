@@ -33,7 +33,7 @@ def divide(plan: Plan, arrangement: Arrangement) -> list[Holdings]:
     for operation, matrix in plan.products():
         if not arrangement.rows_are_split:
             cuts = [range(tile_count(matrix))] * len(homes)
-        elif isinstance(operation, GatedProject) and matrix is operation.up:  # one thread needs both of a row
+        elif isinstance(operation, GatedProject) and matrix is operation.up.weight:  # a row needs both
             cuts = [home.slices[operation.gate.weight].tiles for home in homes]
         else:
             cuts = _cut(tile_count(matrix), shares, [home.bytes_per_token for home in homes])

@@ -1,0 +1,111 @@
+from pathlib import Path
+
+import pytest
+from PySide6.QtWidgets import QFileDialog
+
+from rigtune import RigtuneError
+from rigtune.app import launch
+from rigtune.app.export_dialog import ExportDialog
+from rigtune.app.window import Window
+from rigtune.engine.tuning.profile import read_profile
+from support.machines import extract_capture, needs_captures
+from support.models import DATA
+
+PATIENCE_MS = 300_000  # the first job may have to compile kernels
+
+
+@pytest.fixture
+def open_window(qtbot):
+    def open_window(sysroot=Path("/")):
+        window = Window(sysroot)
+        qtbot.addWidget(window)
+        window.show()
+        wait_until_idle(qtbot, window)
+        return window
+
+    return open_window
+
+
+def wait_until_idle(qtbot, window):
+    qtbot.waitUntil(lambda: not window.footer.stop_button.isEnabled(), timeout=PATIENCE_MS)
+
+
+def choose_model(qtbot, window, path):
+    window.model_bar.field.setText(str(path))
+    window.model_bar.field.editingFinished.emit()
+    wait_until_idle(qtbot, window)
+
+
+def start_tuning(window, **fields):
+    window.open_page("tune")
+    for name, text in fields.items():
+        window.tune.form.fields[name].setCurrentText(text)
+    window.tune.start_button.click()
+
+
+def test_the_machine_page_measures_bandwidth(qtbot, open_window):
+    window = open_window()
+    assert "NUMA node" in window.machine.summary.text()
+    assert window.machine.matrix.item(0, 1).text() == "not measured"
+    window.machine.measure_button.click()
+    wait_until_idle(qtbot, window)
+    assert window.machine.matrix.item(0, 1).text().endswith("GB/s")
+
+
+@needs_captures
+def test_a_capture_is_drawn_and_cannot_be_measured(open_window, tmp_path):
+    page = open_window(extract_capture("epyc-2s-8node", tmp_path)).machine
+    assert "2 sockets, 48 cores (96 threads), 8 NUMA nodes" in page.summary.text()
+    assert page.matrix.rowCount() == 8 and not page.measure_button.isEnabled()
+
+
+def test_one_click_tunes_and_the_profile_can_be_saved(qtbot, open_window, chat_model, tmp_path, monkeypatch):
+    window = open_window()
+    choose_model(qtbot, window, chat_model)
+    assert window.model_bar.summary.text().startswith("Tiny <b>chat</b>: qwen3moe, 2 of 4 experts")
+    start_tuning(window, prompt_tokens="32", decode_tokens="8")
+    wait_until_idle(qtbot, window)
+    results = window.results
+    assert results.isVisible() and results.verdict.text().startswith(("Faster", "No difference"))
+    assert results.trials.rowCount() == window.tune.table.rowCount() > 6
+    assert results.placements.item(0, 0).text() == "first-touch" and results.placements.item(0, 2).text()
+
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *arguments: (str(tmp_path / "saved.toml"), ""))
+    results.save_button.click()
+    results.findChild(ExportDialog).save_button.click()
+    assert read_profile(tmp_path / "saved.toml").model.path == str(chat_model)
+
+
+def test_stop_keeps_finished_trials_as_provisional(qtbot, open_window, chat_model):
+    window = open_window()
+    choose_model(qtbot, window, chat_model)
+    start_tuning(window, prompt_tokens="2048")
+    qtbot.waitUntil(lambda: len(window.tune.trials) > 1, timeout=PATIENCE_MS)
+    window.footer.stop_button.click()
+    wait_until_idle(qtbot, window)
+    assert window.results.verdict.text().startswith("Provisional") and window.results.trials.rowCount() > 1
+    assert window.tune.start_button.isEnabled()
+
+
+def test_errors_appear_where_they_happen(qtbot, open_window, tmp_path):
+    window = open_window()
+    (tmp_path / "-empty.gguf").touch()
+    choose_model(qtbot, window, tmp_path / "-empty.gguf")
+    assert window.model_bar.problem.isVisible() and "is empty" in window.model_bar.problem.message.text()
+    start_tuning(window, placement="mirorr")
+    wait_until_idle(qtbot, window)
+    assert window.tune.problem.isVisible() and "Did you mean mirror?" in window.tune.problem.message.text()
+
+
+def test_a_saved_profile_is_labelled_replayed(open_window):
+    page = open_window().results
+    page.open_profile(DATA / "profiles" / "format-1.toml")
+    assert "Replayed from" in page.origin.text() and page.contenders.rowCount() == 2
+    assert page.breakdown.plots["decode"][0].items
+
+
+def test_missing_system_libraries_are_named_by_package(monkeypatch):
+    monkeypatch.setenv("QT_QPA_PLATFORM", "xcb")
+    monkeypatch.setattr(launch, "_loads", lambda library: library not in ("libEGL.so.1", "libxcb-cursor.so.0"))
+    with pytest.raises(RigtuneError, match="apt install libegl1 libxcb-cursor0`"):
+        launch.check_display()

@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from support import models
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--llama-cpp", default="", help="llama.cpp's source folder, built into build/")
+    parser.addoption("--models", default="", help="the folder of converted models")
+
+
+def pytest_configure(config):
+    # Compiled kernels are kept from one run to the next, apart from the user's own.
+    os.environ["XDG_CACHE_HOME"] = str(Path(config.rootpath, ".pytest_cache", "xdg"))
+
+
+@pytest.fixture(autouse=True)
+def data_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    return tmp_path / "data" / "rigtune"
+
+
+@pytest.fixture(scope="session")
+def chat_model(tmp_path_factory):
+    """A small quantised mixture of experts with a tokenizer and a chat template."""
+    return models.write_chat_model(tmp_path_factory.mktemp("models") / "chat.gguf")

@@ -1,0 +1,88 @@
+"""The rules of tokenizers and templates. real_models/ compares whole vocabularies with llama.cpp."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rigtune import InputError
+from rigtune.engine.model.chat import render_chat
+from rigtune.engine.model.file import open_model
+from rigtune.engine.model.tokenizer import load_tokenizer
+from support.models import Model, sentencepiece_vocabulary
+
+MERGES = ["l l", "h e", "he ll", "Ġ hell", "1 2"]
+PRINTED_BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
+BYTE_PAIRS = {
+    "tokenizer.ggml.model": "gpt2",
+    "tokenizer.ggml.pre": "gpt-2",
+    "tokenizer.ggml.tokens": [*map(chr, [*PRINTED_BYTES, *range(256, 324)]), *(m.replace(" ", "") for m in MERGES)],
+    "tokenizer.ggml.merges": MERGES,
+}
+SENTENCEPIECE = sentencepiece_vocabulary([*"▁abc", "bc", "ab", "▁a"])
+
+
+@pytest.fixture(scope="module")
+def model_of(tmp_path_factory):
+    return lambda metadata: open_model(Model("llama", metadata).write(tmp_path_factory.mktemp("v") / "v.gguf"))
+
+
+@pytest.mark.parametrize(
+    ("metadata", "text", "pieces"),
+    [
+        (BYTE_PAIRS, "hello hell12", "hell o Ġhell 12"),
+        (BYTE_PAIRS, "lll\n", "ll l Ċ"),
+        (BYTE_PAIRS | {"tokenizer.ggml.pre": "qwen2"}, "12", "1 2"),
+        (SENTENCEPIECE, "abc ab", "<s> ▁a bc ▁ ab"),
+        (SENTENCEPIECE, "é</s>a", "<s> ▁ <0xC3> <0xA9> </s> ▁a"),
+        (SENTENCEPIECE, "<s>a", "<s> ▁a"),
+        (SENTENCEPIECE | {"tokenizer.ggml.add_bos_token": False}, "a", "▁a"),
+    ],
+)
+def test_pieces(model_of, metadata, text, pieces):
+    tokenizer = load_tokenizer(model_of(metadata))
+    assert [tokenizer.piece_of(token) for token in tokenizer.encode(text)] == pieces.split()
+
+
+@pytest.mark.parametrize(("metadata", "prefix"), [(BYTE_PAIRS, ""), (SENTENCEPIECE, " ")])
+def test_any_text_survives_a_round_trip(model_of, metadata, prefix):
+    tokenizer = load_tokenizer(model_of(metadata))
+
+    @settings(derandomize=True, database=None, deadline=None)
+    @given(st.text(st.sampled_from("abchel12 \n") | st.characters(codec="utf-8", exclude_characters="▁<"), min_size=1))
+    def check(text):
+        assert b"".join(map(tokenizer.bytes_of, tokenizer.encode(text))).decode() == prefix + text
+
+    check()
+
+
+@pytest.mark.parametrize(
+    ("metadata", "cause"),
+    [
+        ({}, "has no tokenizer"),
+        ({"tokenizer.ggml.model": "t5"}, "'t5' tokenizer"),
+        (BYTE_PAIRS | {"tokenizer.ggml.pre": "novel"}, "pre-tokenizer 'novel'"),
+        (SENTENCEPIECE | {"tokenizer.ggml.scores": [0.0]}, "scores does not match"),
+    ],
+)
+def test_an_unusable_vocabulary_is_refused(model_of, metadata, cause):
+    with pytest.raises(InputError, match=cause):
+        load_tokenizer(model_of(metadata))
+
+
+def render(model_of, template, content="hi"):
+    model = model_of(SENTENCEPIECE | {"tokenizer.chat_template": template})
+    return render_chat(model, load_tokenizer(model), [{"role": "user", "content": content}])
+
+
+def test_a_message_stays_text_in_a_template(model_of):
+    template = "{{ bos_token }}{% generation %}{{ messages[0].content }}{% endgeneration %}{{ '<é>' | tojson }}"
+    assert render(model_of, template, "{{ 1 + 1 }} & <b>") == '<s>{{ 1 + 1 }} & <b>"<é>"'
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [("{{ raise_exception('No users') }}", "No users"), ("{% if", "--raw"), ("{{ messages.pop() }}", "unsafe")],
+)
+def test_a_failing_template_is_explained(model_of, template, cause):
+    with pytest.raises(InputError, match=cause):
+        render(model_of, template)

@@ -1,0 +1,89 @@
+"""Placement on made-up machines, whose CPUs all stand for this one's. guest/ asks a real kernel where pages lie."""
+
+import os
+
+import numpy as np
+import pytest
+
+from rigtune import InputError, Settings
+from rigtune.engine.architectures import build_plan
+from rigtune.engine.machine import pages
+from rigtune.engine.machine.arrangement import arrange
+from rigtune.engine.machine.free_memory import FreeMemory
+from rigtune.engine.model.file import open_model
+from rigtune.engine.runtime import runner as runner_module
+from rigtune.engine.runtime.footprint import check_fit, footprint
+from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.runtime.slicing import divide
+from support.machines import made_up_machine
+from support.models import random_model, some_tokens
+
+MACHINE = made_up_machine(sockets=2, nodes_per_socket=2, l3_per_node=2, cores_per_l3=5, cpu_quota=1.0)  # never spins
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    shape = {"width": 256, "hidden": 160, "experts": 6, "used": 3, "shared": 96, "layers": 4, "bias": True}
+    return open_model(random_model("granitemoe", ["Q8_0", "F16"], **shape).write(tmp_path_factory.mktemp("m") / "m"))
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    monkeypatch.setattr(os, "sched_setaffinity", lambda pid, cpus: None)
+    monkeypatch.setattr(pages, "set_policy", lambda *arguments: None)
+    monkeypatch.setattr(runner_module, "read_free_memory", lambda: FreeMemory(None, {}))
+
+
+def logits_of(model, **settings):
+    tokens = some_tokens(300)
+    with Runner(model, Settings(batch=97, context=300, **settings), topology=MACHINE) as runner:
+        return np.vstack([runner.evaluate(tokens[:290], 290), *(runner.evaluate([token]) for token in tokens[290:])])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"threads": 2},
+        {"threads": 3, "batch_threads": 7, "placement": "interleave"},
+        {"threads": 5, "placement": "mirror"},
+        {"threads": 4, "placement": "mirror", "mirror_scope": "socket"},
+        {"threads": 7, "placement": "row-split"},
+        {"threads": 2, "batch_threads": 9, "placement": "row-split"},
+        {"threads": 9, "batch_threads": 3, "placement": "row-split"},
+        {"threads": 80, "placement": "row-split"},
+    ],
+    ids=str,
+)
+def test_logits_are_bit_identical(pretend, model, settings):
+    np.testing.assert_array_equal(logits_of(model, **settings), logits_of(model, threads=1))
+
+
+@pytest.mark.parametrize("cores", ["0,10", "0-2,10", "0-1,10-12,20-26", "0-39"])
+def test_row_split_reads_in_proportion_to_threads(model, cores):
+    arranged = arrange(made_up_machine(2, 2, 2, 5), Settings(placement="row-split", cores=cores))
+    read = np.array([held.bytes_per_token for held in divide(build_plan(model), arranged)])
+    np.testing.assert_allclose(read / read.sum(), [home.share for home in arranged.homes], rtol=0.05)
+
+
+def needs(model, **settings):
+    arranged = arrange(made_up_machine(), Settings(context=128, **settings))
+    return footprint(build_plan(model), arranged), arranged.settings
+
+
+def test_row_split_keeps_one_copy_and_a_mirror_one_a_node(model):
+    one = needs(model)[0].weight_bytes
+    assert [needs(model, placement=name)[0].weight_bytes for name in ("row-split", "mirror")] == [one, 2 * one]
+
+
+def test_a_mirror_that_does_not_fit_on_a_node_is_refused_where_row_split_fits(model):
+    free = FreeMemory(2**40, {0: 2**30, 1: 4 * 2**20})
+    check_fit(*needs(model, placement="row-split"), free)
+    with pytest.raises(InputError, match=r"node 1 needs \d\.\d MiB and has 4.0 MiB free. Use row-split"):
+        check_fit(*needs(model, placement="mirror"), free)
+
+
+def test_weights_beyond_free_memory_are_refused_but_mapped_tables_do_not_count(tmp_path):
+    model = open_model(random_model(vocabulary=40_000).write(tmp_path / "m.gguf"))  # half of it is the table
+    check_fit(*needs(model, batch=1), FreeMemory(int(0.6 * model.tensor_bytes), {}))
+    with pytest.raises(InputError, match=r"needs 10\.\d MiB .* 4.0 MiB of memory is free"):
+        check_fit(*needs(model, batch=1), FreeMemory(4 * 2**20, {}))

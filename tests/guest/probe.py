@@ -1,0 +1,120 @@
+"""Runs inside the guest, where starting Python is slow, and records everything that the tests ask about."""
+
+import ctypes
+import errno
+import hashlib
+import os
+import struct
+import sys
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from rigtune import RigtuneError, Settings
+from rigtune.engine.events import Notice, Progress
+from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.model.file import open_model
+from rigtune.engine.runtime.evidence import gather_evidence
+from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.tuning.tuner import tune
+
+CASES = {
+    "one thread": {"threads": 1},
+    "first-touch": {},
+    "interleave": {"placement": "interleave"},
+    "mirror": {"placement": "mirror"},
+    "socket mirror": {"placement": "mirror", "mirror_scope": "socket"},
+    "row-split": {"placement": "row-split"},
+    "uneven row-split": {"placement": "row-split", "threads": 3, "batch_threads": 4, "huge_pages": False},
+    "node 1": {"placement": "row-split", "nodes": "1"},
+    "node 2": {"placement": "row-split", "nodes": "2"},
+    "nodes 0 and 2": {"placement": "interleave", "nodes": "0,2"},
+}
+
+
+def pages_by_node(region):
+    """The kernel's own count of every page, read without any of the product's code."""
+    lines = Path("/proc/self/numa_maps").read_text().splitlines()
+    (line,) = (line for line in lines if line.startswith(f"{region.address:x} "))
+    return {int(word[1 : word.index("=")]): int(word.partition("=")[2]) for word in line.split() if word[0] == "N"}
+
+
+def run(model, **settings):
+    events, tokens = [], np.random.default_rng(0).integers(256, size=12).tolist()
+    try:
+        with Runner(model, Settings(context=256, **settings), events.append) as runner:
+            logits = [runner.evaluate(tokens[:8], 8), *(runner.evaluate([token]) for token in tokens[8:])]
+            decoders = runner.teams[0]
+            of_weights = [step.reads_weights for step in decoders.steps]
+            threads = [
+                {
+                    "nodes": [
+                        int(n.name[4:]) for c in cpus for n in Path(f"/sys/bus/cpu/devices/cpu{c}").glob("node*")
+                    ],
+                    "weight_pages": pages_by_node(runner.weights.regions[seat.home]),
+                    "read_bytes": int(tallies["read_bytes"][of_weights].sum()),
+                }
+                for seat, cpus, tallies in zip(decoders.seats, decoders.affinities(), decoders.tallies, strict=True)
+            ]
+            return {
+                "logits": hashlib.sha256(np.vstack(logits).tobytes()).hexdigest(),
+                "threads": threads,
+                "evidence": gather_evidence(runner),
+                "notices": [event.message for event in events if isinstance(event, Notice)],
+            }
+    except RigtuneError as error:
+        return {"error": str(error), "events": len(events)}
+
+
+def run_in_cgroup(model, **limits):
+    top = Path("/sys/fs/cgroup")
+    (top / "cgroup.subtree_control").write_text("+cpuset +cpu +memory")
+    (top / "job").mkdir()
+    for name, value in limits.items():
+        (top / "job" / name.replace("_", ".")).write_text(value)
+    (top / "job/cgroup.procs").write_text(str(os.getpid()))
+    try:
+        return run(model, placement="mirror")
+    finally:
+        (top / "cgroup.procs").write_text(str(os.getpid()))
+        (top / "job").rmdir()
+        os.sched_setaffinity(0, range(os.cpu_count()))
+
+
+def stop_after_placement(event):
+    if isinstance(event, Progress) and event.stage == "Tuning: threads":
+        raise KeyboardInterrupt
+
+
+def deny_policy_calls():
+    """Install a seccomp filter that refuses what Docker's default profile refuses."""
+    load_number, jump_if_equal, give, fail, allow = 0x20, 0x15, 0x06, 0x50000 | errno.EPERM, 0x7FFF0000
+    program = [(load_number, 0, 0, 0)]
+    for number in (237, 238, 239, 279):  # mbind, set_mempolicy, get_mempolicy, move_pages
+        program += [(jump_if_equal, 0, 1, number), (give, 0, 0, fail)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *op) for op in [*program, (give, 0, 0, allow)]))
+    set_seccomp, filter_mode = 22, 2
+    header = struct.pack("HP", len(program) + 1, ctypes.addressof(code))
+    assert ctypes.CDLL(None).prctl(set_seccomp, ctypes.c_ulong(filter_mode), header) == 0
+
+
+def main(layout, small_path, large_path):
+    small, out = open_model(Path(small_path)), Path(os.environ["GUEST_OUT"])
+    found = {"topology": read_topology()} | {name: run(small, **settings) for name, settings in CASES.items()}
+    if layout == "4n":
+        found["large mirror"] = run(open_model(Path(large_path)), placement="mirror")
+    if layout == "2s":
+        tune(
+            small, Settings(), Workload(4, 2), budget_seconds=10**4, out=out / "tuned.toml", report=stop_after_placement
+        )
+        found["cpuset"] = run_in_cgroup(small, cpuset_cpus="4-7", cpuset_mems="1", cpu_max="150000 100000")
+        found["memory limit"] = run_in_cgroup(open_model(Path(large_path)), memory_max="600M")
+    deny_policy_calls()
+    found |= {f"denied {name}": run(small, placement=name) for name in ("mirror", "row-split")}
+    (out / "found.json").write_bytes(msgspec.json.encode(found))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,70 @@
+import json
+import re
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from rigtune import Settings
+from rigtune.engine.model.file import open_model
+from rigtune.engine.model.tokenizer import load_tokenizer
+from rigtune.engine.runtime.runner import Runner
+
+pytestmark = pytest.mark.real_models
+VOCABULARIES = "llama-spm llama-bpe phi-3 qwen2 gpt-2 refact starcoder command-r mpt deepseek-coder".split()  # noqa: SIM905
+CONTEXT, CHUNKS = 512, 4
+
+
+@pytest.mark.parametrize("name", VOCABULARIES)
+def test_token_ids_on_llama_cpps_test_vocabularies(llama_cpp, name):
+    path = llama_cpp / "models" / f"ggml-vocab-{name}.gguf"
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    expected = [[*map(int, line.split())] for line in path.with_suffix(".gguf.out").read_text().splitlines()]
+    tokenizer = load_tokenizer(open_model(path))
+    assert len(texts) > 40 and [tokenizer.encode(text, add_bos=False) for text in texts] == expected
+
+
+@pytest.fixture
+def prose(llama_cpp):
+    return llama_cpp / "CONTRIBUTING.md"
+
+
+@pytest.mark.parametrize("name", ["granite-Q4_K_M", "smollm2-Q8_0"])
+def test_token_ids_of_a_long_text(llama_cpp, models, name):
+    text, path = llama_cpp / "README.md", models / f"{name}.gguf"
+    command = [llama_cpp / "build/bin/llama-tokenize", "-m", path, "-f", text, "--ids", "--no-escape", "--log-disable"]
+    assert load_tokenizer(open_model(path)).encode(text.read_text()) == json.loads(subprocess.check_output(command))
+
+
+def perplexity(model, text):
+    """As llama-perplexity scores it: the second half of each chunk."""
+    tokens, losses = np.array(load_tokenizer(model).encode(text)), []
+    with Runner(model, Settings()) as runner:
+        for chunk in tokens[: CONTEXT * CHUNKS].reshape(-1, CONTEXT):
+            runner.position, scored = 0, chunk[CONTEXT // 2 + 1 :]
+            logits = runner.evaluate(chunk[:-1], outputs=len(scored))
+            losses.append(-log_softmax(logits, axis=1)[np.arange(len(scored)), scored])
+    return np.exp(np.mean(losses))
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides"),
+    [
+        ("granite-Q4_K_M", {}),
+        ("granite-Q4_0", {}),
+        ("granite-Q8_0", {}),
+        ("smollm2-Q8_0", {}),
+        ("smollm2-F16", {"llama.rope.scaling.type": "yarn", "llama.rope.scaling.factor": 8.0}),
+    ],
+)
+def test_perplexity_is_within_one_percent(llama_cpp, models, prose, name, overrides):
+    path, text = models / f"{name}.gguf", prose.read_text()
+    command = [llama_cpp / "build/bin/llama-perplexity", "-m", path, "-f", prose, "--no-escape"]
+    command += [f for key, v in overrides.items() for f in ("--override-kv", f"{key}={type(v).__name__}:{v}")]
+    log = subprocess.check_output([*command, "-c", f"{CONTEXT}", "--chunks", f"{CHUNKS}"], stderr=subprocess.STDOUT)
+    theirs, model = float(re.search(rb"PPL = ([\d.]+)", log)[1]), open_model(path)
+    ours = perplexity(replace(model, metadata=model.metadata | overrides), text)
+    print(f"{name} {overrides or ''}: {ours:.4f} against {theirs:.4f}")
+    assert ours == pytest.approx(theirs, rel=0.01)

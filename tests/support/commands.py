@@ -1,0 +1,39 @@
+"""Runs the rigtune program as a person or a script would."""
+
+import json
+import subprocess
+import sys
+
+RIGTUNE = [sys.executable, "-P", "-m", "rigtune"]
+
+
+def rigtune(*arguments, **options):
+    return subprocess.run([*RIGTUNE, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def events_of(*arguments, status=0, **options):
+    done = rigtune(*arguments, "--json", **options)
+    assert done.returncode == status, done.stdout[-2000:] + done.stderr
+    return [json.loads(line) for line in done.stdout.split("\n")[:-1]]
+
+
+def result_of(*arguments, **options):
+    result = events_of(*arguments, **options)[-1]
+    assert result["event"] == "result"
+    return result
+
+
+def refusal_of(*arguments, status=2, **options):
+    """Return the one line that a failed command prints."""
+    done = rigtune(*arguments, **options)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1), done.stderr
+    return done.stderr
+
+
+def peak_memory_bytes(*arguments):
+    """Started through a small process, since a child's peak begins at its parent's."""
+    watcher = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    return 1024 * int(subprocess.check_output([sys.executable, "-c", watcher, *RIGTUNE, *map(str, arguments)]))
