@@ -24,10 +24,10 @@ test-guest: .venv/installed-dev
 	$(BIN)/pytest -m guest $(ARGS)
 
 test-real: .venv/installed-dev
-	$(BIN)/pytest -m real_models --llama-cpp "$(LLAMA_CPP)" --models "$(MODELS)" $(ARGS)
+	$(BIN)/pytest -m real_models --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)
 
 benchmark: .venv/installed
-	PYTHONPATH=tests $(BIN)/python -m benchmarks.against_llama_cpp --llama-cpp "$(LLAMA_CPP)" --models "$(MODELS)" $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.against_llama_cpp --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name it: make PYTHON=python3.12")'
