@@ -4,7 +4,7 @@ BIN := .venv/bin
 LLAMA_CPP ?=
 MODELS ?=
 
-.PHONY: run test lint test-guest test-real benchmark
+.PHONY: run test lint test-guest test-real benchmark benchmark-scale
 
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
@@ -28,6 +28,9 @@ test-real: .venv/installed-dev
 
 benchmark: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.against_llama_cpp --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)
+
+benchmark-scale: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.scale --models="$(MODELS)" $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name it: make PYTHON=python3.12")'

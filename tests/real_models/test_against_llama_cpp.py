@@ -14,7 +14,8 @@ from rigtune.engine.runtime.runner import Runner
 
 pytestmark = pytest.mark.real_models
 VOCABULARIES = "llama-spm llama-bpe phi-3 qwen2 gpt-2 refact starcoder command-r mpt deepseek-coder".split()  # noqa: SIM905
-CONTEXT, CHUNKS = 512, 4
+# Both engines round activations to 8 bits. Over 4 chunks, that alone moves llama.cpp's perplexity by more than 1%.
+CONTEXT, CHUNKS = 512, 20
 
 
 @pytest.mark.parametrize("name", VOCABULARIES)
@@ -28,7 +29,7 @@ def test_token_ids_on_llama_cpps_test_vocabularies(llama_cpp, name):
 
 @pytest.fixture
 def prose(llama_cpp):
-    return llama_cpp / "CONTRIBUTING.md"
+    return llama_cpp / "docs/build.md"
 
 
 @pytest.mark.parametrize("name", ["granite-Q4_K_M", "smollm2-Q8_0"])

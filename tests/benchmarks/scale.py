@@ -1,0 +1,90 @@
+"""Measures start-up, loading, idling and oversubscription, and how they change on a model ten times the size."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.against_llama_cpp import spread
+from rigtune import Engine
+from rigtune.engine.events import ignore
+from rigtune.engine.model import synthetic
+from support.commands import RIGTUNE, peak_memory_bytes, result_of
+
+BRIEF = ("-p", 1, "-n", 1, "-r", 1)
+DECODE = ("-p", 0, "-n", 64)
+LARGE_LAYERS = 48
+IDLE_SECONDS = 5
+
+
+def stage_seconds(path, **variables):
+    """Return the time from starting the program to its first token, and the part of it spent on the weights."""
+    command = [*RIGTUNE, "bench", path, *map(str, BRIEF), "--json"]
+    started, seen_at = time.perf_counter(), {}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables) as process:
+        for line in process.stdout:
+            for stage in ("Loading weights", "Measuring"):
+                if stage in line:
+                    seen_at.setdefault(stage, []).append(time.perf_counter() - started)
+    weights = seen_at["Loading weights"]
+    return seen_at["Measuring"][0], weights[-1] - weights[0]
+
+
+def decode_tps(path, threads):
+    return result_of("bench", path, *DECODE, "--threads", threads)["decode_tps"]
+
+
+def idle_cpu_share(path):
+    with Engine(path) as engine:
+        engine.logits([1, 2, 3])
+        time.sleep(0.1)
+        before = time.process_time()
+        time.sleep(IDLE_SECONDS)
+        return (time.process_time() - before) / IDLE_SECONDS
+
+
+def row_of(name, path, cores, runs):
+    sizes = result_of("inspect", path)
+    stage_seconds(path)  # brings the file into the page cache
+    ready, loading = zip(*(stage_seconds(path) for _ in range(runs)), strict=True)
+    shares = [
+        decode_tps(path, cores) * sizes["active_bytes_per_token"] / result_of("bandwidth")["total_bytes_per_second"]
+        for _ in range(runs)
+    ]
+    cells = [
+        name,
+        f"{sizes['tensor_bytes'] / 1e9:.2f} GB",
+        f"{statistics.median(ready):.1f} s",
+        spread([sizes["tensor_bytes"] / seconds / cores / 1e9 for seconds in loading], ".1f"),
+        f"{peak_memory_bytes('bench', path, '-r', 1) / 1e9:.2f} GB",
+        spread(shares, ".0%"),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", type=Path, required=True)
+    parser.add_argument("--runs", type=int, default=5)
+    options = parser.parse_args()
+    granite, cores = options.models / "granite-Q4_K_M.gguf", len(result_of("topology")["cores"])
+    with tempfile.TemporaryDirectory(dir=options.models) as folder:
+        print(f"First start, compiling the kernels: {stage_seconds(granite, XDG_CACHE_HOME=folder)[0]:.0f} s")
+        print(f"Idle engine: {idle_cpu_share(granite):.2%} of a core")
+        kept = [decode_tps(granite, 2 * cores) / decode_tps(granite, cores) for _ in range(options.runs)]
+        print(f"Decode speed kept with {2 * cores} threads on {cores} cores: {spread(kept, '.0%')}\n")
+
+        print("| Model | Tensors | Ready in | Loading, GB/s per core | Peak memory | Decode's share of plain reads |")
+        print("|---" * 6 + "|")
+        print(row_of(granite.stem, granite, cores, options.runs), flush=True)
+        large, expert_bytes = Path(folder, "large.gguf"), synthetic.BYTES_PER_EXPERT * LARGE_LAYERS // synthetic.LAYERS
+        synthetic.write_synthetic(large, 10 * granite.stat().st_size // expert_bytes, ignore, LARGE_LAYERS)
+        os.sync()
+        print(row_of("Synthetic Q4_K", large, cores, options.runs))
+
+
+if __name__ == "__main__":
+    main()
