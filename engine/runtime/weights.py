@@ -88,6 +88,7 @@ class Weights:
         for home, held, region in zip(arrangement.homes, self.holdings, self.regions, strict=True):
             loader = partial(load, _pieces(held, region))
             work += [(cpu, loader) for cpu in _loader_cpus(home, arrangement)]
+        report(Progress("Loading weights", 0, total_bytes))
         run_pinned(work, lambda: report(Progress("Loading weights", taken_bytes, total_bytes)), cancelled.set)
 
 
