@@ -37,7 +37,7 @@ class Arrangement:
     decode: tuple[Seat, ...]
     prompt: tuple[Seat, ...]
     homes: tuple[Home, ...]
-    node_cpus: dict[int, list[int]]  # by memory node, the chosen CPUs that it serves
+    node_cpus: dict[int, list[int]]  # by memory node, the chosen CPUs that fill its pages
     binds: bool  # there is more than one node to choose from
     spin_limit: int  # more threads than this share CPUs or run out of quota, and must not spin
     notices: tuple[Notice, ...]
@@ -78,7 +78,11 @@ def arrange(topology: Topology, settings: Settings) -> Arrangement:
     def seat(cpu: Cpu, node: int) -> Seat:
         return Seat(cpu.id, cpu.core.node, node, cpu.core.l3, home_of[topology.nearest_memory(node, tuple(home_of))])
 
-    node_cpus = {memory_of[cpus[0]]: cpus for cpus in grouped(memory_of, memory_of.get)}
+    # What a CPU of a node without memory touches goes where the kernel likes, such as to a node without CPUs.
+    local = {cpu.id for cpu in choice.order if cpu.core.node == memory_of[cpu.id]}
+    node_cpus = {
+        memory_of[cpus[0]]: [cpu for cpu in cpus if cpu in local] or cpus for cpus in grouped(memory_of, memory_of.get)
+    }
     spin_limit = min(len(choice.order), int(topology.cpu_quota or len(choice.order)))
     arranged = Arrangement(settings, seats(decode), seats(prompt), tuple(homes), node_cpus, binds, spin_limit, ())
     return replace(arranged, notices=tuple(_notices(topology, arranged, len(choice.order))))
@@ -129,7 +133,15 @@ def _notices(topology: Topology, arranged: Arrangement, cpu_count: int) -> list[
     for node, memory_node in sorted({(s.node, s.memory_node) for s in seats if s.node is not None}):
         if node != memory_node:
             notices.append(Notice(f"Node {node} has no usable memory: its threads use node {memory_node}'s.", "note"))
+    held = {node for home in arranged.homes for node in home.nodes}
+    if settings.placement == "row-split" and (strangers := {seat.memory_node for seat in seats} - held):
+        notices.append(
+            Notice(
+                f"Node {format_ids(strangers)} has threads for only one of prompts and decode, so it holds no slice "
+                "and they read another node's. Raise the smaller thread count, or name fewer --nodes."
+            )
+        )
     unused = set(parse_ids(settings.nodes or "")).intersection(topology.allowed_memory_nodes)
-    if unused := unused - {node for home in arranged.homes for node in home.nodes}:
+    if unused := unused - {seat.memory_node for seat in seats} - held:
         notices.append(Notice(f"Node {format_ids(unused)} runs no threads, so it gets no weights.", "note"))
     return notices
