@@ -10,6 +10,7 @@ from PySide6.QtCore import QObject, QProcess, QTimer, Signal
 
 from rigtune.engine.events import Error, Event, Notice, Progress, Sample
 from rigtune.engine.machine.lifetime import child_environment
+from rigtune.engine.telemetry.interpretation import Limits
 from rigtune.engine.tuning.results import TrialEnded, TuningPlan
 
 _STOP_GRACE_MS = 5000
@@ -19,7 +20,7 @@ class _Result(Event, tag="result", frozen=True):
     """Only marks the line: whoever asked for the job knows its keys."""
 
 
-_EVENTS = msgspec.json.Decoder(Progress | Notice | Sample | Error | TuningPlan | TrialEnded | _Result)
+_EVENTS = Progress | Notice | Error | TuningPlan | TrialEnded | Limits | _Result
 
 
 class Job(QObject):
@@ -28,8 +29,10 @@ class Job(QObject):
     failed = Signal(str, str)  # the message, and details for a bug report
     ended = Signal()  # always, and last
 
-    def __init__(self, title: str, command: str, arguments: list[str]) -> None:
+    def __init__(self, title: str, command: str, arguments: list[str], samples: type[Event] = Sample) -> None:
+        """`samples` is what this command's sample events hold."""
         super().__init__()
+        self._events = msgspec.json.Decoder(_EVENTS | samples)
         self.title, self._arguments = title, [command, "--json", *arguments]
         self._result, self._error, self._stopped = b"", "", False
         self._process = QProcess(self)
@@ -39,6 +42,7 @@ class Job(QObject):
 
     def start(self) -> None:
         self._process.setEnvironment([f"{name}={value}" for name, value in child_environment().items()])
+        self._process.setStandardInputFile(QProcess.nullDevice())  # no terminal, so Unlock asks through a dialog
         self._process.start(sys.executable, ["-P", "-m", "rigtune", *self._arguments])
 
     def stop(self) -> None:
@@ -54,7 +58,7 @@ class Job(QObject):
         while self._process.canReadLine():
             line = bytes(self._process.readLine().data())
             with suppress(msgspec.DecodeError):  # a library printed something
-                match event := _EVENTS.decode(line):
+                match event := self._events.decode(line):
                     case _Result():
                         self._result = line
                     case Error():

@@ -28,13 +28,14 @@ _X11_LIBRARIES = {
 _WITHOUT_WINDOW = "run rigtune tune in the terminal"
 
 
-def open_window(sysroot: Path) -> int:
+def open_window(sysroot: Path, theme: str) -> int:
     check_display()
     from PySide6.QtCore import QtMsgType, qInstallMessageHandler
     from PySide6.QtGui import QIcon
     from PySide6.QtWidgets import QApplication
 
     from rigtune.app.window import Window
+    from rigtune.widgets.theme import palette_of
 
     def leave_if_fatal(kind: QtMsgType, context: object, message: str) -> None:
         if kind == QtMsgType.QtFatalMsg:  # Qt would dump core
@@ -45,6 +46,8 @@ def open_window(sysroot: Path) -> int:
     application = QApplication(["rigtune"])
     qInstallMessageHandler(None)
     application.setStyle("Fusion")
+    if theme != "system":
+        application.setPalette(palette_of(dark=theme == "dark"))
     application.setWindowIcon(QIcon(str(RESOURCES / "rigtune.svg")))
     # Python's handlers do not run inside Qt's loop. Jobs die with the window, and write their files atomically.
     for number in (signal.SIGINT, signal.SIGTERM):

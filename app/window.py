@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from PySide6.QtCore import Signal
 from PySide6.QtGui import QCloseEvent, QKeySequence, QShortcut
 from PySide6.QtWidgets import QGridLayout, QListWidget, QScrollArea, QStackedWidget, QWidget
 
@@ -14,15 +15,18 @@ from rigtune.app.pages.machine import MachinePage
 from rigtune.engine.files import RESOURCES
 
 if TYPE_CHECKING:
+    from rigtune.app.pages.live import LivePage
     from rigtune.app.pages.results import ResultsPage
     from rigtune.app.pages.tune import TunePage
 
-PAGES = ("machine", "tune", "results")
+PAGES = ("machine", "live", "tune", "results")
 Page = TypeVar("Page", bound=QWidget)
 
 
 class Window(QWidget):
     """A page with charts is built when it is first wanted, since importing pyqtgraph would delay the start."""
+
+    _closing = Signal()
 
     def __init__(self, sysroot: Path) -> None:
         super().__init__()
@@ -58,6 +62,15 @@ class Window(QWidget):
         return self._adopt("machine", MachinePage(self.jobs, self._sysroot))
 
     @cached_property
+    def live(self) -> "LivePage":
+        from rigtune.app.pages.live import LivePage
+
+        page = LivePage(self.jobs, self.model_bar.arguments)
+        page.examine.connect(self._examine)
+        self._closing.connect(page.stop)
+        return self._adopt("live", page)
+
+    @cached_property
     def tune(self) -> "TunePage":
         from rigtune.app.pages.tune import TunePage
 
@@ -72,6 +85,7 @@ class Window(QWidget):
         return self._adopt("results", ResultsPage())
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        self._closing.emit()
         self.jobs.stop(wait=True)
         super().closeEvent(event)
 
@@ -84,6 +98,10 @@ class Window(QWidget):
     def _show_row(self, row: int) -> None:
         getattr(self, PAGES[row])
         self._stack.setCurrentIndex(row)
+
+    def _examine(self, arguments: list[str]) -> None:
+        self.machine.examine(*arguments)
+        self.open_page("machine")
 
     def _show_result(self, result: bytes) -> None:
         self.results.show_result(result)

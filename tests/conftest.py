@@ -10,6 +10,7 @@ os.environ["QT_QPA_PLATFORM"] = "offscreen"
 
 def pytest_addoption(parser):
     parser.addoption("--llama-cpp", default="", help="llama.cpp's source folder, built into build/")
+    parser.addoption("--linux", default="", help="Linux's source folder, for its tables of hardware events")
     parser.addoption("--models", default="", help="the folder of converted models")
 
 
@@ -22,6 +23,12 @@ def pytest_configure(config):
 def data_home(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     return tmp_path / "data" / "rigtune"
+
+
+@pytest.fixture(autouse=True)
+def runtime_home(tmp_path_factory, monkeypatch):
+    """Keeps the rates of engines outside a test from reaching its monitor."""
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path_factory.mktemp("run")))
 
 
 @pytest.fixture(scope="session")

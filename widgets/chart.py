@@ -15,7 +15,7 @@ class Chart(pg.GraphicsLayoutWidget):
         self.setMinimumHeight(height_pixels)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
 
-    def add_plot(self, row: int, column: int, title: str) -> pg.PlotItem:
+    def add_plot(self, row: int, column: int, title: str | None) -> pg.PlotItem:
         plot = self.addPlot(row, column, title=title, enableMenu=False)
         plot.titleLabel.setMinimumWidth(0)
         plot.setMouseEnabled(False, False)

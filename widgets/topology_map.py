@@ -2,60 +2,40 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import QRectF, QSize, Qt, Signal
-from PySide6.QtGui import QColor, QPainter, QPaintEvent
-from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QLabel, QPushButton, QVBoxLayout, QWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QLabel, QVBoxLayout, QWidget
 
 from rigtune.engine.idlist import format_ids
+from rigtune.engine.machine.channels import populations
 from rigtune.engine.machine.cores import grouped
+from rigtune.engine.machine.dimms import Dimm
+from rigtune.engine.machine.gpus import Gpu
 from rigtune.engine.machine.topology import Core, Node, Topology
-from rigtune.engine.units import ceil_div, counted, format_bytes
-from rigtune.widgets.colours import node_colour
+from rigtune.engine.telemetry.readings import DimmReading
+from rigtune.engine.units import counted, format_bytes
+from rigtune.widgets.colours import NEUTRAL, node_colour
+from rigtune.widgets.map_part import MARGIN_PIXELS, MARKS_PER_ROW, Mark, Part
 
-_CORE_PIXELS, _CORE_PITCH_PIXELS, _MARGIN_PIXELS = 11, 14, 6
-_CORES_PER_ROW = 16
+_EFFICIENCY_SIZE = 0.65
 _MOST_GROUPS_DRAWN = 8  # past this, a node's cache groups fold into one
-
-
-class _Part(QPushButton):
-    """A part that can be selected: a caption, over a square for each core that it has."""
-
-    def __init__(self, caption: str, details: str, cores: Sequence[Core], topology: Topology) -> None:
-        super().__init__()
-        self.caption, self.details, self._cores, self._topology = caption, details, cores, topology
-        self.setProperty("role", "part")
-        self.setAccessibleName(details)
-
-    def sizeHint(self) -> QSize:
-        text = self.fontMetrics().size(0, self.caption)
-        cores_width = min(len(self._cores), _CORES_PER_ROW) * _CORE_PITCH_PIXELS
-        cores_height = ceil_div(len(self._cores), _CORES_PER_ROW) * _CORE_PITCH_PIXELS
-        margins = 2 * _MARGIN_PIXELS
-        return QSize(max(text.width(), cores_width) + margins, text.height() + cores_height + margins)
-
-    minimumSizeHint = sizeHint
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        super().paintEvent(event)
-        painter, metrics = QPainter(self), self.fontMetrics()
-        painter.drawText(_MARGIN_PIXELS, _MARGIN_PIXELS + metrics.ascent(), self.caption)
-        for index, core in enumerate(self._cores):
-            row, column = divmod(index, _CORES_PER_ROW)
-            colour = QColor(node_colour(core.node, self._topology))
-            side = _CORE_PIXELS * (0.65 if core.efficiency else 1)
-            painter.setPen(colour)
-            painter.setBrush(colour if set(core.cpus) & set(self._topology.allowed_cpus) else Qt.BrushStyle.NoBrush)
-            top = _MARGIN_PIXELS + metrics.height() + 2 + row * _CORE_PITCH_PIXELS
-            painter.drawRect(QRectF(_MARGIN_PIXELS + column * _CORE_PITCH_PIXELS, top, side, side))
 
 
 class TopologyMap(QWidget):
     selected = Signal(str)  # a part's details
 
-    def show_topology(self, topology: Topology) -> None:
-        self._topology, self.parts = topology, list[_Part]()
+    def __init__(self) -> None:
+        super().__init__()
+        self._drawing, self._holder = QWidget(), QVBoxLayout(self)
+        self._holder.setContentsMargins(0, 0, 0, 0)
+
+    def show_topology(self, topology: Topology, temperatures: Sequence[DimmReading] = ()) -> None:
+        self._topology, self._temperatures, self.parts = topology, temperatures, list[Part]()
+        self._drawing.hide()
+        self._drawing.deleteLater()
+        self._drawing = QWidget()
+        self._holder.addWidget(self._drawing)
         sockets = grouped(sorted(topology.cores, key=lambda core: core.package), lambda core: core.package)
-        column = QVBoxLayout(self)
+        column = QVBoxLayout(self._drawing)
         column.setContentsMargins(0, 0, 0, 0)
         for first in range(0, len(sockets), 2):
             row, pair = QHBoxLayout(), sockets[first : first + 2]
@@ -66,12 +46,13 @@ class TopologyMap(QWidget):
             column.addLayout(row)
         with_cores = {core.node for core in topology.cores}
         rest: list[QWidget] = [self._node(node.id, []) for node in topology.nodes if node.id not in with_cores]
-        rest += [self._part(gpu.name, gpu.describe()) for gpu in topology.gpus if gpu.node is None]
+        rest += [self._gpu(gpu) for gpu in topology.gpus if gpu.node not in with_cores - {None}]
+        rest += self._slots(None)
         if rest:
-            column.addWidget(_box("socket", QLabel("Outside the sockets"), rest, columns=4))
+            column.addWidget(_box("socket", QLabel("Without CPUs, or on no known socket"), rest, columns=4))
 
-    def _part(self, caption: str, details: str, cores: Sequence[Core] = ()) -> _Part:
-        part = _Part(caption, details, cores, self._topology)
+    def _part(self, caption: str, details: str, marks: Sequence[Mark] = ()) -> Part:
+        part = Part(caption, details, marks)
         part.clicked.connect(lambda: self.selected.emit(details))
         self.parts.append(part)
         return part
@@ -88,20 +69,47 @@ class TopologyMap(QWidget):
 
     def _socket(self, cores: list[Core]) -> QFrame:
         nodes = [self._node(group[0].node, group) for group in grouped(cores, lambda core: core.node)]
-        return _box("socket", QLabel(f"Socket {cores[0].package}: {counted(len(cores), 'core')}"), nodes, columns=2)
+        title = QLabel(f"Socket {cores[0].package}: {counted(len(cores), 'core')}")
+        return _box(
+            "socket", title, nodes, columns=2, below=self._slots(self._topology.packages.index(cores[0].package))
+        )
+
+    def _slots(self, socket: int | None) -> list[Part]:
+        """Firmware ties a slot to a socket, and not to a node."""
+        topology = self._topology
+        slots: list[Dimm] = [slot for slot in topology.dimms + topology.empty_slots if slot.socket == socket]
+        sensors = [dimm for dimm in self._temperatures if dimm.socket == socket and dimm.celsius]
+        if not slots and not sensors:
+            return []
+        filled = [slot for slot in slots if slot.size_bytes]
+        facts = [f"{len(filled)} of {counted(len(slots), 'slot')}"] if slots else []
+        if socket is not None and (placed := populations(topology)) and placed[socket].channel_bytes:
+            facts.append(f"{placed[socket].filled_channels} of {placed[socket].channels or 'unknown'} channels")
+        if speed := min(filter(None, (slot.configured_mts for slot in filled)), default=None):
+            facts.append(f"{speed} MT/s")
+        if sensors:
+            facts.append(f"hottest {max(dimm.celsius or 0 for dimm in sensors):.0f} °C")
+        slots.sort(key=lambda slot: (slot.channel or "", slot.label))
+        details = [*(slot.describe() for slot in slots), *(f"{dimm.label}: {dimm.celsius:.0f} °C" for dimm in sensors)]
+        marks = [Mark(NEUTRAL, bool(slot.size_bytes), width=0.55) for slot in slots]
+        return [self._part(f"DIMMs: {', '.join(facts)}", "; ".join(details) + ".", marks)]
+
+    def _gpu(self, gpu: Gpu) -> Part:
+        own_memory = None if gpu.memory_node is None else f"Its memory is node {gpu.memory_node}"
+        return self._part("\n".join(filter(None, (gpu.name, gpu.link, own_memory))), gpu.describe())
 
     def _node(self, node_id: int | None, cores: list[Core]) -> QFrame:
         groups = grouped(cores, lambda core: core.l3)
         parts = [self._cache_group(group) for group in (groups if len(groups) <= _MOST_GROUPS_DRAWN else [cores])]
-        gpus = [gpu for gpu in self._topology.gpus if gpu.node == node_id and node_id is not None]
-        parts += [self._part(gpu.name, gpu.describe()) for gpu in gpus]
+        gpus = [gpu for gpu in self._topology.gpus if gpu.node == node_id and node_id is not None and cores]
+        parts += map(self._gpu, gpus)
         node = self._find(node_id)
         title = self._memory(node) if node else QLabel("No node")
-        box = _box("node", title, parts, columns=1 if len(cores) > _CORES_PER_ROW and len(groups) == 1 else 2)
+        box = _box("node", title, parts, columns=1 if len(cores) > MARKS_PER_ROW and len(groups) == 1 else 2)
         box.setStyleSheet(f"#node {{ border-color: {node_colour(node_id, self._topology)}; }}")
         return box
 
-    def _memory(self, node: Node) -> _Part:
+    def _memory(self, node: Node) -> Part:
         size = "size unavailable" if node.memory_bytes is None else format_bytes(node.memory_bytes)
         size = "no memory" if node.memory_bytes == 0 else size
         if any(gpu.memory_node == node.id for gpu in self._topology.gpus):
@@ -111,7 +119,7 @@ class TopologyMap(QWidget):
         details = f"Node {node.id}: {size}, CPUs {format_ids(node.cpus) or 'none'}.{use}"
         return self._part(f"Node {node.id}: {size}", f"{details} Distances: {distances or 'unavailable'}.")
 
-    def _cache_group(self, cores: list[Core]) -> _Part:
+    def _cache_group(self, cores: list[Core]) -> Part:
         domains = [self._topology.l3_domains[l3] for l3 in {core.l3 for core in cores} if l3 is not None]
         times = f"{len(domains)} x " if len(domains) > 1 else ""
         cache = f"L3 {times}{format_bytes(domains[0].size_bytes)}" if domains and domains[0].size_bytes else ""
@@ -122,17 +130,24 @@ class TopologyMap(QWidget):
         if barred := cpus.difference(self._topology.allowed_cpus):
             details += f" This process may not use CPUs {format_ids(barred)}; unusable cores are hollow."
         details += f" Cache: {cache or 'unavailable'}."
-        return self._part(cache or counted(len(cores), "core"), details, cores)
+        return self._part(cache or counted(len(cores), "core"), details, list(map(self._core_mark, cores)))
+
+    def _core_mark(self, core: Core) -> Mark:
+        size = _EFFICIENCY_SIZE if core.efficiency else 1
+        usable = not set(core.cpus).isdisjoint(self._topology.allowed_cpus)
+        return Mark(node_colour(core.node, self._topology), usable, size, size)
 
 
-def _box(kind: str, title: QWidget, members: Sequence[QWidget], columns: int) -> QFrame:
+def _box(kind: str, title: QWidget, members: Sequence[QWidget], columns: int, below: Sequence[QWidget] = ()) -> QFrame:
     box = QFrame()
     box.setObjectName(kind)
     grid, columns = QGridLayout(box), max(1, min(columns, len(members)))
-    grid.setContentsMargins(*[_MARGIN_PIXELS] * 4)
+    grid.setContentsMargins(*[MARGIN_PIXELS] * 4)
     grid.setSpacing(4)
     grid.addWidget(title, 0, 0, 1, columns)
     for index, member in enumerate(members):
         grid.addWidget(member, 1 + index // columns, index % columns)
+    for member in below:
+        grid.addWidget(member, grid.rowCount(), 0, 1, columns)
     grid.setRowStretch(grid.rowCount(), 1)
     return box

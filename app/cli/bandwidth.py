@@ -1,29 +1,83 @@
+from typing import TYPE_CHECKING
+
 import click
 import msgspec
 
-from rigtune.app.cli.options import given, json_option, setting_options
-from rigtune.app.cli.output import Output, print_table
+from rigtune.app.cli.options import Duration, given, json_option, setting_options, unlock_option
+from rigtune.app.cli.output import Output, print_table, printable
+from rigtune.engine.errors import INTERRUPTED_STATUS
+from rigtune.engine.events import Event
 from rigtune.engine.settings import Settings
+
+if TYPE_CHECKING:
+    from rigtune.engine.telemetry.readings import Bandwidth
+
+_SAMPLES_PER_LINE = 30
 
 
 @click.command("bandwidth")
 @setting_options("threads", "cores", "nodes")
+@click.option("--soak", type=Duration(), help="Then hold the load for this long, such as 10m, and watch the DIMMs.")
+@unlock_option
 @json_option
 @click.pass_obj
-def command(output: Output, **flags: str | None) -> None:
-    """Measure memory reads from each node to each node, and in total."""
+def command(output: Output, soak: float | None, unlock: bool, **flags: str | None) -> None:
+    """Measure memory reads and latency from each node to each node, in total, and by thread count."""
     settings = Settings(**given(flags))
+    if unlock and not soak:
+        raise click.UsageError("--unlock is for the temperatures of a --soak.")
     from rigtune.engine.machine.topology import read_topology
     from rigtune.engine.telemetry.bandwidth import measure_bandwidth
+    from rigtune.engine.telemetry.records import Ceiling, Records
+    from rigtune.engine.telemetry.soak import run_soak
 
-    found = measure_bandwidth(read_topology(), settings, output.report)
+    topology = read_topology()
+    found = measure_bandwidth(topology, settings, output.report)
+    if not given(flags):  # a part of the machine is not its ceiling
+        Records(topology, output.report).add(Ceiling(found))
+    if not soak:
+        output.result(msgspec.structs.asdict(found), lambda: _show(found, []))
+        return
+    record, previous = run_soak(topology, settings, soak, unlock, _Commentary(output))
+    summary = record.describe(previous)
+    values = msgspec.structs.asdict(found) | {"soak": record, "soak_summary": summary}
+    output.result(values, lambda: _show(found, summary))
+    if record.interrupted:
+        raise click.exceptions.Exit(INTERRUPTED_STATUS)
 
-    def show() -> None:
-        rows = [
-            (c.cpu_node, c.memory_node, f"{c.bytes_per_second / 1e9:.1f} GB/s" if c.bytes_per_second else c.source)
-            for c in found.matrix
-        ]
-        print_table([("CPU node", "Memory node", "Measured reads"), *rows])
-        print(f"Total: {found.total_bytes_per_second / 1e9:.1f} GB/s, with {found.threads} threads on their own nodes")
 
-    output.result(msgspec.structs.asdict(found), show)
+class _Commentary:
+    """Passes a soak's events on, and tells a person how it goes."""
+
+    def __init__(self, output: Output) -> None:
+        self._output, self._samples = output, 0
+
+    def __call__(self, event: Event) -> None:
+        from rigtune.engine.telemetry.readings import MachineSample
+
+        self._output.report(event)
+        if isinstance(event, MachineSample) and event.bandwidth:
+            if self._samples % _SAMPLES_PER_LINE == 0:
+                rates = ", ".join(f"{part.place} {part.bytes_per_second / 1e9:.1f} GB/s" for part in event.bandwidth)
+                dimm = event.hottest_dimm()
+                self._output.say(
+                    f"{self._samples:5} s  {rates}" + (f", {dimm.label} {dimm.celsius:.0f} °C" if dimm else "")
+                )
+            self._samples += 1
+            for drop in event.drops:
+                self._output.say(drop.describe())
+
+
+def _show(found: "Bandwidth", soak_summary: list[str]) -> None:
+    rows = [
+        (c.cpu_node, c.memory_node, f"{c.bytes_per_second / 1e9:.1f} GB/s", f"{c.latency_ns:.0f} ns")
+        if c.bytes_per_second
+        else (c.cpu_node, c.memory_node, c.source, "")
+        for c in found.matrix
+    ]
+    print_table([("CPU node", "Memory node", "Measured reads", "Load latency"), *rows])
+    print(f"Total: {found.total_bytes_per_second / 1e9:.1f} GB/s, with {found.threads} threads on their own nodes\n")
+    curve = [(point.threads, f"{point.bytes_per_second / 1e9:.1f}") for point in found.thread_curve]
+    print_table(zip(("Threads", "GB/s"), *curve, strict=True))
+    if soak_summary:
+        print("", *map(printable, soak_summary), sep="\n")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from rigtune.app.cli import bandwidth, bench, export, inspect, run, topology, tune
+from rigtune.app.cli import bandwidth, bench, doctor, export, inspect, monitor, run, topology, tune
 from rigtune.app.cli.options import sysroot_option
 from rigtune.app.cli.output import JsonOutput, Output, TerminalOutput
 from rigtune.engine.errors import INTERRUPTED_STATUS, RigtuneError
@@ -17,9 +17,10 @@ from rigtune.engine.machine.lifetime import die_with_parent
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @sysroot_option
+@click.option("--theme", type=click.Choice(["system", "light", "dark"]), default="system", help="The window's colours.")
 @click.version_option(package_name="rigtune")
 @click.pass_context
-def rigtune(context: click.Context, sysroot: Path) -> None:
+def rigtune(context: click.Context, sysroot: Path, theme: str) -> None:
     """Find the fastest way to run a GGUF model on this machine. With no command, open the window.
 
     MODEL is a GGUF file (any shard) or hf:OWNER/REPO/FILE. Leave it out for the built-in synthetic model.
@@ -27,12 +28,12 @@ def rigtune(context: click.Context, sysroot: Path) -> None:
     if context.invoked_subcommand is None:
         from rigtune.app.launch import open_window
 
-        context.exit(open_window(sysroot))
+        context.exit(open_window(sysroot, theme))
     if sysroot != Path("/"):
         raise click.UsageError("--sysroot before a command has no effect. Write rigtune topology --sysroot DIR.")
 
 
-for module in (inspect, topology, bandwidth, bench, run, tune, export):
+for module in (inspect, topology, bandwidth, monitor, doctor, bench, run, tune, export):
     rigtune.add_command(module.command)
 
 

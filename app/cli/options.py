@@ -1,5 +1,7 @@
 """Arguments that several commands take."""
 
+import re
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,15 +12,46 @@ from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.settings import DECLARATIONS, MAX_CONTEXT, flag_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+_MAX_PID = 2**22
 
 # `main` has already chosen the output by this flag, so that usage errors are JSON too.
 json_option = click.option("--json", is_flag=True, expose_value=False, help="Print events, a JSON object a line.")
 model_argument = click.argument("model", required=False)
+pid_option = click.option("--pid", type=click.IntRange(1, _MAX_PID), metavar="N", help="Include this running process.")
+unlock_option = click.option(
+    "--unlock", is_flag=True, help="Read counters, the BMC and other users' processes through a helper run as root."
+)
+
+
+class Duration(click.ParamType):
+    """In seconds."""
+
+    name = "time"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|)", str(value).strip().lower())
+        if not match or float(match[1]) == 0:
+            self.fail(f"{value!r} is not a time such as 90s, 5m or 1h.", param, ctx)
+        return float(match[1]) * _UNIT_SECONDS[match[2]]
+
+
+def _as_folder(context: click.Context, parameter: click.Parameter, path: Path) -> Path:
+    if path.is_dir():
+        return path
+    from rigtune.engine.telemetry.snapshot import unpack
+
+    folder = Path(context.with_resource(tempfile.TemporaryDirectory(prefix="rigtune-")))
+    unpack(path, folder)
+    return folder
+
+
 sysroot_option = click.option(
     "--sysroot",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=click.Path(exists=True, path_type=Path),
     default="/",
-    help="Read another machine's sys/ and proc/ from this folder.",
+    callback=_as_folder,
+    help="Read another machine: a folder with its sys/ and proc/, or a snapshot from doctor.",
 )
 
 

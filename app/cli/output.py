@@ -96,11 +96,14 @@ Output = JsonOutput | TerminalOutput
 
 def printable(text: str) -> str:
     """Keep a line one line, and keep a file's metadata from sending commands to the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return text if text.isprintable() else "".join(character if character.isprintable() else " " for character in text)
+
+
+def table_lines(rows: Iterable[Sequence[object]]) -> list[str]:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print(*table_lines(rows), sep="\n")

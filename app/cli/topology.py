@@ -12,7 +12,7 @@ from rigtune.engine.units import format_bytes
 if TYPE_CHECKING:
     from rigtune.engine.machine.topology import Topology
 
-_NO_DIMMS = "unavailable: udev lists no memory modules. Try sudo dmidecode -t 17."
+_NO_DIMMS = "unavailable: no memory modules are listed. Try rigtune doctor --unlock."
 
 
 @click.command("topology")
@@ -24,7 +24,7 @@ def command(output: Output, sysroot: Path) -> None:
     from rigtune.engine.machine.topology import read_topology
 
     topology = read_topology(sysroot)
-    values = msgspec.structs.asdict(topology) | {"dimms_source": "udev" if topology.dimms else _NO_DIMMS}
+    values = msgspec.structs.asdict(topology) | {"dimms_source": "firmware" if topology.dimms else _NO_DIMMS}
     output.result(values, lambda: _show(topology))
 
 
@@ -47,7 +47,7 @@ def _show(topology: "Topology") -> None:
         )
     print_table(rows)
     print()
-    dimms = [("DIMM", f"{dimm.label}: {format_bytes(dimm.size_bytes)} {dimm.type or ''}") for dimm in topology.dimms]
+    dimms = [("DIMM", slot.describe()) for slot in topology.dimms + topology.empty_slots]
     print_table(
         [
             ("Allowed CPUs", format_ids(topology.allowed_cpus)),

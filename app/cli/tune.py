@@ -1,23 +1,13 @@
-import re
 from pathlib import Path
 
 import click
 import msgspec
 
-from rigtune.app.cli.options import all_settings, json_option, model_argument, workload_options
+from rigtune.app.cli.options import Duration, all_settings, json_option, model_argument, workload_options
 from rigtune.app.cli.output import Output, print_table, printable
 from rigtune.engine.errors import INTERRUPTED_STATUS
 from rigtune.engine.events import Event
 from rigtune.engine.units import format_bytes
-
-_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
-
-
-def _duration_seconds(context: click.Context, parameter: click.Parameter, text: str) -> float:
-    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|)", text.strip().lower())
-    if not match or float(match[1]) == 0:
-        raise click.BadParameter(f"{text!r} is not a time such as 90s, 5m or 1h.")
-    return float(match[1]) * _UNIT_SECONDS[match[2]]
 
 
 @click.command("tune")
@@ -25,7 +15,7 @@ def _duration_seconds(context: click.Context, parameter: click.Parameter, text: 
 @click.option(
     "--backend", type=click.Choice(["embedded"]), default="embedded", expose_value=False, help="What to tune."
 )
-@click.option("--budget", default="5m", show_default=True, callback=_duration_seconds, help="The most time to take.")
+@click.option("--budget", default="5m", show_default=True, type=Duration(), help="The most time to take.")
 @click.option("--out", type=click.Path(path_type=Path), help="Write the profile here, not where run looks for it.")
 @all_settings
 @workload_options(fewest_tokens=1)

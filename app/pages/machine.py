@@ -1,87 +1,120 @@
-"""What the machine has, and how fast its memory reads."""
+"""What the machine has, how fast its memory reads, and what is wrong with it."""
 
 from pathlib import Path
 
 import msgspec
-from PySide6.QtWidgets import QPushButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFileDialog, QPushButton, QVBoxLayout, QWidget
 
 from rigtune.app.jobs import Job, JobQueue
 from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.telemetry.readings import Bandwidth
+from rigtune.engine.telemetry.doctor.survey import Observations
+from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
+from rigtune.engine.telemetry.figures import PANELS
+from rigtune.engine.telemetry.readings import MachineSample
+from rigtune.engine.telemetry.sources.problem import UNLOCK
 from rigtune.engine.units import counted
+from rigtune.widgets.bandwidth_view import BandwidthView
 from rigtune.widgets.banner import Banner
-from rigtune.widgets.table import Table, number_cell
+from rigtune.widgets.findings import Findings
 from rigtune.widgets.text import label, row_of
 from rigtune.widgets.topology_map import TopologyMap
 
-_SECONDS_PER_CELL = 2  # a rough figure for the button
+_SECONDS_PER_MEASUREMENT = 2  # a rough figure for the button
+_LISTED_READINGS = ("bandwidth", "dimms", "cache_hit_rate", "gpus", "clocks")
+
+
+class _Examined(Diagnosis):
+    topology: Topology
+    observed: Observations
 
 
 class MachinePage(QWidget):
     def __init__(self, jobs: JobQueue, sysroot: Path) -> None:
         super().__init__()
-        self._jobs, self._live = jobs, sysroot == LIVE_ROOT
+        self._jobs, self._sysroot, self._live = jobs, sysroot, sysroot == LIVE_ROOT
+        self._unlocked = False
         self.summary, self.remarks, self.problem = label("Reading the machine…", "headline"), label(), Banner()
         self.map, self.details = TopologyMap(), label("Select a part to see its details.", "quiet")
         self.map.selected.connect(self.details.setText)
-        self.matrix, self.total = Table(), label(role="quiet")
-        self.measure_button = QPushButton("&Measure this machine")
+        self.bandwidth, self.total, self.findings = BandwidthView(), label(role="quiet"), Findings()
+        self.measure_button, self.check_button = QPushButton("&Measure this machine"), QPushButton("&Check again")
+        self.unlock_button, self.snapshot_button = QPushButton("&Unlock…"), QPushButton("Save s&napshot…")
         self.measure_button.setEnabled(False)
+        self.check_button.setEnabled(self._live)
+        self.unlock_button.hide()
         self.measure_button.clicked.connect(self._measure)
+        self.check_button.clicked.connect(lambda: self.examine())
+        self.unlock_button.clicked.connect(self._unlock)
+        self.snapshot_button.clicked.connect(self._save_snapshot)
 
         column = QVBoxLayout(self)
         for widget in (self.problem, self.summary, self.remarks, self.map, self.details):
             column.addWidget(widget)
-        column.addLayout(row_of(label("Memory bandwidth", "heading"), self.measure_button))
-        column.addWidget(self.matrix)
+        column.addLayout(row_of(label("Memory bandwidth and latency", "heading"), self.measure_button))
+        column.addWidget(self.bandwidth)
         column.addWidget(self.total)
-        column.addStretch()
+        column.addLayout(
+            row_of(label("Findings", "heading"), self.unlock_button, self.check_button, self.snapshot_button)
+        )
+        column.addWidget(self.findings)
+        column.addStretch(1)
+        self.examine()
 
-        job = Job("Reading the machine", "topology", [f"--sysroot={sysroot}"])
-        job.succeeded.connect(self._show_topology)
+    def examine(self, *arguments: str) -> None:
+        self.problem.hide()
+        unlock = ["--unlock"] if self._unlocked else []
+        job = Job("Checking the machine", "doctor", [f"--sysroot={self._sysroot}", *unlock, *arguments])
+        job.succeeded.connect(self._show)
         job.failed.connect(self.problem.show_error)
-        job.failed.connect(self.summary.clear)
-        jobs.add(job)
+        self._jobs.add(job)
 
-    def _show_topology(self, result: bytes) -> None:
-        topology = msgspec.json.decode(result, type=Topology)
-        capture = [] if self._live else ["This is a capture of a machine. Tuning runs on the one that you sit at."]
-        self.summary.setText(topology.describe())
-        self.remarks.setText("\n".join(capture + topology.remarks()))
-        self.remarks.setVisible(bool(self.remarks.text()))
-        self.map.show_topology(topology)
-        allowed = set(topology.allowed_cpus)
-        cpu_nodes = [node.id for node in topology.nodes if allowed.intersection(node.cpus)]
-        self._memory_nodes = topology.allowed_memory_nodes
-        self._show_matrix({node: ["not measured"] * len(self._memory_nodes) for node in cpu_nodes})
-        seconds = _SECONDS_PER_CELL * (len(cpu_nodes) * len(self._memory_nodes) + 1)
-        self.total.setText(f"Measuring takes about {seconds} s." if self._live else "A capture cannot be measured.")
-        self.measure_button.setEnabled(self._live)
+    def _unlock(self) -> None:
+        self._unlocked = True
+        self.examine()
+
+    def _save_snapshot(self) -> None:
+        path, _ = QFileDialog.getSaveFileName(self, "Save a snapshot", "rigtune-snapshot.json", "Snapshots (*.json)")
+        if path:
+            self.examine(f"--snapshot={path}")
 
     def _measure(self) -> None:
         self.problem.hide()
         self.measure_button.setEnabled(False)
         job = Job("Measuring bandwidth", "bandwidth", [])
-        job.succeeded.connect(self._show_bandwidth)
+        job.succeeded.connect(lambda: self.examine())  # which finds the stored measurement, and judges it
         job.failed.connect(self.problem.show_error)
         job.ended.connect(lambda: self.measure_button.setEnabled(True))
         self._jobs.add(job)
 
-    def _show_bandwidth(self, result: bytes) -> None:
-        found = msgspec.json.decode(result, type=Bandwidth)
-        rows: dict[int | None, list[object]] = {}
-        for cell in found.matrix:
-            shown = number_cell(cell.bytes_per_second / 1e9, "{:.1f} GB/s") if cell.bytes_per_second else cell.source
-            rows.setdefault(cell.cpu_node, []).append(shown)
-        self._show_matrix(rows)
-        self.total.setText(
-            f"Measured total: {found.total_bytes_per_second / 1e9:.1f} GB/s, with {counted(found.threads, 'thread')} "
-            "reading from their own nodes. Decoding cannot read weights faster than this."
-        )
+    def _show(self, result: bytes) -> None:
+        examined = msgspec.json.decode(result, type=_Examined)
+        topology, sample, bandwidth = examined.topology, examined.observed.sample, examined.observed.bandwidth
+        capture = "This is replayed from a capture. The other pages work on the machine that you sit at."
+        self.summary.setText(topology.describe())
+        self.remarks.setText(" ".join([*topology.remarks(), _readings(sample) if self._live else capture]))
+        self.map.show_topology(topology, sample.dimms)
+        self.bandwidth.show_bandwidth(topology, bandwidth)
+        self.findings.show_diagnosis(examined)
+        reasons = [*(check.reason for check in examined.unchecked), *map(str, sample.unavailable.values())]
+        locked = self._live and any(UNLOCK in reason for reason in reasons)
+        self._unlocked &= not locked  # it was declined
+        self.unlock_button.setVisible(locked)
+        self.measure_button.setEnabled(self._live)
+        if bandwidth:
+            self.total.setText(
+                f"Measured on {bandwidth.measured_at[:10]}: {bandwidth.total_bytes_per_second / 1e9:.1f} GB/s in all, "
+                f"with {counted(bandwidth.threads, 'thread')} reading from their own nodes. Decoding cannot read "
+                "weights faster than this."
+            )
+        else:
+            measurements = len(topology.allowed_memory_nodes) ** 2 + len(topology.cores).bit_length() + 1
+            seconds = _SECONDS_PER_MEASUREMENT * measurements
+            self.total.setText(f"Measuring takes about {seconds} s." if self._live else "A capture cannot be measured.")
 
-    def _show_matrix(self, rows: dict[int | None, list[object]]) -> None:
-        self.matrix.fill(
-            ["Threads on", *(f"Memory of node {node}" for node in self._memory_nodes)],
-            [[f"Node {node}", *cells] for node, cells in rows.items()],
-        )
+
+def _readings(sample: MachineSample) -> str:
+    missing = [PANELS[panel] for panel in _LISTED_READINGS if panel in sample.unavailable]
+    present = [PANELS[panel] for panel in ("load", *_LISTED_READINGS) if panel not in sample.unavailable]
+    why = f" Unavailable, for reasons that the Live page gives: {', '.join(missing)}." if missing else ""
+    return f"Live readings: {', '.join(present)}.{why}"

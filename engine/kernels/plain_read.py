@@ -1,6 +1,7 @@
 """Reads memory as fast as a thread can, to find the ceiling that decoding is compared with."""
 
 from rigtune.engine.kernels import simd
+from rigtune.engine.kernels.memory import ints_at
 from rigtune.engine.kernels.simd import LINE_BYTES
 from rigtune.engine.kernels.staging import I64, Int, Pointer, Variable, loop, staged
 from rigtune.engine.kernels.tile_product import PREFETCH_AHEAD_BYTES
@@ -31,3 +32,11 @@ def plain_read(start: int, size_bytes: int, streams: int) -> None:
         _read(start, size_bytes, 4, 0)
     else:
         _read(start, size_bytes, 8, 0)
+
+
+def chase(start: int, count: int) -> None:
+    """Follow `count` links, each the address of the next."""
+    address = start
+    for _ in range(count):
+        address = ints_at(address)[0]
+    ints_at(start)[1] = address  # or the compiler would drop the loads

@@ -1,7 +1,6 @@
-"""GPUs and memory modules, as far as they can be listed without a driver's library or root."""
+"""GPUs, as far as they can be listed without a driver's library or root."""
 
 import re
-from collections import defaultdict
 from pathlib import Path
 
 import msgspec
@@ -10,6 +9,7 @@ from rigtune.engine.machine import sysfs
 
 _VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}  # other displays are BMCs or virtual
 _DISPLAY_CLASSES = ("0x0300", "0x0302", "0x0380")
+_GENERATIONS = {"2.5": 1, "5": 2, "5.0": 2, "8": 3, "8.0": 3, "16": 4, "16.0": 4, "32.0": 5, "64.0": 6}  # by GT/s
 
 
 class Gpu(msgspec.Struct, frozen=True):
@@ -17,15 +17,11 @@ class Gpu(msgspec.Struct, frozen=True):
     name: str
     node: int | None  # the host node that it is attached to
     memory_node: int | None  # where its own memory is a NUMA node
+    link: str | None = None  # the best that both the card and its slot can do
 
     def describe(self) -> str:
-        return f"{self.name} at {self.bus_id}, " + ("node unknown" if self.node is None else f"on node {self.node}")
-
-
-class Dimm(msgspec.Struct, frozen=True):
-    label: str
-    size_bytes: int
-    type: str | None
+        node = "node unknown" if self.node is None else f"on node {self.node}"
+        return f"{self.name} at {self.bus_id}, {node}" + (f", up to {self.link}" if self.link else "")
 
 
 def read_gpus(root: Path, node_cpus: dict[int, tuple[int, ...]]) -> list[Gpu]:
@@ -42,18 +38,15 @@ def read_gpus(root: Path, node_cpus: dict[int, tuple[int, ...]]) -> list[Gpu]:
             node = candidates[0] if len(candidates) == 1 else None
         model = re.search(r"^Model:\s*(.+)", sysfs.text(driver / "information") or "", re.MULTILINE)
         own = re.search(r"^Node:\s*(\d+)", sysfs.text(driver / "numa_status") or "", re.MULTILINE)
-        gpus.append(Gpu(device.name, model[1] if model else f"{vendor} GPU", node, int(own[1]) if own else None))
+        name = model[1] if model else f"{vendor} GPU"
+        gpus.append(Gpu(device.name, name, node, int(own[1]) if own else None, _best_link(device)))
     return gpus
 
 
-def read_dimms(root: Path) -> list[Dimm]:
-    """List the filled slots from udev's copy of the firmware's tables, which anyone may read."""
-    slots: dict[str, dict[str, str]] = defaultdict(dict)
-    properties = sysfs.text(root / "run/udev/data/+dmi:id") or ""
-    for slot, key, value in re.findall(r"MEMORY_DEVICE_(\d+)_(\w+)=(.*)", properties):
-        slots[slot][key] = value
-    return [
-        Dimm(slot.get("LOCATOR", f"slot {number}"), int(slot["SIZE"]), slot.get("TYPE"))
-        for number, slot in slots.items()
-        if slot.get("SIZE", "").isdecimal() and slot.get("TYPE") != "Flash"
-    ]
+def _best_link(device: Path) -> str | None:
+    ends = [end for end in (device, device.resolve().parent) if (end / "max_link_width").exists()]
+    widths = [sysfs.number(end / "max_link_width") for end in ends]
+    generations = [_GENERATIONS.get((sysfs.text(end / "max_link_speed") or "").split(" ")[0]) for end in ends]
+    if not ends or not all(widths) or not all(generations):
+        return None
+    return f"PCIe {min(filter(None, generations))} x{min(filter(None, widths))}"

@@ -10,7 +10,8 @@ import msgspec
 from rigtune.engine.errors import InputError
 from rigtune.engine.idlist import parse_ids
 from rigtune.engine.machine import cgroups, sysfs
-from rigtune.engine.machine.devices import Dimm, Gpu, read_dimms, read_gpus
+from rigtune.engine.machine.dimms import Dimm, Record, read_records, slots_of
+from rigtune.engine.machine.gpus import Gpu, read_gpus
 from rigtune.engine.units import counted, format_bytes
 
 # Favoured cores of one kind differ by a few percent in rating; efficiency cores fall a fifth or more behind.
@@ -49,6 +50,7 @@ class Topology(msgspec.Struct, frozen=True):
     virtual: bool = False
     gpus: list[Gpu] = []
     dimms: list[Dimm] = []
+    empty_slots: list[Dimm] = []
 
     @property
     def packages(self) -> list[int]:
@@ -58,6 +60,14 @@ class Topology(msgspec.Struct, frozen=True):
     def fingerprint(self) -> str:
         shape = (self.cpu_name, self.cores, self.allowed_cpus, self.allowed_memory_nodes, self.cpu_quota)
         return hashlib.sha256(msgspec.json.encode(shape)).hexdigest()[:16]
+
+    def with_slots(self, records: list[Record]) -> "Topology":
+        slots = slots_of(records, len(self.packages))
+        filled, empty = [slot for slot in slots if slot.size_bytes], [slot for slot in slots if not slot.size_bytes]
+        return msgspec.structs.replace(self, dimms=filled, empty_slots=empty)
+
+    def package_of(self, node_id: int | None) -> int | None:
+        return next((core.package for core in self.cores if core.node == node_id), None)
 
     def nearest_memory(self, node_id: int | None, among: tuple[int, ...]) -> int:
         distances = next((node.distances for node in self.nodes if node.id == node_id), {})
@@ -121,8 +131,7 @@ def _read(root: Path) -> Topology:
         cpu_quota=cgroups.cpu_quota(root),
         virtual=" hypervisor" in cpuinfo,
         gpus=gpus,
-        dimms=read_dimms(root),
-    )
+    ).with_slots(read_records(root))
 
 
 def _allowed(root: Path, resource: str) -> tuple[int, ...] | None:

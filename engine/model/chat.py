@@ -19,7 +19,7 @@ TEMPLATE_KEY = "tokenizer.chat_template"
 class _GenerationTag(Extension):
     """Some templates mark the assistant's words for training. The mark changes nothing in a prompt."""
 
-    tags = {"generation"}  # noqa: RUF012
+    tags = {"generation"}
 
     def parse(self, parser: Parser) -> list[nodes.Node]:
         next(parser.stream)

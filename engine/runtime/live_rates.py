@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from rigtune.engine.events import Report, Sample
 from rigtune.engine.runtime.evidence import bytes_read, locate
+from rigtune.engine.runtime.rate_board import Post, posting
 from rigtune.engine.runtime.runner import Runner
 
 
@@ -18,20 +19,23 @@ def reporting_rates(runner: Runner, report: Report, interval_seconds: float = 1.
     except OSError as error:
         located, source = None, f"unavailable: {error}"
 
-    def counters() -> tuple[float, int, int, Counter[int]]:
+    def counters() -> tuple[float, int, int, Counter[int], float]:
         served: Counter[int] = Counter()
         for sources in bytes_read(runner, located).values() if located else ():
             served.update(sources)
-        return time.perf_counter(), runner.prompt_tokens, runner.decode_tokens, served
+        return time.perf_counter(), runner.prompt_tokens, runner.decode_tokens, served, time.process_time()
 
     def watch() -> None:
         before = counters()
-        while not stopped.wait(interval_seconds):
-            now = counters()
-            seconds = now[0] - before[0]
-            rates = {node: (served - before[3][node]) / seconds for node, served in now[3].items()}
-            report(Sample((now[1] - before[1]) / seconds, (now[2] - before[2]) / seconds, rates or None, source))
-            before = now
+        with posting() as post:
+            while not stopped.wait(interval_seconds):
+                now = counters()
+                seconds = now[0] - before[0]
+                rates = {node: (served - before[3][node]) / seconds for node, served in now[3].items()}
+                figures = ((now[1] - before[1]) / seconds, (now[2] - before[2]) / seconds, rates or None, source)
+                report(Sample(*figures))
+                post(Post(*figures, busy_cpus=(now[4] - before[4]) / seconds))
+                before = now
 
     stopped, watcher = threading.Event(), threading.Thread(target=watch, daemon=True)
     watcher.start()

@@ -1,74 +1,63 @@
-"""Measures how fast pinned threads read memory: from each node to each node, and all together."""
+"""Measures how fast pinned threads read memory: from each node to each node, all together, and by their number."""
 
 import statistics
 import threading
 import time
+from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.events import Progress, Report
-from rigtune.engine.kernels.library import Kernel, prepare
-from rigtune.engine.kernels.plain_read import plain_read
+from rigtune.engine.kernels.simd import LINE_BYTES
 from rigtune.engine.machine import pages
 from rigtune.engine.machine.arrangement import Seat, arrange
 from rigtune.engine.machine.cores import grouped
-from rigtune.engine.machine.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.runtime.pinning import run_pinned
-from rigtune.engine.runtime.regions import HUGE_PAGE_BYTES, Allocator, Region
+from rigtune.engine.runtime.pinning import pinned, run_pinned
+from rigtune.engine.runtime.regions import Region
 from rigtune.engine.settings import Settings
-from rigtune.engine.telemetry.readings import Bandwidth, Cell
-from rigtune.engine.units import format_bytes, round_up
+from rigtune.engine.telemetry.probe import CHASE, READ, Probe
+from rigtune.engine.telemetry.readings import Bandwidth, Cell, CurvePoint
+from rigtune.engine.telemetry.records import timestamp
 
-_READ = Kernel(plain_read)
 _STREAM_COUNTS = (0, 1, 2, 4, 8)  # which is fastest depends on the CPU
 _ROUNDS = 7
-_CACHE_MULTIPLE = 8
-_MIN_TOTAL_BYTES = 512 * 2**20
+_CHASED_LINES = 100_000
 
 
 def measure_bandwidth(topology: Topology, settings: Settings, report: Report) -> Bandwidth:
-    arrangement = arrange(topology, settings)
-    for notice in arrangement.notices:
-        report(notice)
-    prepare([_READ], report)
-    allocator, seats = Allocator(arrangement, report), arrangement.decode
+    probe = Probe(topology, settings, report)
+    seats, crews = probe.seats, grouped(probe.seats, lambda seat: seat.node)
+    pairs = [(crew, node) for crew in crews for node in topology.allowed_memory_nodes]
+    doublings = {2**power for power in range(len(seats).bit_length())}
+    fewer = sorted((doublings | {len(seats) * 3 // 4}) - {0, len(seats)})
+    steps = iter(range(count := 1 + len(pairs) + len(fewer)))
 
-    def measure(readers: list[Seat], memory_node: int | None) -> float:
-        cache_bytes = sum(topology.l3_domains[l3].size_bytes or 0 for l3 in {s.l3 for s in readers} if l3 is not None)
-        total_bytes = max(_MIN_TOTAL_BYTES, _CACHE_MULTIPLE * cache_bytes)
-        each_bytes = round_up(total_bytes // len(readers), HUGE_PAGE_BYTES)
-        nodes = [seat.memory_node if memory_node is None else memory_node for seat in readers]
-        _check_room(nodes, each_bytes)
-        return _best_rate(readers, [allocator.on_node(each_bytes, node) for node in nodes])
+    def rate(readers: list[Seat], memory_node: int | None = None) -> float:
+        report(Progress("Measuring bandwidth", next(steps), count))
+        return best_rate(readers, probe.buffers(readers, memory_node))[0]
 
-    cells, total = list[Cell](), measure(list(seats), None)
-    crews, memory_nodes = grouped(seats, lambda seat: seat.node), topology.allowed_memory_nodes
-    if len(crews) == len(memory_nodes) == 1:
-        return Bandwidth([Cell(seats[0].node, memory_nodes[0], total)], total, len(seats))
-    for crew in crews:
-        for node in memory_nodes:
-            report(Progress("Measuring bandwidth", len(cells), len(crews) * len(memory_nodes)))
-            try:
-                if node not in arrangement.node_cpus:  # no thread can place these pages by touching them
-                    probe = Region(1, huge_pages=False)
-                    pages.set_policy(probe.address, probe.size_bytes, pages.on_nodes((node,)))
-                cells.append(Cell(crew[0].node, node, measure(crew, node)))
-            except (OSError, RigtuneError) as error:
-                cells.append(Cell(crew[0].node, node, None, f"unavailable: {error}"))
-    return Bandwidth(cells, total, len(seats))
+    def cell(crew: list[Seat], node: int) -> Cell:
+        try:
+            if node not in probe.arrangement.node_cpus:  # no thread can place these pages by touching them
+                trial = Region(1, huge_pages=False)
+                pages.set_policy(trial.address, trial.size_bytes, pages.on_nodes((node,)))
+            bytes_per_second = total if len(pairs) == 1 else rate(crew, node)
+            latency_ns = _latency_ns(crew[0].cpu, probe.buffers(crew[:1], node)[0])
+            return Cell(crew[0].node, node, bytes_per_second, latency_ns=latency_ns)
+        except (OSError, RigtuneError) as error:
+            return Cell(crew[0].node, node, None, f"unavailable: {error}")
+
+    total = rate(seats)
+    matrix = [cell(crew, node) for crew, node in pairs]
+    curve = [CurvePoint(n, rate(list(arrange(topology, replace(settings, threads=n)).decode))) for n in fewer]
+    return Bandwidth(matrix, total, len(seats), [*curve, CurvePoint(len(seats), total)], timestamp())
 
 
-def _check_room(nodes: list[int], each_bytes: int) -> None:
-    free = read_free_memory()
-    needs = [(nodes.count(node) * each_bytes, free.node_bytes.get(node)) for node in set(nodes)]
-    for needed_bytes, free_bytes in [*needs, (len(nodes) * each_bytes, free.total_bytes)]:
-        if free_bytes is not None and needed_bytes > free_bytes:
-            sizes = f"needs {format_bytes(needed_bytes)} and has {format_bytes(free_bytes)}"
-            raise RigtuneError(f"Measuring bandwidth {sizes} free. Free some memory.")
-
-
-def _best_rate(seats: list[Seat], regions: list[Region]) -> float:
+def best_rate(seats: list[Seat], regions: list[Region]) -> tuple[float, int]:
+    """Return the bytes per second of the best number of streams, and that number."""
     together = threading.Barrier(len(seats))
     passes = _STREAM_COUNTS * _ROUNDS
     spans: list[list[tuple[float, float]]] = [[] for _ in passes]
@@ -78,12 +67,30 @@ def _best_rate(seats: list[Seat], regions: list[Region]) -> float:
         for streams, times in zip(passes, spans, strict=True):
             together.wait()
             started = time.perf_counter()
-            _READ(region.address, region.size_bytes, streams)
+            READ(region.address, region.size_bytes, streams)
             times.append((started, time.perf_counter()))
 
     run_pinned(
         [(s.cpu, partial(read, region)) for s, region in zip(seats, regions, strict=True)], cancel=together.abort
     )
     seconds = [max(end for _, end in times) - min(start for start, _ in times) for times in spans]
-    best = min(statistics.median(seconds[kind :: len(_STREAM_COUNTS)]) for kind in range(len(_STREAM_COUNTS)))
-    return sum(region.size_bytes for region in regions) / best
+    kinds = len(_STREAM_COUNTS)
+    best, streams = min((statistics.median(seconds[kind::kinds]), n) for kind, n in enumerate(_STREAM_COUNTS))
+    return sum(region.size_bytes for region in regions) / best, streams
+
+
+def _latency_ns(cpu: int, region: Region) -> float:
+    """Time loads that each need the one before, along a random path through the whole buffer."""
+    lines = region.bytes.view(np.int64).reshape(-1, LINE_BYTES // 8)
+    # The first line is left out, since a plain read stores its total there.
+    path = 1 + np.random.default_rng(0).choice(len(lines) - 1, _ROUNDS * _CHASED_LINES + 1, replace=False)
+    addresses, seconds = region.address + path * LINE_BYTES, []
+    with pinned(cpu):
+        region.bytes.fill(1)
+        lines[path[:-1], 0] = addresses[1:]
+        READ(region.address, region.size_bytes, 1)  # pushes the path out of the caches
+        for start in addresses[:-1:_CHASED_LINES]:
+            started = time.perf_counter()
+            CHASE(int(start), _CHASED_LINES)
+            seconds.append(time.perf_counter() - started)
+    return statistics.median(seconds) / _CHASED_LINES * 1e9

@@ -1,6 +1,23 @@
-"""What is read off the machine, as plain data that needs no kernel to read."""
+"""What is read off the machine, as plain data that needs no kernel to read. None is never zero: it is unavailable."""
+
+from typing import Literal
 
 import msgspec
+
+from rigtune.engine.events import Event
+from rigtune.engine.telemetry.sources.problem import UNLOCK
+
+
+class Unavailable(msgspec.Struct, frozen=True):
+    reason: str
+    remedy: str = ""
+
+    @property
+    def unlockable(self) -> bool:
+        return UNLOCK in self.remedy
+
+    def __str__(self) -> str:
+        return f"{self.reason} {self.remedy}".strip()
 
 
 class Cell(msgspec.Struct):
@@ -8,9 +25,135 @@ class Cell(msgspec.Struct):
     memory_node: int
     bytes_per_second: float | None
     source: str = "measured"
+    latency_ns: float | None = None
+
+
+class CurvePoint(msgspec.Struct):
+    threads: int
+    bytes_per_second: float
 
 
 class Bandwidth(msgspec.Struct):
     matrix: list[Cell]
     total_bytes_per_second: float
     threads: int
+    thread_curve: list[CurvePoint] = []
+    measured_at: str = ""
+
+
+class Traffic(msgspec.Struct):
+    scope: str  # node or socket
+    id: int
+    bytes_per_second: float
+    source: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.scope} {self.id}"
+
+
+class DimmReading(msgspec.Struct):
+    label: str
+    celsius: float | None
+    socket: int | None = None
+    limit_celsius: float | None = None  # the sensor's own alarm, which is no throttle point
+    source: str = "measured: BMC"
+
+
+class GpuReading(msgspec.Struct):
+    index: int
+    bus_id: str
+    name: str
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    load: float | None = None
+    watts: float | None = None
+    celsius: float | None = None
+    throttle_reasons: list[str] | None = None
+    link_generation: int | None = None
+    max_link_generation: int | None = None
+    link_width: int | None = None
+    max_link_width: int | None = None
+    sent_bytes_per_second: float | None = None
+    received_bytes_per_second: float | None = None
+    source: str = "measured: NVML"
+
+
+class CoreReading(msgspec.Struct):
+    cpus: tuple[int, ...]
+    node: int | None
+    load: float | None  # of its busiest CPU
+    busy_cpus: float  # the loads of its CPUs, added up
+    hz: float | None = None
+    throttled: bool | None = None
+
+
+class ProcessReading(msgspec.Struct):
+    pid: int
+    name: str
+    busy_cpus: float
+    disk_bytes_per_second: float | None
+    own_bytes: dict[int, int] | None = None  # by node
+    model_bytes: dict[int, int] | None = None  # by node: cached pages of mapped GGUF files
+    policies: list[str] = []
+    uses_cuda: bool = False
+
+
+class TokenRates(msgspec.Struct):
+    prompt_tps: float | None
+    decode_tps: float | None
+    source: str
+
+
+Cause = Literal["memory-controller", "competing-process", "cpu-throttle", "dimm-heat", "recovers-after-rest", "unknown"]
+
+
+class Drop(msgspec.Struct):
+    """A lasting fall in bandwidth under steady load."""
+
+    place: str
+    cause: Cause
+    began_at: float  # Unix time
+    after_seconds: float  # of load
+    before_bytes_per_second: float
+    after_bytes_per_second: float
+    dimm: str | None = None  # the hottest, when it began
+    celsius: float | None = None
+
+    @property
+    def is_memory_throttle(self) -> bool:
+        return self.cause in ("memory-controller", "dimm-heat", "recovers-after-rest")
+
+    def describe(self) -> str:
+        heat = f" {self.dimm} was at {self.celsius:.0f} °C when it began." if self.celsius else ""
+        verdict = {
+            "memory-controller": f"The memory controller counted throttled cycles.{heat}",
+            "competing-process": "Other work started to use the CPUs at that time.",
+            "cpu-throttle": "The CPU slowed down at that time, so the DIMMs are not suspected.",
+            "dimm-heat": f"Suspected DIMM throttling.{heat}",
+            "recovers-after-rest": "It recovered after a rest: suspected DIMM throttling, with no sensor to show it.",
+            "unknown": "No reading explains it.",
+        }[self.cause]
+        rates = f"{self.before_bytes_per_second / 1e9:.1f} to {self.after_bytes_per_second / 1e9:.1f} GB/s"
+        return f"Bandwidth of {self.place} fell from {rates} after {self.after_seconds:.0f} s of load. {verdict}"
+
+
+class MachineSample(Event, tag="sample", frozen=True):
+    time: float  # Unix time
+    bandwidth: list[Traffic] = []
+    dimms: list[DimmReading] = []
+    gpus: list[GpuReading] = []
+    links: list[Traffic] = []  # what each socket sends to the others
+    cache_hit_rate: float | None = None  # of the last level
+    throttled_cycles_per_second: dict[int, float] = {}  # by socket
+    cores: list[CoreReading] = []
+    process: ProcessReading | None = None
+    workload_cpus: float | None = None  # kept busy by that process, or by Rigtune's engine or soak
+    tokens: TokenRates | None = None
+    drops: list[Drop] = []  # those recognised with this sample
+    unavailable: dict[str, Unavailable] = {}  # by panel
+
+    def hottest_dimm(self, socket: int | None = None) -> DimmReading | None:
+        """Of one socket, as far as the sensors' names tell."""
+        near = [dimm for dimm in self.dimms if dimm.celsius and (socket is None or dimm.socket in (None, socket))]
+        return max(near, key=lambda dimm: dimm.celsius or 0, default=None)

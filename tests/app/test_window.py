@@ -1,3 +1,4 @@
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ from rigtune.app import launch
 from rigtune.app.export_dialog import ExportDialog
 from rigtune.app.window import Window
 from rigtune.engine.tuning.profile import read_profile
-from support.machines import extract_capture, needs_captures
+from support import scenes
+from support.machines import extract_capture, needs_captures, udev_slots, write_two_sockets
 from support.models import DATA
 
 PATIENCE_MS = 300_000  # the first job may have to compile kernels
@@ -46,17 +48,18 @@ def start_tuning(window, **fields):
 def test_the_machine_page_measures_bandwidth(qtbot, open_window):
     window = open_window()
     assert "NUMA node" in window.machine.summary.text()
-    assert window.machine.matrix.item(0, 1).text() == "not measured"
+    assert window.machine.bandwidth.matrix.item(0, 1).text() == "not measured"
     window.machine.measure_button.click()
     wait_until_idle(qtbot, window)
-    assert window.machine.matrix.item(0, 1).text().endswith("GB/s")
+    assert window.machine.bandwidth.matrix.item(0, 1).text().endswith(" ns")
+    assert "GB/s in all" in open_window().machine.total.text()  # it is remembered
 
 
 @needs_captures
 def test_a_capture_is_drawn_and_cannot_be_measured(open_window, tmp_path):
     page = open_window(extract_capture("epyc-2s-8node", tmp_path)).machine
     assert "2 sockets, 48 cores (96 threads), 8 NUMA nodes" in page.summary.text()
-    assert page.matrix.rowCount() == 8 and not page.measure_button.isEnabled()
+    assert page.bandwidth.matrix.rowCount() == 8 and not page.measure_button.isEnabled()
 
 
 def test_one_click_tunes_and_the_profile_can_be_saved(qtbot, open_window, chat_model, tmp_path, monkeypatch):
@@ -109,3 +112,47 @@ def test_missing_system_libraries_are_named_by_package(monkeypatch):
     monkeypatch.setattr(launch, "_loads", lambda library: library not in ("libEGL.so.1", "libxcb-cursor.so.0"))
     with pytest.raises(RigtuneError, match="apt install libegl1 libxcb-cursor0`"):
         launch.check_display()
+
+
+def test_the_map_shows_slots_and_gpu_links_above_the_findings(open_window, tmp_path):
+    slots = udev_slots(P1_DIMMA1=32, P1_DIMMB1=0, P2_DIMMA1=32, P2_DIMMB1=32)
+    page = open_window(write_two_sockets(tmp_path, slots)).machine
+    parts = {part.caption: part for part in page.map.parts}
+    assert "Made-up GPU\nPCIe 3 x16" in parts and len(page.findings.cards) == 3
+    parts["DIMMs: 1 of 2 slots, 1 of 2 channels, 2133 MT/s"].click()
+    assert "P1_DIMMB1: empty" in page.details.text()
+
+
+def test_the_live_page_explains_what_is_missing_and_outlives_a_process(qtbot, open_window):
+    window = open_window()
+    window.open_page("live")
+    page = window.live
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        page.picker.setEditText(str(child.pid))
+        page.watch()
+        qtbot.waitUntil(page.process.isVisible, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: "Not watching" in page.headline.text(), timeout=PATIENCE_MS)
+    assert "has ended" in page.news.text() and "No model is being watched" in page.charts.panels["decode"].note.text()
+    assert page.tallies.of_panel("process")
+
+
+def test_the_live_page_draws_pauses_and_exports(qtbot, open_window, tmp_path, monkeypatch):
+    window = open_window()
+    window.open_page("live")
+    page = window.live
+    page.stop()
+    for event in (scenes.LIMITS, *map(scenes.sample_at, range(90))):
+        page.show_event(event)
+    panels = page.charts.panels
+    assert all(panel.curves for panel in panels.values()) and "Suspected DIMM throttling" in page.news.text()
+    assert [level[1] for name in ("bandwidth", "dimms") for level in panels[name].levels] == [60, 60, 78]
+    assert panels["dimms"].legend.entries[0][1:] == ("P2-DIMMD1", "78.0")
+    panels["gpus"].pointed.emit(-89)
+    assert panels["dimms"].legend.entries[0][2] == "45.0"
+
+    page.paused.setChecked(True)
+    page.show_event(scenes.sample_at(90))
+    assert len(panels["decode"].curves["decode"].xData) == 90
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *arguments: (str(tmp_path / "out.csv"), ""))
+    page.buttons["Export CSV…"].click()
+    assert (tmp_path / "out.csv").read_text().count(",tokens,decode,") == 91

@@ -5,6 +5,7 @@ import errno
 import hashlib
 import os
 import struct
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,12 +13,15 @@ import msgspec
 import numpy as np
 
 from rigtune import RigtuneError, Settings
-from rigtune.engine.events import Notice, Progress
+from rigtune.engine.events import Notice, Progress, ignore
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.evidence import gather_evidence
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.telemetry import bandwidth, probe
+from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
+from rigtune.engine.telemetry.monitor import Monitor
 from rigtune.engine.tuning.tuner import tune
 
 CASES = {
@@ -27,7 +31,8 @@ CASES = {
     "mirror": {"placement": "mirror"},
     "socket mirror": {"placement": "mirror", "mirror_scope": "socket"},
     "row-split": {"placement": "row-split"},
-    "uneven row-split": {"placement": "row-split", "threads": 3, "batch_threads": 4, "huge_pages": False},
+    "uneven row-split": {"placement": "row-split", "threads": 3, "huge_pages": False},
+    "more prompt threads": {"placement": "row-split", "threads": 3, "batch_threads": 4},
     "node 1": {"placement": "row-split", "nodes": "1"},
     "node 2": {"placement": "row-split", "nodes": "2"},
     "nodes 0 and 2": {"placement": "interleave", "nodes": "0,2"},
@@ -83,6 +88,35 @@ def run_in_cgroup(model, **limits):
         os.sched_setaffinity(0, range(os.cpu_count()))
 
 
+def watch_dimms():
+    """Return what the sensors read, and how many samples it takes to show a change."""
+    with Monitor(read_topology()) as monitor:
+        samples = monitor.samples(wait_seconds=30)
+        before = next(samples).dimms
+        subprocess.run(["dimm-temp", "0x18", "81"], check=True)
+        return {"before": before, "after": [next(samples).dimms for _ in range(2)]}
+
+
+def examine(model_path):
+    """Cache a file on node 1, and read it from two siblings of node 0."""
+    reader = (
+        "import hashlib, mmap, os, sys, threading; os.sched_setaffinity(0, {4}); "
+        "open(sys.argv[1], 'wb').write(bytes(2**26)); file = open(sys.argv[1]); "
+        "data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ); hashlib.md5(data); print(flush=True)\n"
+        "def spin(cpu):\n os.sched_setaffinity(0, {cpu})\n while True: hashlib.md5(data)\n"
+        "threading.Thread(target=spin, args=[1]).start(); spin(0)"
+    )
+    Path("/proc/sys/kernel/numa_balancing").write_text("0")
+    with subprocess.Popen([sys.executable, "-S", "-c", reader, model_path], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        Path("/proc/sys/vm/zone_reclaim_mode").write_text("1")
+        try:
+            return diagnose(take_survey(Path("/"), process.pid, False, ignore))
+        finally:
+            process.kill()
+            Path("/proc/sys/vm/zone_reclaim_mode").write_text("0")
+
+
 def stop_after_placement(event):
     if isinstance(event, Progress) and event.stage == "Tuning: threads":
         raise KeyboardInterrupt
@@ -111,6 +145,10 @@ def main(layout, small_path, large_path):
         )
         found["cpuset"] = run_in_cgroup(small, cpuset_cpus="4-7", cpuset_mems="1", cpu_max="150000 100000")
         found["memory limit"] = run_in_cgroup(open_model(Path(large_path)), memory_max="600M")
+        found |= {"dimms": watch_dimms(), "doctor": examine("/dev/shm/model.gguf")}
+    if layout == "odd":
+        bandwidth._ROUNDS, bandwidth._STREAM_COUNTS, probe._MIN_TOTAL_BYTES = 1, (1,), 2**24  # emulation is slow
+        found["bandwidth"] = bandwidth.measure_bandwidth(read_topology(), Settings(), ignore)
     deny_policy_calls()
     found |= {f"denied {name}": run(small, placement=name) for name in ("mirror", "row-split")}
     (out / "found.json").write_bytes(msgspec.json.encode(found))

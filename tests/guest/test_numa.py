@@ -24,7 +24,7 @@ LAYOUTS = ["2s", "4n", "odd"]
 @pytest.fixture(scope="module")
 def guest(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guest")
-    model = random_model("qwen3moe", ["Q4_K"], width=256, hidden=256, experts=96, used=2, vocabulary=512)
+    model = random_model("qwen3moe", ["Q4_K"], width=256, hidden=256, experts=128, used=2, vocabulary=512)
     small = model.write(folder / "small.gguf")
     model.tensors["token_embd.weight"] = model.tensors["output.weight"] = ("Q8_0", np.zeros((2**22, 272), np.uint8))
     large = model.write(folder / "large.gguf")  # over 1 GiB of weights
@@ -83,6 +83,15 @@ def test_the_evidence_shows_remote_pages_when_there_are_some(guest, layout, node
     assert local_shares(run) == pytest.approx([1 / nodes] * 4, abs=0.12)
     assert run["evidence"]["pages"]["details"]["weights"]["local_share"] == pytest.approx(1 / nodes, abs=0.02)
     assert run["evidence"]["policy"]["details"]["weights"] == [f"interleave 0-{nodes - 1}"]
+
+
+def test_a_node_with_threads_in_one_phase_is_reported_as_reading_remotely(guest):
+    both_nodes_decode, one_does_not = (guest(layout)["more prompt threads"] for layout in ("2s", "4n"))
+    assert (
+        not both_nodes_decode["notices"] and "weights 100.0% local" in both_nodes_decode["evidence"]["pages"]["summary"]
+    )
+    assert one_does_not["notices"][0].startswith("Node 3 has threads for only one")
+    assert "node 3 read 0.0% locally" in one_does_not["evidence"]["traffic"]["summary"]
 
 
 def test_a_mirror_per_socket_stays_on_its_socket(guest):
@@ -144,3 +153,22 @@ def test_the_tuner_compares_placements_and_each_socket_alone(guest):
     assert observed["row-split", "1"].startswith("weights 100.0% local (on node 1)")
     assert observed["mirror", None].startswith("weights 100.0% local (on node 0-1)")
     assert len(outcome.placement_comparison().details["trials"]) == 4
+
+
+def test_both_dimms_are_read_and_a_change_shows_within_two_samples(guest):
+    dimms = guest("2s")["dimms"]
+    assert {dimm["label"]: dimm["celsius"] for dimm in dimms["before"]} == {"jc42 0-0018": 45, "jc42 0-0019": 79}
+    assert [dimm["celsius"] for dimm in dimms["after"][-1]] == [81, 79]
+
+
+def test_the_doctor_finds_what_was_done_wrong(guest):
+    findings = {finding["id"]: finding for finding in guest("2s")["doctor"]["findings"]}
+    assert set(findings) == {"shared-cores", "cached-model-on-wrong-node", "hot-dimms", "zone-reclaim"}
+    assert "64.0 MiB on node 1" in findings["cached-model-on-wrong-node"]["evidence"]
+
+
+def test_the_matrix_joins_every_node_with_cpus_to_every_node_with_memory(guest):
+    found = guest("odd")["bandwidth"]
+    assert [(cell["cpu_node"], cell["memory_node"]) for cell in found["matrix"]] == [(0, 0), (0, 2), (1, 0), (1, 2)]
+    assert all(cell["bytes_per_second"] and cell["latency_ns"] for cell in found["matrix"])
+    assert [point["threads"] for point in found["thread_curve"]] == [1, 2, 3, 4]

@@ -1,0 +1,54 @@
+import shutil
+import textwrap
+from pathlib import Path
+
+import click
+import msgspec
+
+from rigtune.app.cli.options import json_option, pid_option, sysroot_option, unlock_option
+from rigtune.app.cli.output import Output, printable
+
+
+@click.command("doctor")
+@pid_option
+@sysroot_option
+@click.option("--snapshot", type=click.Path(path_type=Path), help="Save the machine to this file, for a bug report.")
+@unlock_option
+@json_option
+@click.pass_obj
+def command(output: Output, pid: int | None, sysroot: Path, snapshot: Path | None, unlock: bool) -> None:
+    """List what slows this machine or a process, worst first, with remedies. Changes nothing."""
+    from rigtune.engine.files import write_text
+    from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
+    from rigtune.engine.telemetry.snapshot import snapshot_text
+
+    survey = take_survey(sysroot, pid, unlock, output.report)
+    diagnosis = diagnose(survey)
+    if snapshot:
+        write_text(snapshot, snapshot_text(survey))
+
+    def say(text: str, indent: str = "") -> None:
+        width = shutil.get_terminal_size((120, 0)).columns - 1
+        hanging = {"initial_indent": indent, "subsequent_indent": indent + "  "}
+        print(textwrap.fill(printable(text), width, break_long_words=False, break_on_hyphens=False, **hanging))  # type: ignore[arg-type]
+
+    def show() -> None:
+        say(survey.topology.describe() + (" Replayed from a capture." if survey.replayed else ""))
+        for finding in diagnosis.findings:
+            print(f"\n{finding.severity.upper()}: {finding.id}")
+            say(finding.evidence, "  ")
+            print(printable(f"  Remedy: {finding.remedy}"))  # unwrapped, so that its command can be copied
+        if not diagnosis.findings:
+            print("\nNothing is wrong in what could be checked.")
+        for heading, notes in (
+            ("In order", [f"{passed.id}: {passed.evidence}" for passed in diagnosis.passed]),
+            ("Not checked", [f"{skipped.id}: {skipped.reason}" for skipped in diagnosis.unchecked]),
+            ("Snapshot", [f"Saved as {snapshot}."] if snapshot else []),
+        ):
+            if notes:
+                print(f"\n{heading}")
+            for note in notes:
+                say(note, "  ")
+
+    values = {"topology": survey.topology, "observed": survey.observed, "replayed": survey.replayed}
+    output.result(msgspec.structs.asdict(diagnosis) | values, show)

@@ -1,0 +1,157 @@
+"""A sample as a flat list of named figures, which the terminal, the CSV file and the window all show."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from statistics import mean
+from typing import NamedTuple, TextIO
+
+from rigtune.engine.machine.cores import grouped
+from rigtune.engine.telemetry.readings import GpuReading, MachineSample, ProcessReading
+
+PANELS = {
+    "tokens": "Tokens",
+    "bandwidth": "Memory bandwidth",
+    "links": "Socket link",
+    "dimms": "DIMMs",
+    "cache_hit_rate": "Last-level cache",
+    "gpus": "GPUs",
+    "load": "CPU load",
+    "clocks": "CPU clock",
+    "process": "Process",
+    "pages": "Pages",
+    "cores": "Cores",
+}
+_KERNEL = "measured: kernel"
+
+
+class Series(NamedTuple):
+    panel: str
+    name: str
+    unit: str
+    place: str = ""  # the node or socket that gives it its colour
+
+
+class Figure(NamedTuple):
+    series: Series
+    value: float
+    source: str
+
+
+def figures_of(sample: MachineSample) -> list[Figure]:
+    """What is unavailable is left out."""
+    return [Figure(series, value, source) for series, value, source in _readings(sample) if value is not None]
+
+
+def core_figures(sample: MachineSample) -> list[Figure]:
+    return [
+        Figure(Series("cores", f"core of CPU {core.cpus[0]} {name}", unit), value * factor, _KERNEL)
+        for core in sample.cores
+        for name, unit, value, factor in (("load", "%", core.load, 100), ("clock", "GHz", core.hz, 1e-9))
+        if value is not None
+    ]
+
+
+_Reading = tuple[Series, float | None, str]
+
+
+def _times(value: float | None, factor: float) -> float | None:
+    return None if value is None else value * factor
+
+
+def _readings(sample: MachineSample) -> Iterator[_Reading]:
+    if tokens := sample.tokens:
+        yield Series("tokens", "decode", "tokens/s"), tokens.decode_tps, tokens.source
+        yield Series("tokens", "prompt", "tokens/s"), tokens.prompt_tps, tokens.source
+    for panel, traffic in (("bandwidth", sample.bandwidth), ("links", sample.links)):
+        for part in traffic:
+            yield Series(panel, part.place, "GB/s", part.place), part.bytes_per_second / 1e9, part.source
+    for socket, cycles in sample.throttled_cycles_per_second.items():
+        yield Series("bandwidth", f"socket {socket} throttled", "Mcycles/s"), cycles / 1e6, "measured: IMC counters"
+    for dimm in sorted(sample.dimms, key=lambda dimm: (dimm.socket is None, dimm.socket)):
+        place = "" if dimm.socket is None else f"socket {dimm.socket}"
+        yield Series("dimms", dimm.label, "°C", place), dimm.celsius, dimm.source
+    yield Series("cache_hit_rate", "hit rate", "%"), _times(sample.cache_hit_rate, 100), "measured: counters"
+    for gpu in sample.gpus:
+        yield from _gpu_readings(gpu)
+    for cores in grouped(sample.cores, lambda core: core.node):
+        place = f"node {cores[0].node}"
+        loads, clocks = [c.load for c in cores if c.load is not None], [c.hz for c in cores if c.hz]
+        yield Series("load", place, "%", place), 100 * mean(loads) if loads else None, _KERNEL
+        yield Series("clocks", place, "GHz", place), mean(clocks) / 1e9 if clocks else None, _KERNEL
+    if sample.process:
+        yield from _process_readings(sample.process)
+
+
+def _gpu_readings(gpu: GpuReading) -> Iterator[_Reading]:
+    for name, unit, value in (
+        ("load", "%", _times(gpu.load, 100)),
+        ("memory", "GiB", _times(gpu.memory_used_bytes, 2**-30)),
+        ("power", "W", gpu.watts),
+        ("temperature", "°C", gpu.celsius),
+        ("PCIe in", "GB/s", _times(gpu.received_bytes_per_second, 1e-9)),
+        ("PCIe out", "GB/s", _times(gpu.sent_bytes_per_second, 1e-9)),
+    ):
+        yield Series("gpus", f"GPU {gpu.index} {name}", unit), value, gpu.source
+
+
+def _process_readings(process: ProcessReading) -> Iterator[_Reading]:
+    yield Series("process", "busy", "CPUs"), process.busy_cpus, _KERNEL
+    yield Series("process", "disk reads", "MB/s"), _times(process.disk_bytes_per_second, 1e-6), _KERNEL
+    for kind, by_node in (("own", process.own_bytes), ("model file", process.model_bytes)):
+        for node, size_bytes in (by_node or {}).items():
+            yield Series("pages", f"{kind}, node {node}", "GiB", f"node {node}"), size_bytes / 2**30, _KERNEL
+
+
+@dataclass
+class Tally:
+    """The range of a series so far, in constant space."""
+
+    source: str = ""
+    latest: float | None = None
+    least: float = float("inf")
+    most: float = float("-inf")
+    total: float = 0.0
+    count: int = 0
+
+    def cells(self) -> list[str]:
+        """Now, minimum, maximum and average."""
+        return [format_value(value) for value in (self.latest, self.least, self.most, self.total / self.count)]
+
+
+class Tallies(dict[Series, Tally]):
+    def add(self, figures: list[Figure]) -> None:
+        for tally in self.values():
+            tally.latest = None
+        for series, value, source in figures:
+            tally = self.setdefault(series, Tally())
+            tally.source, tally.latest, tally.total, tally.count = source, value, tally.total + value, tally.count + 1
+            tally.least, tally.most = min(tally.least, value), max(tally.most, value)
+
+    def of_panel(self, panel: str) -> list[tuple[Series, Tally]]:
+        return [(series, tally) for series, tally in self.items() if series.panel == panel]
+
+
+def format_value(value: float | None) -> str:
+    return "unavailable" if value is None else f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+class CsvLog:
+    """A row per figure, so that a source which starts late needs no new column."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._writer = csv.writer(file)
+        self._writer.writerow(("time", "panel", "name", "place", "value", "unit", "source"))
+
+    def write(self, time: float, figures: Iterable[Figure]) -> None:
+        stamp = datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")
+        self._writer.writerows(
+            (stamp, series.panel, _as_text(series.name), series.place, f"{value:.6g}", series.unit, source)
+            for series, value, source in figures
+        )
+
+
+def _as_text(name: str) -> str:
+    """Firmware names the sensors, and a spreadsheet would run one that looks like a formula."""
+    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name

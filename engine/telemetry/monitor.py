@@ -1,0 +1,193 @@
+"""Gathers one sample of the machine from every source. A source that fails costs only its own panel."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from rigtune.engine.machine.sysfs import LIVE_ROOT
+from rigtune.engine.machine.topology import Topology
+from rigtune.engine.runtime.rate_board import Post, read_posts
+from rigtune.engine.telemetry.readings import DimmReading, MachineSample, TokenRates, Traffic, Unavailable
+from rigtune.engine.telemetry.sources import bmc, llama_server
+from rigtune.engine.telemetry.sources.counters import Counters, Rate
+from rigtune.engine.telemetry.sources.cpus import Cpus
+from rigtune.engine.telemetry.sources.hwmon import Hwmon
+from rigtune.engine.telemetry.sources.nvml import Nvml
+from rigtune.engine.telemetry.sources.polled import Polled
+from rigtune.engine.telemetry.sources.problem import SourceError
+from rigtune.engine.telemetry.sources.process import Watched
+from rigtune.engine.telemetry.sources.process_pages import Pages, ProcessPages
+from rigtune.engine.telemetry.sources.resctrl import Resctrl
+from rigtune.engine.telemetry.unlock import Unlocked
+
+T = TypeVar("T")
+_WAIT_SECONDS = 0.3  # for the sources, before a sample goes out with their last readings
+_NO_ENGINE = Unavailable("No model is being watched.", "Run one on the embedded engine, or watch a llama-server.")
+
+
+class Monitor:
+    def __init__(self, topology: Topology, pid: int | None = None, unlock: bool = False, root: Path = LIVE_ROOT):
+        self._topology, self._pid = topology, pid
+        self.watched = None if pid is None else Watched(pid)
+        self.helper = Unlocked(pid) if unlock else None
+        if self.helper and self.helper.in_terminal:  # sudo's prompt must not be drawn over
+            self.helper.wait_for_authorisation()
+        self._cpus = Cpus(root, topology)
+        self._dimms_read_at: dict[str, tuple[float, DimmReading]] = {}
+        self._sources: dict[str, Polled[Any]] = {
+            "counters": Polled("the counters", self._guarded("counters", list[Rate], lambda: Counters(root).read)),
+            "resctrl": Polled("resctrl", Resctrl(root, topology).read),
+            "hwmon": Polled("the DIMM sensors", Hwmon(root).read),
+            "bmc": Polled(
+                "the BMC",
+                self._guarded("bmc", list[bmc.Row], lambda: bmc.Bmc(root).read),
+                rest_seconds=0 if unlock else bmc.REST_SECONDS,
+                patience_seconds=20,
+            ),
+            "gpus": Polled("the NVIDIA driver", Nvml().read),
+        }
+        if self.watched:
+            pages = self._guarded("pages", Pages, lambda: ProcessPages(root, pid or 0).read)
+            self._sources["pages"] = Polled("the process's page list", pages, patience_seconds=30)
+            if self.watched.name == llama_server.PROGRAM:
+                self._sources["server"] = Polled(self.watched.name, llama_server.LlamaServer(self.watched.process).read)
+
+    def __enter__(self) -> "Monitor":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for source in self._sources.values():
+            source.close()
+        if self.helper:
+            self.helper.close()
+
+    def samples(self, interval_seconds: float = 1.0, wait_seconds: float = _WAIT_SECONDS) -> Iterator[MachineSample]:
+        """Yield until the watched process ends."""
+        due_at = time.monotonic()
+        while True:
+            # After a stall, go on from now: a burst of samples would each cover no time.
+            due_at = max(due_at + interval_seconds, time.monotonic() + interval_seconds / 2)
+            time.sleep(max(0.0, due_at - time.monotonic()))
+            if (sample := self._sample(wait_seconds)) is None:
+                return
+            yield sample
+
+    def _guarded(self, name: str, kind: type[T], open_source: Callable[[], Callable[[], T]]) -> Callable[[], T]:
+        """Read through the helper if it runs, and otherwise with what rights this process has."""
+        direct, helper = open_source(), self.helper
+        if helper is None:
+            return direct
+
+        def read() -> T:
+            try:
+                return direct()
+            except SourceError as error:
+                if not Unavailable(error.reason, error.remedy).unlockable:
+                    raise
+            return helper.read(name, kind)
+
+        return read
+
+    def _sample(self, wait_seconds: float) -> MachineSample | None:
+        process = self.watched.read() if self.watched else None
+        if self.watched and not process:
+            return None
+        for source in self._sources.values():
+            source.ask()
+        now, cores, posts = time.time(), self._cpus.read(), read_posts(self._pid)
+        found, failed = dict[str, Any](), dict[str, Unavailable]()
+        for name, source in self._sources.items():
+            answer = source.answer(wait_seconds)
+            if isinstance(answer, SourceError):
+                failed[name] = Unavailable(answer.reason, answer.remedy)
+            else:
+                found[name] = answer
+
+        counted = partial(_by_socket, found.get("counters", []))
+        uncounted = failed.get("counters", Unavailable("This CPU has no counter for it that Rigtune knows."))
+        accesses, misses = (sum(t.bytes_per_second for t in counted(q)) for q in ("cache_accesses", "cache_misses"))
+        dimms, dimm_problem = self._dimms(found, failed, now)
+        values: dict[str, Any] = {
+            "bandwidth": counted("memory_bytes") or found.get("resctrl") or _posted_traffic(posts),
+            "links": counted("link_bytes") if len(self._topology.packages) > 1 else [],
+            "cache_hit_rate": max(0.0, 1 - misses / accesses) if accesses and counted("cache_misses") else None,
+            "gpus": found.get("gpus", []),
+            "tokens": found.get("server") or _posted_tokens(posts),
+        }
+        reasons = {
+            "bandwidth": _joined(uncounted, failed.get("resctrl")),
+            "links": uncounted if len(self._topology.packages) > 1 else Unavailable("There is one socket."),
+            "cache_hit_rate": uncounted,
+            "gpus": failed.get("gpus"),
+            "tokens": failed.get("server", _NO_ENGINE),
+        }
+        problems = {panel: reason for panel, reason in reasons.items() if values[panel] in (None, [])}
+        problems |= {"dimms": dimm_problem, "pages": failed.get("pages")}
+        if lost := [f"GPU {gpu.index} is {gpu.source}." for gpu in values["gpus"] if "unavailable" in gpu.source]:
+            problems["gpus"] = Unavailable(" ".join(lost), "Check its power and seating, and sudo dmesg.")
+        if not any(core.hz for core in cores):
+            problems["clocks"] = Unavailable("The kernel has no cpufreq driver, as in most virtual machines.")
+        return MachineSample(
+            time=now,
+            dimms=dimms,
+            throttled_cycles_per_second={rate.id: rate.bytes_per_second for rate in counted("throttled_cycles")},
+            cores=cores,
+            process=process and msgspec.structs.replace(process, **found.get("pages", {})),
+            workload_cpus=sum(post.busy_cpus for post in posts) if posts else getattr(process, "busy_cpus", None),
+            unavailable={panel: problem for panel, problem in problems.items() if problem},
+            **values,
+        )
+
+    def _dimms(
+        self, found: dict[str, Any], failed: dict[str, Unavailable], now: float
+    ) -> tuple[list[DimmReading], Unavailable | None]:
+        dimms = [*found.get("hwmon", []), *(DimmReading(**row) for row in found.get("bmc", []))]
+        if len(self._topology.packages) == 1:
+            dimms = [msgspec.structs.replace(dimm, socket=0) for dimm in dimms]
+        self._dimms_read_at |= {dimm.label: (now, dimm) for dimm in dimms if dimm.celsius is not None}
+        lost = [(read_at, dimm) for read_at, dimm in self._dimms_read_at.values() if read_at < now]
+        if lost:
+            listed = {dimm.label for dimm in dimms}
+            dimms += [msgspec.structs.replace(dimm, celsius=None) for _, dimm in lost if dimm.label not in listed]
+            read_at, first = lost[0]
+            others = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
+            age = Unavailable(f"{first.label}{others} last gave a reading {now - read_at:.0f} s ago.")
+            cause = failed.get("bmc" if "BMC" in first.source else "hwmon", Unavailable("", "Check sudo dmesg."))
+            return dimms, _joined(age, cause)
+        if not self._dimms_read_at:
+            silent = Unavailable("The DIMM sensors give no reading.", "Check sudo dmesg.")
+            return dimms, _joined(failed.get("hwmon", silent), failed.get("bmc"))
+        return dimms, failed["bmc"] if "bmc" in failed and failed["bmc"].unlockable else None
+
+
+def _by_socket(rates: list[Rate], quantity: str) -> list[Traffic]:
+    return [
+        Traffic("socket", rate["socket"], rate["per_second"], f"measured: {rate['pmu']} counters")
+        for rate in sorted(rates, key=lambda rate: rate["socket"])
+        if rate["quantity"] == quantity
+    ]
+
+
+def _posted_traffic(posts: list[Post]) -> list[Traffic]:
+    rates = [(post.node_bytes_per_second, post.node_bytes_source) for post in posts if post.node_bytes_per_second]
+    source = min((source for _, source in rates), default="")  # a sum with an estimate in it is an estimate
+    nodes = sorted({node for by_node, _ in rates for node in by_node})
+    return [Traffic("node", node, sum(by_node.get(node, 0) for by_node, _ in rates), source) for node in nodes]
+
+
+def _posted_tokens(posts: list[Post]) -> TokenRates | None:
+    if not (engines := [post for post in posts if post.decode_tps is not None]):
+        return None
+    prompt, decode = sum(post.prompt_tps or 0 for post in engines), sum(post.decode_tps or 0 for post in engines)
+    return TokenRates(prompt, decode, "measured: embedded engine")
+
+
+def _joined(*problems: Unavailable | None) -> Unavailable:
+    """When unlocking would do, no other remedy is worth reading."""
+    given = [problem for problem in problems if problem]
+    remedies = [problem.remedy for problem in [p for p in given if p.unlockable] or given]
+    return Unavailable(" ".join(problem.reason for problem in given).strip(), " ".join(remedies).strip())

@@ -1,0 +1,116 @@
+"""What is remembered of this machine: its bandwidth, its soaks and its throttle point. No record is ever replaced."""
+
+import hashlib
+import statistics
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+
+from rigtune.engine.errors import RigtuneError
+from rigtune.engine.events import Notice, Report
+from rigtune.engine.files import data_directory, write_text
+from rigtune.engine.machine import sysfs
+from rigtune.engine.machine.topology import Topology
+from rigtune.engine.telemetry.readings import Bandwidth, Drop
+
+_EDGE_SHARE = 0.1  # of a soak, which stands for its start or its end
+
+
+class _Record(msgspec.Struct, kw_only=True):
+    format: Literal[1] = 1
+
+
+class Ceiling(_Record):
+    bandwidth: Bandwidth
+
+
+class ThrottlePoint(_Record):
+    drop: Drop
+    in_soak: bool
+
+
+class SoakPoint(msgspec.Struct, array_like=True):
+    seconds: float
+    node_bytes_per_second: dict[int, float]
+    hottest_celsius: float | None
+
+
+class Soak(_Record):
+    started_at: str
+    nodes: tuple[int, ...]
+    threads: int
+    trace: list[SoakPoint]
+    drops: list[Drop]
+    interrupted: bool = False
+
+    def figures(self, seconds: float) -> tuple[float, float, float | None]:
+        """Bandwidth at the start and at the end of the first `seconds`, and the highest temperature in them."""
+        points = [point for point in self.trace if point.seconds <= seconds] or self.trace[:1]
+        rates = [sum(point.node_bytes_per_second.values()) for point in points]
+        edge = max(1, round(_EDGE_SHARE * len(rates)))
+        hottest = max(filter(None, (point.hottest_celsius for point in points)), default=None)
+        return statistics.median(rates[:edge]), statistics.median(rates[-edge:]), hottest
+
+    def describe(self, previous: "Soak | None") -> list[str]:
+        first, last, hottest = self.figures(seconds := self.trace[-1].seconds)
+        heat = f"The hottest DIMM reached {hottest:.0f} °C." if hottest else "DIMM temperatures were unavailable."
+        lines = [
+            f"In {seconds:.0f} s, measured reads went from {first / 1e9:.1f} to {last / 1e9:.1f} GB/s. {heat}",
+            *([drop.describe() for drop in self.drops] or ["No lasting drop was seen."]),
+        ]
+        if previous is None:
+            return [*lines, "There is no earlier soak of these nodes and threads to compare with."]
+        shared_seconds = min(seconds, previous.trace[-1].seconds)  # a longer soak would only look hotter
+        (_, now, celsius), (_, then, celsius_then) = (soak.figures(shared_seconds + 0.5) for soak in (self, previous))
+        heat = f", and the hottest DIMM {celsius:.0f} against {celsius_then:.0f} °C" if celsius and celsius_then else ""
+        throttled = "throttled" if any(drop.is_memory_throttle for drop in previous.drops) else "showed no throttle"
+        return [
+            *lines,
+            f"Against the soak of {previous.started_at[:10]}, which {throttled}: after {shared_seconds:.0f} s, "
+            f"{now / 1e9:.1f} against {then / 1e9:.1f} GB/s ({now / then - 1:+.0%}){heat}.",
+        ]
+
+
+R = TypeVar("R", bound=_Record)
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Records:
+    def __init__(self, topology: Topology, report: Report) -> None:
+        # The machine's id tells apart the nodes of a cluster that share a home folder.
+        identity = (sysfs.text(Path("/etc/machine-id")), topology.cpu_name, topology.cores, topology.dimms)
+        self.folder = data_directory() / "machines" / hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:16]
+        self._report = report
+
+    def add(self, record: _Record) -> None:
+        name = f"{type(record).__name__.lower()}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}.json"
+        try:
+            write_text(self.folder / name, msgspec.json.encode(record).decode())
+        except RigtuneError as error:  # the measurement itself is still worth showing
+            self._report(Notice(str(error)))
+
+    def newest_first(self, kind: type[R]) -> Iterator[R]:
+        for path in sorted(self.folder.glob(f"{kind.__name__.lower()}-*.json"), reverse=True):
+            try:
+                yield msgspec.json.decode(path.read_bytes(), type=kind)
+            except (OSError, msgspec.DecodeError) as error:
+                self._report(Notice(f"Skipping {path}, which is damaged or from a later Rigtune: {error}."))
+
+    def bandwidth(self) -> Bandwidth | None:
+        return next((ceiling.bandwidth for ceiling in self.newest_first(Ceiling)), None)
+
+    def throttle(self) -> Drop | None:
+        """A soak's load is known to be steady, so its finding outranks one made while watching."""
+        point = max(self.newest_first(ThrottlePoint), key=lambda point: point.in_soak, default=None)
+        return point.drop if point else None
+
+    def remember(self, drops: list[Drop], in_soak: bool) -> None:
+        for drop in drops:
+            if drop.is_memory_throttle:
+                self.add(ThrottlePoint(drop, in_soak))

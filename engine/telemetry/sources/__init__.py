@@ -1,0 +1,1 @@
+"""A file per source of readings."""

@@ -1,0 +1,72 @@
+"""The last day of figures, in arrays that are allocated once."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rigtune.engine.telemetry.figures import Figure, Series
+
+CAPACITY = 24 * 3600
+_GAP_SECONDS = 3.0
+
+
+class Timeline:
+    def __init__(self, capacity: int = CAPACITY) -> None:
+        self._times = np.full(capacity, np.nan)
+        self._values: dict[Series, np.ndarray] = {}  # NaN where there was no reading
+        self._source_ids: dict[Series, np.ndarray] = {}
+        self._sources: list[str] = []
+        self._count = 0
+
+    def add(self, time: float, figures: list[Figure]) -> None:
+        if self._count and time - self._times[(self._count - 1) % len(self._times)] > _GAP_SECONDS:
+            self._append(time - _GAP_SECONDS / 2, [])  # so that no line is drawn across the time that was missed
+        self._append(time, figures)
+
+    def curve(self, series: Series, end: float, seconds: float, most_points: int) -> tuple[np.ndarray, np.ndarray]:
+        """Seconds before `end`, and values. A long range is thinned to each part's extremes, which keeps spikes."""
+        rows = self._rows(end - seconds, end)
+        ages, values = self._times[rows] - end, self._values[series][rows]
+        if len(rows) <= most_points:
+            return ages, values
+        starts = np.linspace(0, len(rows), most_points // 2, endpoint=False).astype(int)
+        extremes = np.column_stack([pick.reduceat(values, starts) for pick in (np.fmin, np.fmax)])
+        return np.repeat(ages[starts], 2), extremes.ravel()
+
+    def values_at(self, time: float) -> dict[Series, float]:
+        rows = self._rows(time - _GAP_SECONDS / 2, time + _GAP_SECONDS / 2)
+        nearest = rows[np.argsort(np.abs(self._times[rows] - time))[:1]]
+        return {figure.series: figure.value for row in nearest for figure in self._figures(row)}
+
+    def __iter__(self) -> Iterator[tuple[float, list[Figure]]]:
+        return ((float(self._times[row]), self._figures(row)) for row in self._rows(-np.inf, np.inf))
+
+    def _append(self, time: float, figures: list[Figure]) -> None:
+        row, self._count = self._count % len(self._times), self._count + 1
+        self._times[row] = time
+        for values in self._values.values():
+            values[row] = np.nan
+        for series, value, source in figures:
+            if series not in self._values:
+                self._values[series] = np.full(len(self._times), np.nan, np.float32)
+                self._source_ids[series] = np.full(len(self._times), 0, np.uint8)
+            if source not in self._sources:
+                self._sources.append(source)
+            self._values[series][row], self._source_ids[series][row] = value, self._sources.index(source)
+
+    def _rows(self, start: float, end: float) -> np.ndarray:
+        """Oldest first."""
+        capacity = len(self._times)
+        head, filled = self._count % capacity, min(self._count, capacity)
+        parts = []
+        for first, last in ((head, filled), (0, head)):
+            times = self._times[first:last]
+            parts.append(first + np.arange(times.searchsorted(start), times.searchsorted(end, "right")))
+        return np.concatenate(parts)
+
+    def _figures(self, row: int) -> list[Figure]:
+        return [
+            Figure(series, float(values[row]), self._sources[self._source_ids[series][row]])
+            for series, values in self._values.items()
+            if not np.isnan(values[row])
+        ]

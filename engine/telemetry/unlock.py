@@ -1,0 +1,90 @@
+"""Starts the helper as root, and hands out what it reads."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from rigtune.engine.telemetry.sources.problem import UNLOCK, SourceError
+
+T = TypeVar("T")
+_PKEXEC_DECLINED = (126, 127)
+_STALE_SECONDS = {"counters": 3.0, "bmc": 30.0, "pages": 60.0}
+
+
+class _Message(msgspec.Struct):
+    name: str
+    value: Any = None
+    reason: str | None = None
+    remedy: str = ""
+
+
+class Unlocked:
+    def __init__(self, pid: int | None) -> None:
+        self._latest: dict[str, tuple[float, _Message]] = {}
+        self._changed = threading.Condition()
+        self._failure: SourceError | None = None
+        self._process: subprocess.Popen[str] | None = None
+        self.in_terminal = sys.stdin is not None and sys.stdin.isatty()
+        launcher = [] if os.geteuid() == 0 else ["sudo"] if self.in_terminal else ["pkexec", "--disable-internal-agent"]
+        if launcher and not shutil.which(launcher[0]):
+            self._failure = SourceError(f"Unlocking needs {launcher[0]}.", f"Install the package {launcher[0]}.")
+            return
+        # No variable or installed package can steer it, and it leaves no bytecode that root would own.
+        helper = [sys.executable, "-I", "-S", "-B", str(Path(__file__).with_name("helper.py"))]
+        self._process = subprocess.Popen(
+            [*launcher, *helper, *([] if pid is None else [str(pid)])],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            errors="replace",
+        )
+        threading.Thread(target=self._listen, args=(self._process,), daemon=True).start()
+
+    def wait_for_authorisation(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._latest or self._failure)
+
+    def read(self, name: str, kind: type[T]) -> T:
+        with self._changed:
+            if self._latest:  # it runs, so this reading is on its way
+                self._changed.wait_for(lambda: name in self._latest or self._failure)
+        if self._failure:
+            raise SourceError(self._failure.reason, self._failure.remedy)
+        if name not in self._latest:
+            raise SourceError("Waiting for authorisation.", "Answer the password dialog.")
+        received_at, message = self._latest[name]
+        if (age_seconds := time.monotonic() - received_at) > _STALE_SECONDS.get(name, float("inf")):
+            raise SourceError(f"The helper has not read the {name} for {age_seconds:.0f} s.", "Check sudo dmesg.")
+        if message.reason:
+            raise SourceError(message.reason, message.remedy)
+        return msgspec.convert(message.value, kind, str_keys=True)
+
+    def close(self) -> None:
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+            if not self._latest:
+                with suppress(PermissionError):
+                    self._process.terminate()  # takes down a password dialog
+
+    def _listen(self, process: "subprocess.Popen[str]") -> None:
+        for line in process.stdout or ():
+            with suppress(msgspec.DecodeError), self._changed:
+                message = msgspec.json.decode(line, type=_Message)
+                self._latest[message.name] = (time.monotonic(), message)
+                self._changed.notify_all()
+        status = process.wait()
+        with self._changed:
+            if self._latest:
+                self._failure = SourceError(f"The helper ended with status {status}.", UNLOCK)
+            elif status in _PKEXEC_DECLINED or self.in_terminal:
+                self._failure = SourceError("Authorisation was declined, or could not be asked for.", UNLOCK)
+            else:
+                self._failure = SourceError(f"The helper did not start (status {status}).", UNLOCK)
+            self._changed.notify_all()

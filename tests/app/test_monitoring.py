@@ -1,0 +1,83 @@
+import csv
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+from support.commands import RIGTUNE, events_of, refusal_of, result_of, rigtune
+
+
+def test_monitor_writes_samples_a_summary_and_a_csv_file(tmp_path):
+    *events, result = events_of("monitor", "--seconds", 2, "--csv", tmp_path / "log.csv", "--pid", os.getpid())
+    samples = [event for event in events if event["event"] == "sample"]
+    assert samples and result["ended"] == "time"
+    for panel in ("dimms", "bandwidth", "gpus"):
+        assert samples[-1][panel] or samples[-1]["unavailable"][panel]["reason"]
+    with (tmp_path / "log.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert len({row["time"] for row in rows}) == len(samples) and {"cores", "process"} <= {r["panel"] for r in rows}
+    assert "exists already" in refusal_of("monitor", "--csv", tmp_path / "log.csv")
+
+
+def test_monitor_finds_the_embedded_engine_and_keeps_its_readings_when_it_ends(chat_model):
+    bench = [*RIGTUNE, "bench", chat_model, "-p", "0", "-n", "2000", "-r", "1000"]
+    with subprocess.Popen(bench, stderr=subprocess.DEVNULL) as engine:
+        watch = [*RIGTUNE, "monitor", "--json", "--seconds", "5m", "--pid", str(engine.pid)]
+        try:
+            with subprocess.Popen(watch, stdout=subprocess.PIPE) as monitor:
+                for event in map(json.loads, monitor.stdout):
+                    if event.get("tokens"):
+                        engine.kill()
+        finally:
+            engine.kill()
+    assert (monitor.returncode, event["ended"]) == (0, "process-ended")
+    most = {(row["panel"], row["name"]): row["maximum"] for row in event["summary"]}
+    assert most["tokens", "decode"] > 0 and any(panel == "bandwidth" for panel, _ in most)
+
+
+def test_a_terminal_gets_a_live_table_and_is_restored_after_ctrl_c():
+    ours, theirs = pty.openpty()
+    with subprocess.Popen([*RIGTUNE, "monitor"], stdout=theirs) as monitor:
+        shown = b""
+        while b"Cores of node" not in shown:
+            shown += os.read(ours, 4096)
+        monitor.send_signal(signal.SIGINT)
+        while b"Average" not in shown.partition(b"\x1b[?1049l")[2]:
+            shown += os.read(ours, 4096)
+    assert monitor.returncode == 130
+
+
+def test_a_soak_is_compared_with_the_last_one():
+    first, second = (result_of("bandwidth", "--soak", "2s", "--threads", 1) for _ in range(2))
+    assert "no earlier soak" in first["soak_summary"][-1] and "Against the soak of" in second["soak_summary"][-1]
+    assert second["soak"]["trace"] and second["matrix"][0]["latency_ns"] > 0
+    assert result_of("doctor")["observed"]["bandwidth"] is None  # one thread is not the machine's ceiling
+
+
+def test_doctor_sees_real_threads_that_share_a_core():
+    cpu = min(os.sched_getaffinity(0))
+    spin = "import hashlib, threading\ndef spin():\n while True: hashlib.sha256(data)\n"
+    spin += "data = bytes(2**26)\nthreading.Thread(target=spin).start()\nprint(flush=True)\nspin()"
+    with subprocess.Popen(["taskset", "-c", str(cpu), sys.executable, "-c", spin], stdout=subprocess.PIPE) as busy:
+        try:
+            busy.stdout.readline()
+            findings = {finding["id"]: finding for finding in result_of("doctor", "--pid", busy.pid)["findings"]}
+        finally:
+            busy.kill()
+    assert "2 busy threads run on only 1" in findings["shared-cores"]["evidence"]
+
+
+def test_a_snapshot_of_this_machine_opens_as_a_sysroot(tmp_path):
+    assert "Saved as" in rigtune("doctor", "--snapshot", tmp_path / "machine.json").stdout
+    assert result_of("topology", "--sysroot", tmp_path / "machine.json")["cores"] == result_of("topology")["cores"]
+    assert result_of("doctor", "--sysroot", tmp_path / "machine.json")["replayed"]
+
+
+def test_bad_input(tmp_path):
+    (tmp_path / "page.json").write_text("<html>")
+    assert "no process 4194304" in refusal_of("monitor", "--pid", 2**22)
+    assert "not a time" in refusal_of("bandwidth", "--soak", "ten")
+    assert "not a snapshot" in refusal_of("doctor", "--sysroot", tmp_path / "page.json")
+    assert "No CPUs" in refusal_of("doctor", "--sysroot", tmp_path)

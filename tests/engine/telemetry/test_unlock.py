@@ -1,0 +1,59 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from rigtune.engine.telemetry import helper
+from rigtune.engine.telemetry.sources.problem import SourceError
+from rigtune.engine.telemetry.sources.process_pages import Pages
+from rigtune.engine.telemetry.unlock import Unlocked
+from support.machines import install_program
+
+HELPER = [sys.executable, "-I", "-S", "-B", helper.__file__]
+
+
+@pytest.fixture
+def pkexec(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    install_program(monkeypatch, tmp_path, "dmidecode", r"printf 'Memory Device\n\tSerial Number: 123\n\tSize: 8 GB\n'")
+    return lambda script: install_program(monkeypatch, tmp_path, "pkexec", script)
+
+
+def test_readings_come_through_pkexec_without_serial_numbers(pkexec):
+    pkexec('shift; exec "$@"')
+    unlocked = Unlocked(os.getpid())
+    unlocked.wait_for_authorisation()
+    assert unlocked.read("memory table", str) == "Memory Device\n\tSize: 8 GB"
+    assert all(isinstance(node, int) for node in unlocked.read("pages", Pages)["own_bytes"])
+    unlocked.close()
+
+
+def test_declining_is_a_reason_with_a_remedy(pkexec):
+    pkexec("exit 126")
+    unlocked = Unlocked(None)
+    unlocked.wait_for_authorisation()
+    with pytest.raises(SourceError, match=r"declined.*Unlock"):
+        unlocked.read("bmc", list)
+
+
+def test_nothing_waits_for_the_password_dialog(pkexec):
+    pkexec("exec cat")
+    unlocked = Unlocked(None)
+    with pytest.raises(SourceError, match="Waiting for authorisation"):
+        unlocked.read("bmc", list)
+    unlocked.close()
+
+
+def test_the_helper_needs_no_package_and_ends_with_its_parents_pipe():
+    with subprocess.Popen(HELPER, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert json.loads(process.stdout.readline())["name"] in ("counters", "bmc", "memory table")
+        process.stdin.close()
+        assert process.wait(30) == 0
+
+
+@pytest.mark.parametrize("arguments", [["/etc/hostname"], ["1/../2"], ["1", "2"], ["--help"]])
+def test_the_helper_takes_only_a_process_number(arguments):
+    done = subprocess.run([*HELPER, *arguments], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert (done.returncode, done.stdout) == (1, "") and "process number" in done.stderr
