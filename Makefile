@@ -4,7 +4,7 @@ BIN := .venv/bin
 LLAMA_CPP ?=
 MODELS ?=
 
-.PHONY: run test lint test-guest test-real benchmark benchmark-scale
+.PHONY: run test lint test-guest test-real benchmark benchmark-scale benchmark-watching
 
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
@@ -31,6 +31,9 @@ benchmark: .venv/installed
 
 benchmark-scale: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.scale --models="$(MODELS)" $(ARGS)
+
+benchmark-watching: .venv/installed
+	PYTHONPATH=tests xvfb-run -a -s "-screen 0 1280x720x24" $(BIN)/python -m benchmarks.watching $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name it: make PYTHON=python3.12")'

@@ -61,7 +61,7 @@ class LiveCharts(QWidget):
                     kinds.add(tally.source.partition(":")[0])
             problem = sample.unavailable.get("tokens" if name == "decode" else name)
             notes = [*(map(describe_gpu, sample.gpus) if name == "gpus" else ()), *([str(problem)] if problem else ())]
-            panel.show_lines(lines, _levels(name, drawn, limits), " ".join(notes))
+            panel.show_lines(lines, _levels(name, drawn, limits), "\n".join(notes))
             panel.show_marks(*marks)
             title = f"{panel.title}, {_UNITS[name]} ({min(kinds)})" if lines else f"{panel.title}: unavailable"
             self._drawn[name] = (title, drawn)

@@ -106,6 +106,8 @@ class LivePanel(QWidget):
         """`levels` are named, horizontal lines. With no line to draw, the panel shrinks to its note."""
         self.note.setText(note)
         self.note.setVisible(bool(note))
+        # A layout would let a wrapped note run over the chart.
+        self.note.setMinimumHeight(max(0, self.note.heightForWidth(self.width() - _LEGEND_PIXELS)))
         self.chart.setVisible(bool(lines))
         for name in self.curves.keys() - {line.name for line in lines}:
             self.plot.removeItem(self.curves.pop(name))
@@ -143,7 +145,7 @@ class LivePanel(QWidget):
 
     def _fit(self, values: np.ndarray) -> None:
         """Round ends change seldom, and an axis that does not change is not drawn again."""
-        most = max(float(np.nanmax(values)), 1e-3) * 1.03
+        most = float(np.nanmax(values)) * 1.03 or 1.0
         step = 10 ** math.floor(math.log10(most)) / 2 if self._from_zero else 10
         ends = (0.0 if self._from_zero else float(np.nanmin(values)) // step * step, math.ceil(most / step) * step)
         if ends != self._range:
