@@ -37,6 +37,7 @@ class LiveCharts(QWidget):
         self._drawn: dict[str, tuple[str, dict[Series, str]]] = {}  # each panel's title, and its series' colours
         self._timeline, self._end = Timeline(1), 0.0
         self._cursor_age: float | None = None
+        self._scene: object = None
         self._column = column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(2)
@@ -47,6 +48,16 @@ class LiveCharts(QWidget):
 
     def draw(self, sample: MachineSample, timeline: Timeline, tallies: Tallies, limits: Limits, seconds: float) -> None:
         self._timeline, self._end = timeline, sample.time
+        # Over a long range, a second moves the lines by less than a pixel.
+        scene = (seconds, limits, sample.unavailable, len(tallies), sample.time // max(seconds / _MOST_POINTS, 0.1))
+        if scene != self._scene:
+            self._scene = scene
+            self._draw_lines(sample, timeline, tallies, limits, seconds)
+        self._point(self._cursor_age)
+
+    def _draw_lines(
+        self, sample: MachineSample, timeline: Timeline, tallies: Tallies, limits: Limits, seconds: float
+    ) -> None:
         marks = [
             [at - sample.time for at in times if at > sample.time - seconds]
             for times in (self.changed_at, self.dropped_at)
@@ -71,7 +82,6 @@ class LiveCharts(QWidget):
         self._column.setStretch(len(self.panels), len(charted) < _FEWEST_TO_FILL)
         for panel in charted:
             panel.show_time_axis(seconds, labelled=panel is charted[-1])
-        self._point(self._cursor_age)
 
     def _point(self, age: float | None) -> None:
         self._cursor_age, values = age, self._timeline.values_at(self._end + (age or 0))
