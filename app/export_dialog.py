@@ -1,38 +1,55 @@
-"""Shows a profile before it is saved or copied."""
+"""Shows each export before it is saved or copied."""
 
 from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QFontDatabase, QGuiApplication
-from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFileDialog, QPlainTextEdit, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QFileDialog, QPlainTextEdit, QVBoxLayout, QWidget
 
 from rigtune.engine.errors import RigtuneError
+from rigtune.engine.export import FORMATS
 from rigtune.engine.files import write_text
-from rigtune.engine.tuning.profile import Profile, profile_text
+from rigtune.engine.tuning.profile import Profile
 from rigtune.widgets.banner import Banner
 
 
 class ExportDialog(QDialog):
     def __init__(self, profile: Profile, parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle("Save profile")
+        self.setWindowTitle("Export")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.resize(720, 520)
-        self._text = profile_text(profile)
-        self.preview, self.problem = QPlainTextEdit(self._text, readOnly=True), Banner()
+        self.resize(820, 560)
+        self._profile, self._text = profile, ""
+        self.format, self.preview, self.problem = QComboBox(), QPlainTextEdit(readOnly=True), Banner()
+        self.format.addItems(list(FORMATS))
+        self.format.setAccessibleName("Format")
+        self.format.currentTextChanged.connect(self._show)
         self.preview.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
         buttons.rejected.connect(self.reject)
-        copy = buttons.addButton("Cop&y", QDialogButtonBox.ButtonRole.ActionRole)
-        copy.clicked.connect(lambda: QGuiApplication.clipboard().setText(self._text))
+        self.copy_button = buttons.addButton("Cop&y", QDialogButtonBox.ButtonRole.ActionRole)
+        self.copy_button.clicked.connect(lambda: QGuiApplication.clipboard().setText(self._text))
         self.save_button = buttons.addButton("&Save as…", QDialogButtonBox.ButtonRole.ActionRole)
         self.save_button.clicked.connect(self._save)
         column = QVBoxLayout(self)
-        for widget in (self.preview, self.problem, buttons):
+        for widget in (self.format, self.problem, self.preview, buttons):
             column.addWidget(widget)
+        self.format.setCurrentText("sh" if profile.llama else "profile")
+        self._show(self.format.currentText())
+
+    def _show(self, name: str) -> None:
+        self.problem.hide()
+        try:
+            self._text = FORMATS[name][0](self._profile)
+        except RigtuneError as error:
+            self._text = ""
+            self.problem.show_error(str(error))
+        self.preview.setPlainText(self._text)
+        for button in (self.copy_button, self.save_button):
+            button.setEnabled(bool(self._text))
 
     def _save(self) -> None:
-        path, _ = QFileDialog.getSaveFileName(self, "Save profile", "rigtune.toml", "Profiles (*.toml)")
+        path, _ = QFileDialog.getSaveFileName(self, "Export", FORMATS[self.format.currentText()][1])
         if not path:
             return
         try:

@@ -29,9 +29,12 @@ class Job(QObject):
     failed = Signal(str, str)  # the message, and details for a bug report
     ended = Signal()  # always, and last
 
-    def __init__(self, title: str, command: str, arguments: list[str], samples: type[Event] = Sample) -> None:
+    def __init__(
+        self, title: str, command: str, arguments: list[str], samples: type[Event] = Sample, input_text: str = ""
+    ) -> None:
         """`samples` is what this command's sample events hold."""
         super().__init__()
+        self._input_text = input_text
         self._events = msgspec.json.Decoder(_EVENTS | samples)
         self.title, self._arguments = title, [command, "--json", *arguments]
         self._result, self._error, self._stopped = b"", "", False
@@ -42,8 +45,9 @@ class Job(QObject):
 
     def start(self) -> None:
         self._process.setEnvironment([f"{name}={value}" for name, value in child_environment().items()])
-        self._process.setStandardInputFile(QProcess.nullDevice())  # no terminal, so Unlock asks through a dialog
         self._process.start(sys.executable, ["-P", "-m", "rigtune", *self._arguments])
+        self._process.write(self._input_text.encode())
+        self._process.closeWriteChannel()
 
     def stop(self) -> None:
         """Ask it to end, which lets the tuner hand over the trials that it has."""

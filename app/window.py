@@ -15,11 +15,13 @@ from rigtune.app.pages.machine import MachinePage
 from rigtune.engine.files import RESOURCES
 
 if TYPE_CHECKING:
+    from rigtune.app.pages.history import HistoryPage
     from rigtune.app.pages.live import LivePage
     from rigtune.app.pages.results import ResultsPage
     from rigtune.app.pages.tune import TunePage
+    from rigtune.engine.tuning.history import Run
 
-PAGES = ("machine", "live", "tune", "results")
+PAGES = ("machine", "live", "tune", "results", "history")
 Page = TypeVar("Page", bound=QWidget)
 
 
@@ -84,6 +86,15 @@ class Window(QWidget):
 
         return self._adopt("results", ResultsPage())
 
+    @cached_property
+    def history(self) -> "HistoryPage":
+        from rigtune.app.pages.history import HistoryPage
+
+        page = HistoryPage()
+        page.opened.connect(self._show_run)
+        page.tune.connect(self._tune_again)
+        return self._adopt("history", page)
+
     def closeEvent(self, event: QCloseEvent) -> None:
         self._closing.emit()
         self.jobs.stop(wait=True)
@@ -102,6 +113,16 @@ class Window(QWidget):
     def _examine(self, arguments: list[str]) -> None:
         self.machine.examine(*arguments)
         self.open_page("machine")
+
+    def _tune_again(self, arguments: list[str]) -> None:
+        self.open_page("tune")
+        if arguments:
+            self.tune.start(arguments)
+
+    def _show_run(self, run: "Run") -> None:
+        if run.profile:
+            self.results.show_profile(run.profile, f"Replayed from run {run.id} of the history.")
+            self.open_page("results")
 
     def _show_result(self, result: bytes) -> None:
         self.results.show_result(result)

@@ -47,3 +47,8 @@ def write_text(path: Path, text: str) -> None:
         return
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def spreadsheet_text(text: str) -> str:
+    """Names come from firmware and strangers' files, and a spreadsheet would run one that looks like a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

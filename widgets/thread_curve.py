@@ -14,7 +14,11 @@ class ThreadCurve(Chart):
     def show_trials(self, trials: list[Trial]) -> None:
         for plot, colour, points in (
             (self._decode, colours.DECODE, [(t.settings.threads, t.decode_runs) for t in trials]),
-            (self._prompt, colours.PROMPT, [(t.settings.batch_threads, t.prompt_runs) for t in trials]),
+            (
+                self._prompt,
+                colours.PROMPT,
+                [(t.settings.batch_threads or t.settings.threads, t.prompt_runs) for t in trials],
+            ),
         ):
             runs_at: dict[int, list[float]] = {}
             for threads, runs in points:

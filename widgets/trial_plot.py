@@ -2,7 +2,7 @@
 
 import pyqtgraph as pg
 
-from rigtune.engine.tuning.results import Trial
+from rigtune.engine.tuning.results import FRESH_STAGES, Trial
 from rigtune.widgets import colours
 from rigtune.widgets.chart import Chart, draw_runs, whole_number_ticks
 
@@ -31,7 +31,7 @@ class TrialPlot(Chart):
             for number, trial in enumerate(trials, 1):
                 if not (runs := getattr(trial, phase)):
                     continue  # a failure has no speed, which is not a speed of zero
-                if trial.stage != "confirm":
+                if trial.stage not in FRESH_STAGES:
                     searched[number] = runs
                 elif trial.settings == trials[0].settings:
                     confirmed_baseline[number] = runs

@@ -2,7 +2,7 @@
 
 from PySide6.QtWidgets import QTableWidgetItem
 
-from rigtune.engine.tuning.results import Trial, describe_changes
+from rigtune.engine.tuning.results import Trial
 from rigtune.widgets.table import Table, number_cell
 
 
@@ -20,11 +20,11 @@ class TrialTable(Table):
         super().__init__(visible_rows, sortable=True)
 
     def show_trials(self, trials: list[Trial]) -> None:
-        def settings_of(trial: Trial) -> str:
-            return describe_changes(trials[0].settings, trial.settings) + (f": {trial.error}" if trial.error else "")
-
         self.fill(
             ["Trial", "Stage", "Prompt tokens/s", "Decode tokens/s", "Memory", "Settings"],
-            [[number_cell(number), t.stage, *figures_of(t), settings_of(t)] for number, t in enumerate(trials, 1)],
+            [
+                [number_cell(number), t.stage, *figures_of(t), t.describe(trials[0].settings)]
+                for number, t in enumerate(trials, 1)
+            ],
         )
         self.setVisible(bool(trials))

@@ -3,10 +3,11 @@ from pathlib import Path
 import click
 import msgspec
 
-from rigtune.app.cli.options import all_settings, json_option, model_argument, workload_options
+from rigtune.app.cli.options import all_settings, given, json_option, model_argument, workload_options
 from rigtune.app.cli.output import Output, print_table
+from rigtune.engine.declarations import flag_of, text_of
 from rigtune.engine.runtime.figures import Speeds, Workload
-from rigtune.engine.settings import DECLARATIONS, flag_of, text_of
+from rigtune.engine.settings import DECLARATIONS
 from rigtune.engine.units import format_bytes
 
 
@@ -36,7 +37,29 @@ def command(
     from rigtune.engine.architectures import build_plan
     from rigtune.engine.runtime.footprint import with_room_for
 
-    choice, workload = choose(model, profile, flags, output.report), Workload(prompt_tokens, decode_tokens, depth)
+    choice = choose(model, profile, flags, output.report, any_backend=True)
+    asked = {"prompt_tokens": prompt_tokens, "decode_tokens": decode_tokens, "depth": depth}
+    tuned, source = choice.profile.measurements, click.get_current_context().get_parameter_source
+    typed = {name: count for name, count in asked.items() if source(name) != click.core.ParameterSource.DEFAULT}
+    workload = msgspec.structs.replace(tuned.workload if tuned else Workload(), **typed)
+    comparable = tuned and tuned.workload == workload and not given(flags)
+    then = (
+        [("When tuned", f"prompt {tuned.best.prompt_tps or 0:.1f}, decode {tuned.best.decode_tps or 0:.1f} tokens/s")]
+        if tuned and comparable
+        else []
+    )
+    if choice.profile.backend == "llama.cpp":
+        if breakdown or not (workload.prompt_tokens and workload.decode_tokens):
+            raise click.UsageError("A llama.cpp profile is measured on both tests, and has no --breakdown.")
+        from rigtune.engine.tuning.recheck import recheck
+
+        trial = recheck(choice.profile, choice.model, workload, repeats, output.report)
+        rows = [("Model", choice.model.name), ("Engine", "llama.cpp")]
+        rows += [*_speed_rows(Speeds(trial.prompt_runs, trial.decode_runs), workload), *then]
+        rows += [("Placement", "; ".join([trial.observed_placement or "", *trial.marks]))]
+        more = {"placement": {"observed": trial.observed_placement}, "workload": workload}
+        output.result(msgspec.structs.asdict(trial) | more, lambda: print_table(rows))
+        return
     settings = with_room_for(workload.context, build_plan(choice.model), choice.settings)
 
     from rigtune.engine.kernels.target import TARGET
@@ -58,6 +81,7 @@ def command(
                 ("Engine", f"embedded, {TARGET.name}"),
                 ("Settings", " ".join(f"{flag_of(n)} {text_of(v)}" for n, v in applied.items() if v is not None)),
                 *_speed_rows(speeds, workload),
+                *then,
                 ("Placement", f"{evidence.requested} requested"),
                 *((f"  {name}", f"{rung.status}: {rung.summary}") for name, rung in evidence.rungs()),
             ]

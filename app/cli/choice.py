@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rigtune.app.cli.options import given
+from rigtune.engine.errors import InputError
 from rigtune.engine.events import Notice, Report
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.model.file import ModelFile
@@ -18,14 +19,23 @@ class Choice:
     model: ModelFile
     settings: Settings
     profile_path: Path | None
+    profile: Profile
     comparison: Rung | None  # of placements, if the profile holds one for this model and machine
 
 
 def choose(
-    name: str | None, profile_path: Path | None, flags: dict[str, str | None], report: Report, use_saved: bool = False
+    name: str | None,
+    profile_path: Path | None,
+    flags: dict[str, str | None],
+    report: Report,
+    use_saved: bool = False,
+    any_backend: bool = False,
 ) -> Choice:
     Settings(**given(flags))  # a mistyped flag should not wait for a download
     profile = read_profile(profile_path) if profile_path else Profile()
+    if profile.backend != "embedded" and (given(flags) or not any_backend):
+        advice = "Edit its [settings] instead." if any_backend else "Start it with rigtune export --format sh."
+        raise InputError(f"{profile_path} is a profile of llama.cpp, not of the embedded engine. {advice}")
     model = find_model(profile.model.path if name is None and profile.model else name, report)
     machine = read_topology().fingerprint
     if use_saved and not profile_path and (saved := saved_profile_path(model.fingerprint, machine)).is_file():
@@ -45,4 +55,4 @@ def choose(
     if changed:
         report(Notice(f"The profile was tuned for another {' and '.join(changed)}. Run rigtune tune again."))
     comparison = profile.measurements.placement_comparison() if profile.measurements and not changed else None
-    return Choice(model, replace(profile.settings, **given(flags)), profile_path, comparison)
+    return Choice(model, replace(profile.settings, **given(flags)), profile_path, profile, comparison)

@@ -6,22 +6,35 @@ from rigtune.app.cli.options import json_option
 from rigtune.app.cli.output import Output
 from rigtune.engine.errors import InputError, suggestion
 
+_NAMES = "profile, sh, systemd, llama-swap, llama-preset, ollama, sbatch, json, csv, markdown or html."
+
 
 @click.command("export")
-@click.argument("profile", type=click.Path(path_type=Path))
-@click.option("--format", "format_name", default="profile", show_default=True, metavar="NAME", help="What to write.")
+@click.argument("profile", type=click.Path(path_type=Path), required=False)
+@click.option("--run", type=click.IntRange(1, 2**62), metavar="RUN", help="Export a run of the history instead.")
+@click.option("--format", "format_name", default="profile", metavar="NAME", help=_NAMES)
 @click.option("--out", type=click.Path(path_type=Path), help="Write to this file, not to standard output.")
 @json_option
 @click.pass_obj
-def command(output: Output, profile: Path, format_name: str, out: Path | None) -> None:
-    """Check a profile and write it out."""
+def command(output: Output, profile: Path | None, run: int | None, format_name: str, out: Path | None) -> None:
+    """Write a profile as a launcher, a config or a report."""
     from rigtune.engine.export import FORMATS
     from rigtune.engine.files import write_text
+    from rigtune.engine.tuning.history import History
     from rigtune.engine.tuning.profile import read_profile
 
+    if (profile is None) == (run is None):
+        raise click.UsageError("Give either a PROFILE or --run.")
     if format_name not in FORMATS:
         raise InputError(f"There is no format {format_name!r}. {suggestion(format_name, FORMATS)}")
-    text = FORMATS[format_name](read_profile(profile))
+    if not (source := read_profile(profile) if profile else History().run(run or 0).profile):
+        raise InputError(f"Run {run} has no result yet. Go on with rigtune tune --resume {run}.")
+    text = FORMATS[format_name][0](source)
     if out:
+        precious = [profile if format_name != "profile" else None, source.model and source.model.path]
+        if out.exists() and any(
+            Path(path).exists() and out.samefile(path) for path in precious if isinstance(path, str | Path)
+        ):
+            raise InputError(f"{out} is the profile or its model. Give --out another file.")
         write_text(out, text)
     output.result({"text": text, "path": out and str(out)}, lambda: print("" if out else text, end=""))

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import click
 
+from rigtune.engine.declarations import flag_of
 from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.settings import DECLARATIONS, MAX_CONTEXT, flag_of
+from rigtune.engine.settings import DECLARATIONS, MAX_CONTEXT
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -29,7 +30,12 @@ class Duration(click.ParamType):
 
     name = "time"
 
+    def __init__(self, off: bool = False) -> None:
+        self._may_be_off = off
+
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if self._may_be_off and value == "off":
+            return 0.0
         match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|)", str(value).strip().lower())
         if not match or float(match[1]) == 0:
             self.fail(f"{value!r} is not a time such as 90s, 5m or 1h.", param, ctx)

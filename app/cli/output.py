@@ -82,8 +82,9 @@ class TerminalOutput:
             self._bars.start()
         if job not in self._tasks:
             self._tasks[job] = self._bars.add_task(job)
-        progress_of = {"description": event.stage, "completed": event.done, "total": event.total}
-        self._bars.update(self._tasks[job], visible=event.done < event.total, refresh=True, **progress_of)  # type: ignore[arg-type]
+        task, visible = self._tasks[job], event.done < event.total or not event.total
+        self._bars.update(task, description=event.stage, completed=event.done, total=event.total, visible=visible)
+        self._bars.refresh()
 
     def _clear_bars(self) -> None:
         if self._bars:

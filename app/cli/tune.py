@@ -1,73 +1,173 @@
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
-from rigtune.app.cli.options import Duration, all_settings, json_option, model_argument, workload_options
+from rigtune.app.cli.options import (
+    Duration,
+    all_settings,
+    given,
+    json_option,
+    model_argument,
+    unlock_option,
+    workload_options,
+)
 from rigtune.app.cli.output import Output, print_table, printable
-from rigtune.engine.errors import INTERRUPTED_STATUS
-from rigtune.engine.events import Event
+from rigtune.engine.errors import INTERRUPTED_STATUS, InputError
+from rigtune.engine.events import Event, Notice
+from rigtune.engine.settings import DECLARATIONS
 from rigtune.engine.units import format_bytes
+
+if TYPE_CHECKING:
+    from rigtune.engine.machine.topology import Topology
+    from rigtune.engine.tuning.tuner import Tuned
+
+_LATEST = 0
+_FREE_WITH_A_RUN = ("budget", "soak", "out", "plan", "wait", "unlock", "resume", "rerun", "json")
 
 
 @click.command("tune")
 @model_argument
+@click.option("--backend", type=click.Choice(["embedded", "llama.cpp", "both"]), help="Default: llama.cpp with --from.")
+@click.option("--from", "pasted", metavar="COMMAND", help="The llama-server command to beat; - reads standard input.")
+@click.option("--llama-dir", type=click.Path(exists=True, path_type=Path), help="Where llama-server is.")
+@click.option("--goal", type=click.Choice(["request", "decode", "prompt"]), default="request", help="What to speed up.")
+@click.option("--budget", type=Duration(), help="The most time to take. Default: as the first load suggests.")
+@click.option("--soak", type=Duration(off=True), help="Heat the winner this long, or off. Default: if DIMMs throttle.")
+@click.option("--pin", "pins", multiple=True, metavar="NAME[=VALUE]", help="Hold a setting fixed.")
+@click.option("--try", "tries", multiple=True, metavar="NAME=A,B", help="Try these values too.")
+@click.option("--grid", is_flag=True, help="Try every combination, as far as the budget goes.")
+@click.option("--plan", is_flag=True, help="Show what would be tried, and stop.")
+@click.option("--wait", is_flag=True, help="Wait until no other process uses the model or the CPUs.")
 @click.option(
-    "--backend", type=click.Choice(["embedded"]), default="embedded", expose_value=False, help="What to tune."
+    "--resume",
+    type=click.IntRange(0, 2**62),
+    is_flag=False,
+    flag_value=_LATEST,
+    metavar="[RUN]",
+    help="Go on with a run.",
 )
-@click.option("--budget", default="5m", show_default=True, type=Duration(), help="The most time to take.")
+@click.option("--rerun", type=click.IntRange(1, 2**62), metavar="RUN", help="Repeat a run of the history afresh.")
 @click.option("--out", type=click.Path(path_type=Path), help="Write the profile here, not where run looks for it.")
 @all_settings
 @workload_options(fewest_tokens=1)
+@unlock_option
 @json_option
 @click.pass_obj
 def command(
     output: Output,
-    model: str | None,
-    budget: float,
+    goal: Any,
+    budget: float | None,
+    soak: float | None,
+    plan: bool,
+    wait: bool,
+    unlock: bool,
+    resume: int | None,
+    rerun: int | None,
     out: Path | None,
-    profile: Path | None,
-    prompt_tokens: int,
-    decode_tokens: int,
-    depth: int,
-    **flags: str | None,
+    **flags: Any,
 ) -> None:
     """Find the fastest settings and write a profile. Settings given here are the baseline to beat."""
-    from rigtune.app.cli.choice import choose
-    from rigtune.engine.runtime.figures import Workload
-    from rigtune.engine.tuning.results import Trial, TrialEnded, TuningPlan, describe_changes
-    from rigtune.engine.tuning.tuner import tune
+    from rigtune.app.cli.tune_request import Asked, request_of
+    from rigtune.engine.runtime.sources import find_model
+    from rigtune.engine.tuning.history import History
+    from rigtune.engine.tuning.tuner import plan_of, tune
 
-    trials: list[Trial] = []
+    context = click.get_current_context()
+    typed = [
+        name for name in context.params if context.get_parameter_source(name) != click.core.ParameterSource.DEFAULT
+    ]
+    run = None
+    if resume is not None or rerun:
+        if set(typed) - set(_FREE_WITH_A_RUN) or (rerun and resume is not None):
+            raise click.UsageError("--resume and --rerun each take the model and settings from the run.")
+        number = resume or rerun
+        run = History().run(number) if number else next((run for run in History().runs() if run.can_resume), None)
+        if not run or not run.setup or not (rerun or run.can_resume):
+            state = f"Run {run.id} is {run.state}" if run else "No run is unfinished"
+            raise InputError(f"{state}, so there is nothing to go on with. See rigtune history.")
+        model, request = find_model(run.setup.model.path, output.report), run.setup.request
+    else:
+        settings = given({name: flags.pop(name) for name in DECLARATIONS})
+        flags["prompt_tokens"] = flags["prompt_tokens"] if "prompt_tokens" in typed else None
+        model, request = request_of(Asked(settings=settings, **flags), output.report)
+        request.goal = goal
+    changes = {"budget_seconds": budget, "soak_seconds": soak, "out": out and str(out.absolute())}
+    request = msgspec.structs.replace(request, **{name: value for name, value in changes.items() if value is not None})
+    if plan:
+        planned = plan_of(model, request, output.report)
+        output.result(msgspec.structs.asdict(planned), lambda: print(printable(planned.describe())))
+        return
 
-    def report(event: Event) -> None:
-        output.report(event)
-        if isinstance(event, TuningPlan):
-            output.say(event.describe())
-        elif isinstance(event, TrialEnded):
-            trials.append(trial := event.trial)
-            found = trial.error or f"prompt {trial.prompt_tps:7.1f}  decode {trial.decode_tps:6.1f} tokens/s"
-            output.say(
-                f"{len(trials):3} {trial.stage:<10} {found}  {describe_changes(trials[0].settings, trial.settings)}"
-            )
-
-    choice = choose(model, profile, flags, output.report)
-    tuned = tune(choice.model, choice.settings, Workload(prompt_tokens, decode_tokens, depth), budget, out, report)
-    outcome = tuned.profile.measurements
-    assert outcome
-
-    def show() -> None:
-        print(outcome.headline())
-        rows = [
-            (name, f"{t.prompt_tps:.1f}", f"{t.decode_tps:.1f}", format_bytes(t.memory_bytes) if t.memory_bytes else "")
-            for name, t in outcome.contenders()
-        ]
-        label = "Synthetic model" if choice.model.synthetic else "Embedded engine"
-        print_table([(label, "Prompt tokens/s", "Decode tokens/s", "Memory"), *rows])
-        if tuned.saved_at:
-            print(printable(f"Profile: {tuned.saved_at}"))
-
-    values = {"profile": tuned.profile, "profile_path": tuned.saved_at and str(tuned.saved_at)}
-    output.result(msgspec.structs.asdict(outcome) | values | {"synthetic": choice.model.synthetic}, show)
+    tuned = tune(
+        model, request, _Commentary(output), None if rerun else run, wait, unlock, lambda t: _ceiling(t, output)
+    )
+    assert tuned.profile.measurements
+    values = {"profile": tuned.profile, "profile_path": tuned.saved_at and str(tuned.saved_at), "run": tuned.run}
+    outcome = msgspec.structs.asdict(tuned.profile.measurements)
+    output.result(outcome | values | {"synthetic": model.synthetic}, lambda: _show(tuned))
     if tuned.interrupted:
         raise click.exceptions.Exit(INTERRUPTED_STATUS)
+
+
+def _ceiling(topology: "Topology", output: Output) -> float | None:
+    """The remembered one, or else a quick measurement."""
+    from rigtune.engine.errors import RigtuneError
+    from rigtune.engine.telemetry.records import Records
+
+    if known := Records(topology, output.report).bandwidth():
+        return known.total_bytes_per_second
+    from rigtune.engine.telemetry.bandwidth import measure_total
+
+    try:
+        return measure_total(topology, output.report)
+    except RigtuneError as error:
+        output.report(Notice(f"The bandwidth ceiling is unavailable. {error}", "note"))
+        return None
+
+
+class _Commentary:
+    """Passes events on, and gives a person a line for each trial."""
+
+    def __init__(self, output: Output) -> None:
+        self._output, self._settings = output, list[Any]()
+
+    def __call__(self, event: Event) -> None:
+        from rigtune.engine.tuning.results import TrialEnded, TuningPlan
+
+        self._output.report(event)
+        if isinstance(event, TuningPlan):
+            self._output.say(event.describe())
+        elif isinstance(event, TrialEnded):
+            self._settings.append((trial := event.trial).settings)
+            speeds = (
+                f"prompt {trial.prompt_tps:7.1f}  decode {trial.decode_tps:6.1f} tokens/s" if trial.decode_tps else ""
+            )
+            stage = "replayed" if event.replayed else trial.stage
+            self._output.say(f"{len(self._settings):3} {stage:<15} {speeds:38}  {trial.describe(self._settings[0])}")
+
+
+def _show(tuned: "Tuned") -> None:
+    from rigtune.engine.export.shell import command_line
+
+    profile, outcome = tuned.profile, tuned.profile.measurements
+    assert outcome
+    print(printable(outcome.headline()))
+    rows = [
+        (
+            name,
+            t.backend,
+            f"{t.prompt_tps:.1f}",
+            f"{t.decode_tps:.1f}",
+            format_bytes(t.memory_bytes) if t.memory_bytes else "",
+        )
+        for name, t in outcome.contenders()
+    ]
+    label = "Synthetic model" if profile.model and profile.model.synthetic else ""
+    print_table([(label, "Engine", "Prompt tokens/s", "Decode tokens/s", "Memory"), *rows])
+    lines = [*outcome.remarks(), *([f"Command: {command_line(profile)}"] if profile.llama else [])]
+    lines += ["Its speed depends on an eviction and a warm-up, which export --format sh includes."] * profile.evict
+    lines += [f"Profile: {tuned.saved_at}"] * bool(tuned.saved_at)
+    lines += [f"To go on: rigtune tune --resume {tuned.run}"] * bool(tuned.run and outcome.verdict == "provisional")
+    print(*map(printable, lines), sep="\n")

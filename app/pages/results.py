@@ -28,8 +28,8 @@ class ResultsPage(QWidget):
         super().__init__()
         self._profile = Profile()
         self.verdict = label("No result yet. Tune a model, or open a profile.", "headline")
-        self.problem, self.origin = Banner(), label(role="quiet")
-        self.save_button, open_button = QPushButton("&Save profile…"), QPushButton("Open &profile…")
+        self.problem, self.origin, self.remarks = Banner(), label(role="quiet"), label()
+        self.save_button, open_button = QPushButton("&Export…"), QPushButton("Open &profile…")
         self.save_button.setProperty("role", "primary")
         self.save_button.setEnabled(False)
         self.save_button.clicked.connect(lambda: ExportDialog(self._profile, self).open())
@@ -43,6 +43,7 @@ class ResultsPage(QWidget):
         charts.addWidget(self._curve, 2)
         charts.addWidget(self.breakdown, 3)
         evidence.addWidget(self.contenders)
+        evidence.addWidget(self.remarks)
         evidence.addLayout(charts)
         for heading, table in (("Placement", self.placements), ("Trials", self.trials)):
             evidence.addWidget(label(heading, "heading"))
@@ -58,13 +59,16 @@ class ResultsPage(QWidget):
     def show_result(self, result: bytes) -> None:
         tuned = msgspec.json.decode(result, type=_Tuned)
         if tuned.profile_path:
-            self._show(tuned.profile, f"The profile is saved as {tuned.profile_path}, and rigtune run now uses it.")
+            use = "Export gives the command." if tuned.profile.llama else "rigtune run now uses it."
+            self.show_profile(tuned.profile, f"The profile is saved as {tuned.profile_path}. {use}")
         else:
-            self._show(tuned.profile, "This result is provisional, so rigtune run keeps to the earlier profile.")
+            self.show_profile(
+                tuned.profile, "This result is provisional, so the earlier profile is kept. History can resume it."
+            )
 
     def open_profile(self, path: Path) -> None:
         try:
-            self._show(read_profile(path), f"Replayed from {path}.")
+            self.show_profile(read_profile(path), f"Replayed from {path}.")
         except RigtuneError as error:
             self.problem.show_error(str(error))
 
@@ -74,7 +78,7 @@ class ResultsPage(QWidget):
         if path:
             self.open_profile(Path(path))
 
-    def _show(self, profile: Profile, whereabouts: str) -> None:
+    def show_profile(self, profile: Profile, whereabouts: str) -> None:
         self._profile, outcome = profile, profile.measurements
         self.problem.hide()
         self.save_button.setEnabled(True)
@@ -95,14 +99,16 @@ class ResultsPage(QWidget):
     def _show_evidence(self, outcome: Outcome) -> None:
         base = outcome.baseline.settings
         self.contenders.fill(
-            ["", "Prompt tokens/s", "Decode tokens/s", "Memory", "Settings"],
-            [[name, *figures_of(t), describe_changes(base, t.settings)] for name, t in outcome.contenders()],
+            ["", "Engine", "Prompt tokens/s", "Decode tokens/s", "Memory", "Settings"],
+            [[name, t.backend, *figures_of(t), describe_changes(base, t.settings)] for name, t in outcome.contenders()],
         )
-        placed = [trial for trial in outcome.trials if trial.stage in ("baseline", "placement")]
+        self.remarks.setText("\n".join(outcome.remarks()))
+        placed = {t.settings: t for t in outcome.trials if t.stage in ("baseline", "placement", "load mode")}.values()
         self.placements.fill(
             ["Requested", "Decode tokens/s", "Observed by the kernel"],
             [[placement_label(t.settings), figures_of(t)[1], t.error or t.observed_placement] for t in placed],
         )
         self._curve.show_trials(outcome.thread_sweep())
+        self.breakdown.setVisible(bool(outcome.best.breakdown))
         self.breakdown.show_costs(outcome.best.breakdown)
         self.trials.show_trials(outcome.trials)

@@ -14,7 +14,8 @@ from rigtune.engine.idlist import format_ids
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _MODES = ("default", "preferred", "bind", "interleave", "local", "preferred-many", "weighted-interleave")
-_MBIND, _GET_MEMPOLICY, _MOVE_PAGES = (237, 239, 279) if platform.machine() == "x86_64" else (235, 236, 239)
+_CALLS = (237, 238, 239, 279) if platform.machine() == "x86_64" else (235, 237, 236, 239)
+_MBIND, _SET_MEMPOLICY, _GET_MEMPOLICY, _MOVE_PAGES = _CALLS
 _MASK_BITS = 1024
 _MAX_NODE = _MASK_BITS + 1  # the kernel uses one bit fewer than it is told
 _POLICY_AT_ADDRESS = 2
@@ -41,9 +42,19 @@ def _syscall(*arguments: int) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
+def _mask_of(policy: Policy) -> "ctypes.Array[ctypes.c_char]":
+    return ctypes.create_string_buffer(sum(1 << node for node in policy.nodes).to_bytes(_MASK_BITS // 8, "little"))
+
+
 def set_policy(address: int, size_bytes: int, policy: Policy) -> None:
-    mask = np.packbits(np.isin(np.arange(_MASK_BITS), policy.nodes), bitorder="little")
-    _syscall(_MBIND, address, size_bytes, _MODES.index(policy.mode), mask.ctypes.data, _MAX_NODE, 0)
+    mask = _mask_of(policy)
+    _syscall(_MBIND, address, size_bytes, _MODES.index(policy.mode), ctypes.addressof(mask), _MAX_NODE, 0)
+
+
+def set_own_policy(policy: Policy) -> None:
+    """For all that this thread allocates from now on, and any program that it becomes."""
+    mask = _mask_of(policy)
+    _syscall(_SET_MEMPOLICY, _MODES.index(policy.mode), ctypes.addressof(mask), _MAX_NODE)
 
 
 def read_policy(address: int) -> Policy:

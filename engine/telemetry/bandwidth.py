@@ -56,6 +56,14 @@ def measure_bandwidth(topology: Topology, settings: Settings, report: Report) ->
     return Bandwidth(matrix, total, len(seats), [*curve, CurvePoint(len(seats), total)], timestamp())
 
 
+def measure_total(topology: Topology, report: Report) -> float:
+    probe = Probe(topology, Settings(), report)
+    report(Progress("Measuring bandwidth", 0, 1))
+    total = best_rate(probe.seats, probe.buffers(probe.seats))[0]
+    report(Progress("Measuring bandwidth", 1, 1))
+    return total
+
+
 def best_rate(seats: list[Seat], regions: list[Region]) -> tuple[float, int]:
     """Return the bytes per second of the best number of streams, and that number."""
     together = threading.Barrier(len(seats))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from statistics import mean
 from typing import NamedTuple, TextIO
 
+from rigtune.engine.files import spreadsheet_text
 from rigtune.engine.machine.cores import grouped
 from rigtune.engine.telemetry.readings import GpuReading, MachineSample, ProcessReading
 
@@ -147,11 +148,6 @@ class CsvLog:
     def write(self, time: float, figures: Iterable[Figure]) -> None:
         stamp = datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")
         self._writer.writerows(
-            (stamp, series.panel, _as_text(series.name), series.place, f"{value:.6g}", series.unit, source)
+            (stamp, series.panel, spreadsheet_text(series.name), series.place, f"{value:.6g}", series.unit, source)
             for series, value, source in figures
         )
-
-
-def _as_text(name: str) -> str:
-    """Firmware names the sensors, and a spreadsheet would run one that looks like a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name

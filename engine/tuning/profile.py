@@ -2,15 +2,16 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import tomli_w
 
+from rigtune.engine.declarations import declarations_of
 from rigtune.engine.errors import InputError, suggestion
 from rigtune.engine.files import data_directory
-from rigtune.engine.settings import Settings, settings_from
-from rigtune.engine.tuning.results import Outcome
+from rigtune.engine.tuning.llama.command import LlamaCommand
+from rigtune.engine.tuning.results import SETTINGS_OF, BackendName, Outcome, typed_settings
 
 FORMAT = 1
 MAX_PROFILE_BYTES = 4 * 2**20
@@ -30,16 +31,22 @@ class MachineIdentity(msgspec.Struct, forbid_unknown_fields=True):
 
 class Profile(msgspec.Struct, kw_only=True):
     format: int = FORMAT
-    backend: Literal["embedded"] = "embedded"
-    settings: Settings = Settings()
+    backend: BackendName = "embedded"
+    evict: bool = False  # the result depends on the model being dropped from the page cache first
+    settings: Any = {}
+    llama: LlamaCommand | None = None
     model: ModelIdentity | None = None
     machine: MachineIdentity | None = None
     measurements: Outcome | None = None
 
+    def __post_init__(self) -> None:
+        self.settings = typed_settings(self.backend, self.settings)
 
-def saved_profile_path(model_fingerprint: str, machine_fingerprint: str) -> Path:
+
+def saved_profile_path(model_fingerprint: str, machine_fingerprint: str, backend: BackendName = "embedded") -> Path:
     """Where `tune` leaves a profile and `run` looks for one."""
-    return data_directory() / "profiles" / f"{model_fingerprint}-{machine_fingerprint}.toml"
+    suffix = "" if backend == "embedded" else f"-{backend}"
+    return data_directory() / "profiles" / f"{model_fingerprint}-{machine_fingerprint}{suffix}.toml"
 
 
 def profile_text(profile: Profile) -> str:
@@ -57,7 +64,7 @@ def read_profile(path: Path) -> Profile:
     table = _read_table(path)
     for key in table:
         if key not in Profile.__struct_fields__:
-            is_setting = key.replace("-", "_") in Settings.__dataclass_fields__
+            is_setting = any(key.replace("-", "_") in declarations_of(kind) for kind in SETTINGS_OF.values())
             advice = "Move it under [settings]." if is_setting else suggestion(key, Profile.__struct_fields__)
             raise InputError(f"The profile {path} has an unknown key {key!r}. {advice}")
     if "format" not in table:
@@ -65,8 +72,10 @@ def read_profile(path: Path) -> Profile:
     if table["format"] != FORMAT:
         raise InputError(f"{path} has format {table['format']!r}, and this Rigtune reads {FORMAT}. Upgrade Rigtune.")
     try:
-        settings = settings_from(msgspec.convert(table.pop("settings", {}), dict[str, Any]))
-        return msgspec.structs.replace(msgspec.convert(table, Profile), settings=settings)
+        for name, kind in (("llama", LlamaCommand), ("model", ModelIdentity), ("machine", MachineIdentity)):
+            for key in msgspec.convert(table.get(name, {}), dict[str, Any]).keys() - kind.__struct_fields__:
+                raise InputError(f"[{name}] has an unknown key {key!r}. {suggestion(key, kind.__struct_fields__)}")
+        return msgspec.convert(table, Profile)
     except InputError as error:
         raise InputError(f"In the profile {path}: {error}") from error
     except msgspec.ValidationError as error:

@@ -1,57 +1,95 @@
 """What tuning finds, as plain data."""
 
 import statistics
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
+from rigtune.engine.declarations import Declared, declarations_of, differences, settings_from, text_of
 from rigtune.engine.events import Event
 from rigtune.engine.runtime.figures import Rung, StepCost, Workload
-from rigtune.engine.settings import DECLARATIONS, Settings, differences, text_of
-from rigtune.engine.units import format_bytes
+from rigtune.engine.settings import Settings
+from rigtune.engine.tuning.llama.settings import LlamaSettings
+from rigtune.engine.units import counted, format_bytes
 
-# Settings are ranked by the time of one request of this size.
-REQUEST_PROMPT_TOKENS, REQUEST_ANSWER_TOKENS = 512, 128
+REQUEST_PROMPT_TOKENS, REQUEST_ANSWER_TOKENS = 512, 128  # a typical request
 TUNING_STAGE = "Tuning"  # its progress counts seconds of the budget
+FRESH_STAGES = ("confirm", "soak", "hot")  # they follow the search, on prompts that it did not see
+FULL_CONTEXT = "full context"  # a trial that only has to survive
+
+Goal = Literal["request", "decode", "prompt"]
+GOALS: dict[Goal, str] = {"request": "a typical request", "decode": "decoding", "prompt": "prompts"}
+BackendName = Literal["embedded", "llama.cpp"]
+SETTINGS_OF: dict[BackendName, type[Declared]] = {"embedded": Settings, "llama.cpp": LlamaSettings}
 
 
 def request_seconds(prompt_tps: float, decode_tps: float) -> float:
     return REQUEST_PROMPT_TOKENS / prompt_tps + REQUEST_ANSWER_TOKENS / decode_tps
 
 
+def typed_settings(backend: BackendName, settings: Any) -> Any:
+    """A file or an event holds settings as a table, whose kind the back end tells."""
+    if isinstance(settings, Declared):
+        return settings
+    return settings_from(SETTINGS_OF[backend], msgspec.convert(settings, dict[str, Any]))
+
+
 class Trial(msgspec.Struct, kw_only=True):
     """Settings with their measured speeds, or with the reason that they have none."""
 
+    backend: BackendName = "embedded"
     stage: str
-    settings: Settings
+    settings: Any
     prompt_tps: float | None = None  # the medians of the runs
     decode_tps: float | None = None
     prompt_runs: list[float] = []
     decode_runs: list[float] = []
     memory_bytes: int | None = None  # the trial process's resident memory
+    disk_bytes_per_token: int | None = None
     observed_placement: str | None = None
     breakdown: dict[str, list[StepCost]] = {}
+    marks: list[str] = []  # what may have distorted it
     error: str | None = None
 
-    @property
-    def request_seconds(self) -> float:
-        return (
-            request_seconds(self.prompt_tps, self.decode_tps) if self.prompt_tps and self.decode_tps else float("inf")
-        )
+    def __post_init__(self) -> None:
+        self.settings = typed_settings(self.backend, self.settings)
+
+    def seconds(self, goal: Goal) -> float:
+        if not (self.prompt_tps and self.decode_tps):
+            return float("inf")
+        whole = request_seconds(self.prompt_tps, self.decode_tps)
+        return {"request": whole, "decode": 1 / self.decode_tps, "prompt": 1 / self.prompt_tps}[goal]
 
     def with_runs(self, prompt_runs: list[float], decode_runs: list[float]) -> "Trial":
         medians = {"prompt_tps": statistics.median(prompt_runs), "decode_tps": statistics.median(decode_runs)}
         return msgspec.structs.replace(self, prompt_runs=prompt_runs, decode_runs=decode_runs, **medians)
 
+    def describe(self, baseline: Declared) -> str:
+        remarks = "; ".join(filter(None, [self.error, *self.marks]))
+        return describe_changes(baseline, self.settings) + (f": {remarks}" if remarks else "")
+
+
+class Contribution(msgspec.Struct):
+    """Estimated from the search's trials, on top of the changes before it."""
+
+    change: str
+    gain: float
+
 
 class Outcome(msgspec.Struct, kw_only=True):
     verdict: Literal["faster", "no-difference", "provisional"]
+    goal: Goal = "request"
     gain: float | None = None  # of the challenger over the baseline, from confirmation runs; 0.1 is 10% faster
     gain_interval: tuple[float, float] | None = None  # 95%
+    hot_gain: float | None = None  # after a soak
     pairs: int = 0  # of confirmation runs
     baseline: Trial
     best: Trial  # what to use: the baseline again when nothing beat it
     challenger: Trial | None = None
+    runners_up: list[Trial] = []  # the other back end's best, from the same rounds
+    contributions: list[Contribution] = []
+    ceiling_share: float | None = None  # estimated: the best's decoding, of what plain reads reach
+    notes: list[str] = []
     workload: Workload
     trials: list[Trial] = []
     untried: int = 0  # candidates that the budget had no room for
@@ -62,7 +100,11 @@ class Outcome(msgspec.Struct, kw_only=True):
                 return "No difference: there are no other settings to try."
             return "Provisional: the best settings so far were not confirmed against the baseline."
         low, high = self.gain_interval
-        evidence = f"{self.gain:+.1%} (95% interval {low:+.1%} to {high:+.1%}, {self.pairs} alternating pairs)"
+        hot = "" if self.hot_gain is None else f"; {self.hot_gain:+.1%} when hot"
+        evidence = (
+            f"{self.gain:+.1%} on {GOALS[self.goal]} "
+            f"(95% interval {low:+.1%} to {high:+.1%}, {self.pairs} alternating pairs{hot})"
+        )
         changes = describe_changes(self.baseline.settings, self.challenger.settings)
         if self.verdict == "faster":
             return f"Faster: {evidence} with {changes}."
@@ -70,39 +112,55 @@ class Outcome(msgspec.Struct, kw_only=True):
 
     def contenders(self) -> list[tuple[str, Trial]]:
         if self.challenger:
-            return [
-                ("Baseline", self.baseline),
-                ("Winner" if self.verdict == "faster" else "Challenger", self.challenger),
-            ]
+            role = "Winner" if self.verdict == "faster" else "Challenger"
+            return [("Baseline", self.baseline), (role, self.challenger), *(("Runner-up", t) for t in self.runners_up)]
         moved = self.best.settings != self.baseline.settings
         return [("Baseline", self.baseline), *([("Best so far", self.best)] if moved else [])]
 
+    def remarks(self) -> list[str]:
+        """What a reader of the verdict should know."""
+        remarks = []
+        if self.contributions:
+            steps = "; ".join(f"{step.change} {step.gain:+.0%}" for step in self.contributions)
+            remarks.append(f"Contributions, estimated from the search, each on top of those before it: {steps}.")
+        if self.ceiling_share is not None:
+            remarks.append(f"Decoding reads weights at an estimated {self.ceiling_share:.0%} of the bandwidth ceiling.")
+        if marked := [trial for trial in self.trials if trial.marks]:
+            confirming = sum(trial.stage == "confirm" for trial in marked)
+            first = f"{counted(len(marked), 'trial')} may be distorted, {confirming} of them in the confirmation"
+            remarks.append(f"{first}: {marked[-1].marks[0]}.")
+        return remarks + self.notes
+
     def thread_sweep(self) -> list[Trial]:
-        """Return the trials of the search that differ from one another in their threads alone."""
-        searched = [trial for trial in self.trials if trial.stage != "confirm" and not trial.error]
-        swept = next((trial for trial in searched if trial.stage == "threads"), self.baseline).settings
-        varied = {"threads", "batch_threads"} | ({"cores"} if swept.cores in ("physical", "smt") else set())
-        alike = (trial for trial in searched if trial.settings.cores in ("physical", "smt", swept.cores))
-        return [trial for trial in alike if set(differences(swept, trial.settings)) <= varied]
+        """Return the trials of the best's back end that differ from one another in their threads alone."""
+        searched = [
+            t for t in self.trials if t.stage not in FRESH_STAGES and t.decode_runs and t.backend == self.best.backend
+        ]
+        swept = next((trial for trial in searched if trial.stage == "threads"), self.best).settings
+
+        def alike(settings: Any) -> bool:
+            smt_only = {getattr(each, "cores", None) for each in (swept, settings)} == {"physical", "smt"}
+            return set(differences(swept, settings)) <= {"threads", "batch_threads", *(["cores"] * smt_only)}
+
+        return [trial for trial in searched if alike(trial.settings)]
 
     def placement_comparison(self) -> Rung | None:
-        """Return the trials in which nothing but the placement differs from the baseline."""
-        base = self.baseline.settings
-        matched = [
-            trial
-            for trial in self.trials
-            if trial.stage in ("baseline", "placement")
-            and not trial.error
-            and set(differences(base, trial.settings)) <= {"placement", "mirror_scope"}
-        ]
-        if len(matched) < 2:
+        """Return the embedded engine's trials between which nothing but the placement differs."""
+        stages = ("baseline", "start", "placement")
+        placed = {t.settings: t for t in self.trials if t.backend == "embedded" and t.stage in stages and not t.error}
+        groups = (
+            [trial for other, trial in placed.items() if set(differences(base, other)) <= {"placement", "mirror_scope"}]
+            for base in placed
+        )
+        if len(matched := max(groups, key=len, default=[])) < 2:
             return None
         speeds = ", ".join(f"{placement_label(trial.settings)} {trial.decode_tps:.1f}" for trial in matched)
         rows = [
             {"placement": placement_label(t.settings), "prompt_runs": t.prompt_runs, "decode_runs": t.decode_runs}
             for t in matched
         ]
-        summary = f"decode tokens/s when tuned, with {base.threads} threads and only the placement changed: {speeds}"
+        threads = matched[0].settings.threads
+        summary = f"decode tokens/s when tuned, with {threads} threads and only the placement changed: {speeds}"
         return Rung("observed", summary, {"trials": rows})
 
 
@@ -112,24 +170,51 @@ class TuningPlan(Event, tag="plan", frozen=True):
     trials: int
     budget_seconds: float
     memory_bytes: int  # estimated, for the baseline
+    budget_is_estimate: bool = False
+    stages: dict[str, int] = {}  # the candidates of each
+    node_bytes: dict[str, int] = {}  # of the baseline's memory, what is bound to each set of nodes
 
     def describe(self) -> str:
         model = self.model + (" (synthetic)" if self.synthetic else "")
+        stages = ", ".join(f"{name} {count}" for name, count in self.stages.items())
+        minutes = f"{self.budget_seconds / 60:.1f} minutes"
+        time = (
+            f"in an estimated {minutes}, to be settled by the first load"
+            if self.budget_is_estimate
+            else f"within {minutes}"
+        )
+        bound = "".join(
+            f", {format_bytes(size_bytes)} of it on node {nodes}" for nodes, size_bytes in self.node_bytes.items()
+        )
         return (
-            f"Tuning {model}: about {self.trials} trials and a confirmation, within {self.budget_seconds:.0f} s. "
-            f"The baseline needs an estimated {format_bytes(self.memory_bytes)}."
+            f"Tuning {model}: about {self.trials} candidates ({stages or 'none'}) and a confirmation, {time}. "
+            f"The baseline needs an estimated {format_bytes(self.memory_bytes)}{bound}."
         )
 
 
 class TrialEnded(Event, tag="trial", frozen=True):
     trial: Trial
+    replayed: bool = False  # from the run that this one resumes
 
 
-def placement_label(settings: Settings) -> str:
+def placement_label(settings: Settings | LlamaSettings) -> str:
+    if isinstance(settings, LlamaSettings):
+        names = [name for name in ("memory", "numa", "cpus", "load_mode") if getattr(settings, name)]
+        return describe_values(settings, names) or "no policy"
     scope = f" per {settings.mirror_scope}" if settings.placement == "mirror" else ""
     return settings.placement + scope + (f" on node {settings.nodes}" if settings.nodes else "")
 
 
-def describe_changes(before: Settings, after: Settings) -> str:
-    changes = (f"{DECLARATIONS[n].label.lower()} {text_of(getattr(after, n))}" for n in differences(before, after))
-    return ", ".join(changes) or "the baseline"
+def describe_values(settings: Declared, names: list[str]) -> str:
+    def phrase(name: str) -> str:
+        if name == "engine":
+            return "the embedded engine" if isinstance(settings, Settings) else "llama.cpp"
+        label = declarations_of(type(settings))[name].label
+        return f"{label if label[:2].isupper() else label[0].lower() + label[1:]} {text_of(getattr(settings, name))}"
+
+    return ", ".join(map(phrase, names))
+
+
+def describe_changes(before: Declared, after: Declared) -> str:
+    engine = [] if type(before) is type(after) else ["engine"]
+    return describe_values(after, engine + differences(before, after)) or "the baseline"

@@ -1,93 +1,82 @@
-"""The settings worth trying on a machine, one question at a time."""
+"""What the search asks of a back end's settings, and the thread counts that both back ends try."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
 
-from rigtune.engine.idlist import format_ids
-from rigtune.engine.machine.arrangement import arrange
-from rigtune.engine.machine.cores import choose_cpus, grouped
+from rigtune.engine.machine.cores import choose_cpus
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.settings import CORE_SETS, Settings
 
-_CORE_SHARES = (1, 3 / 4, 1 / 2, 7 / 8, 5 / 8, 1 / 4)  # likeliest first, since a budget may cut the list short
-_BATCHES = (512, 256, 1024, 128, 2048, 64)
-_MAX_NODES_TRIED_ALONE = 4  # beyond that they are alike, and one per socket stands for the rest
+Phase = Literal["prompt", "decode"]
+Config = Any  # the settings of either back end
+_CORE_SHARES = (3 / 4, 1 / 2, 7 / 8, 5 / 8, 1 / 4)  # likeliest first, since a budget may cut the list short
 
 
 @dataclass(frozen=True)
-class Space:
-    topology: Topology
-    workload: Workload
+class Stage:
+    """One question, asked of the best settings so far."""
 
-    def stages(self) -> dict[str, Callable[[Settings], list[Settings]]]:
-        """Each stage varies the best settings so far. Those that matter most come first."""
-        return {
-            "placement": self.placements,
-            "threads": self.thread_counts,
-            "cores": self.core_sets,
-            "batch": self.batches,
-            "huge pages": lambda settings: [replace(settings, huge_pages=not settings.huge_pages)],
-        }
+    name: str
+    vary: Callable[[Config], list[Config]]
+    # Those that it can change, each judged alone: the other's noise would only blur the choice. None: the goal.
+    phases: tuple[Phase, ...] | None = None
 
-    def resolved(self, settings: Settings) -> Settings:
-        return arrange(self.topology, settings).settings
 
-    def placements(self, settings: Settings) -> list[Settings]:
-        arrangement = arrange(self.topology, replace(settings, threads=None, batch_threads=None))
-        if not arrangement.binds:
-            return []
-        cores = [cpu.core for cpu in choose_cpus(self.topology, settings.cores, settings.nodes).order]
-        by_socket = grouped((core for core in cores if core.node is not None), lambda core: core.package)
-        sockets = [sorted({core.node for core in socket if core.node is not None}) for socket in by_socket]
-        nodes = sorted({node for socket in sockets for node in socket})
+class Space(Protocol):
+    @property
+    def start(self) -> Config: ...
 
-        def alone(node_set: list[int]) -> Settings:
-            bound = replace(
-                settings, placement="row-split", nodes=format_ids(node_set), threads=None, batch_threads=None
-            )
-            return self.resolved(bound)
+    def stages(self) -> list[Stage]:
+        """Those that matter most come first."""
 
-        several_homes = len(arrangement.node_cpus) > 1
-        candidates = [replace(settings, placement="row-split")] if several_homes else []
-        candidates += [alone(socket) for socket in sockets if len(sockets) > 1]
-        if several_homes:
-            scopes = ["socket", "node"] if 1 < len(sockets) < len(nodes) else ["node"]
-            candidates += [replace(settings, placement="mirror", mirror_scope=scope) for scope in scopes]
-            candidates += [replace(settings, placement=placement) for placement in ("interleave", "first-touch")]
-        singles = nodes if len(nodes) <= _MAX_NODES_TRIED_ALONE else [socket[0] for socket in sockets]
-        return candidates + [alone([node]) for node in singles]
+    def phase_key(self, settings: Config, phase: Phase) -> Hashable:
+        """Settings with equal keys run this phase alike, so their runs can be pooled."""
 
-    def thread_counts(self, settings: Settings) -> list[Settings]:
-        choice = choose_cpus(self.topology, settings.cores, settings.nodes)
-        physical, logical = sum(cpu.sibling == 0 for cpu in choice.order), len(choice.order)
-        most = min(logical, max(1, int(self.topology.cpu_quota or logical)))
-        nodes = len({cpu.core.node for cpu in choice.order})
-        step = nodes if min(physical, most) >= 2 * nodes else 1  # the same number on every node
-        wanted = [share * min(physical, most) for share in _CORE_SHARES]
-        wanted[1:1] = [most]
-        wanted.append((physical + most) / 2 if most > physical else most)
-        counts = [int(count) if count in (physical, most) else max(step, int(count / step) * step) for count in wanted]
-        return [self.with_threads(settings, count, count) for count in dict.fromkeys(counts)]
+    def with_threads(self, settings: Config, threads: int | None, batch_threads: int | None) -> Config: ...
 
-    def with_threads(self, settings: Settings, threads: int | None, batch_threads: int | None) -> Settings:
-        cores = settings.cores
-        if cores in ("physical", "smt"):
-            physical = sum(cpu.sibling == 0 for cpu in choose_cpus(self.topology, cores, settings.nodes).order)
-            has_siblings = physical < len(choose_cpus(self.topology, "smt", settings.nodes).order)
-            if has_siblings:
-                cores = "smt" if max(threads or 0, batch_threads or 0) > physical else "physical"
-        return replace(settings, threads=threads, batch_threads=batch_threads, cores=cores)
+    def full_context_tokens(self, settings: Config) -> int:
+        """The context that these settings must be seen to survive, or 0."""
 
-    def core_sets(self, settings: Settings) -> list[Settings]:
-        """The thread counts have covered SMT. What remains is whether efficiency cores help."""
-        if settings.cores not in CORE_SETS:
-            return []
-        if len({cpu.core.efficiency for cpu in choose_cpus(self.topology, "smt", settings.nodes).order}) < 2:
-            return []
-        unset = replace(settings, threads=None, batch_threads=None)
-        return [self.resolved(replace(unset, cores=cores)) for cores in ("performance", "physical")]
 
-    def batches(self, settings: Settings) -> list[Settings]:
-        # A batch longer than the test prompt would measure the same as one that just holds it.
-        return [replace(settings, batch=batch) for batch in _BATCHES if batch <= self.workload.prompt_tokens]
+@dataclass(frozen=True)
+class ThreadCounts:
+    physical: int
+    most: int  # every CPU, within the quota
+    step: int  # so that every node gets the same number
+
+    @classmethod
+    def of(cls, topology: Topology, cores: str, nodes: str | None) -> "ThreadCounts":
+        order = choose_cpus(topology, cores, nodes).order
+        most = min(len(order), max(1, int(topology.cpu_quota or len(order))))
+        physical, node_count = min(most, sum(cpu.sibling == 0 for cpu in order)), len({c.core.node for c in order})
+        return cls(physical, most, node_count if physical >= 2 * node_count else 1)
+
+    @property
+    def suggested(self) -> int:
+        return self.physical
+
+    def coarse(self) -> list[int]:
+        between = [*(share * self.physical for share in _CORE_SHARES), (self.physical + self.most) / 2]
+        return list(
+            dict.fromkeys([self.physical, self.most, *(max(1, n // self.step) * self.step for n in map(int, between))])
+        )
+
+    def near(self, threads: int | None, direction: int) -> int:
+        """Halfway to the next count of the coarse sweep."""
+        threads = threads or self.physical
+        beyond = [count for count in (*self.coarse(), self.step) if (count - threads) * direction > 0]
+        gap = min((abs(count - threads) for count in beyond), default=0)
+        return threads + direction * (gap // 2 // self.step * self.step)
+
+    @staticmethod
+    def stages(
+        counts_of: Callable[[Config], "ThreadCounts"], with_threads: Callable[[Config, int, int], Config]
+    ) -> list[Stage]:
+        def coarse(settings: Config) -> list[Config]:
+            return [with_threads(settings, count, count) for count in counts_of(settings).coarse()]
+
+        def fine(settings: Config) -> list[Config]:
+            near, now = counts_of(settings).near, (settings.threads, settings.batch_threads or settings.threads)
+            return [with_threads(settings, near(now[0], way), near(now[1], way)) for way in (-1, 1)]
+
+        return [Stage("threads", vary, ("prompt", "decode")) for vary in (coarse, fine)]

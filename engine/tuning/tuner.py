@@ -1,22 +1,23 @@
-"""Tunes the embedded engine for one model on this machine, from the checks beforehand to the saved profile."""
+"""Tunes one model on this machine, from the checks beforehand to the saved profile and the history."""
 
-import os
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rigtune.engine.architectures import build_plan
-from rigtune.engine.errors import InputError
-from rigtune.engine.events import Notice, Report
+from rigtune.engine.errors import InputError, RigtuneError
+from rigtune.engine.events import Event, Notice, Report
 from rigtune.engine.files import write_text
-from rigtune.engine.machine.arrangement import arrange
-from rigtune.engine.machine.free_memory import read_free_memory
-from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.runtime.footprint import check_fit, footprint, with_room_for
-from rigtune.engine.settings import Settings
-from rigtune.engine.tuning.embedded import EmbeddedBackend
+from rigtune.engine.runtime.description import describe
+from rigtune.engine.telemetry.records import Records
+from rigtune.engine.tuning.campaign import Campaign
+from rigtune.engine.tuning.conditions import Supervisor
+from rigtune.engine.tuning.history import History, Run, Setup
+from rigtune.engine.tuning.ledger import Ledger
+from rigtune.engine.tuning.llama.observation import disk_of
+from rigtune.engine.tuning.preparation import Prepared, check_destination, prepare, wait_for_machine
 from rigtune.engine.tuning.profile import (
     MachineIdentity,
     ModelIdentity,
@@ -25,56 +26,142 @@ from rigtune.engine.tuning.profile import (
     read_profile,
     saved_profile_path,
 )
-from rigtune.engine.tuning.results import TuningPlan
-from rigtune.engine.tuning.search import Search, count_trials
-from rigtune.engine.tuning.space import Space
+from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.results import Outcome, TrialEnded, TuningPlan
+from rigtune.engine.units import format_bytes
+
+_SOAK_MARGIN = 1.5  # times the load after which this machine throttled
+_DISK_BOUND_BYTES_PER_SECOND = 50e6
 
 
 @dataclass(frozen=True)
 class Tuned:
     profile: Profile
     saved_at: Path | None
+    run: int | None  # in the history
     interrupted: bool
 
 
-def tune(
-    model: ModelFile, start: Settings, workload: Workload, budget_seconds: float, out: Path | None, report: Report
-) -> Tuned:
-    topology, plan = read_topology(), build_plan(model)
-    out = out or saved_profile_path(model.fingerprint, topology.fingerprint)
-    _check_destination(out, model)
-    arrangement = arrange(topology, with_room_for(workload.context, plan, start))
-    needed = footprint(plan, arrangement)
-    check_fit(needed, start, read_free_memory())
-    space, baseline = Space(topology, workload), arrangement.settings
-    report(TuningPlan(model.name, model.synthetic, count_trials(space, baseline), budget_seconds, needed.total_bytes))
-    if not arrangement.binds:
-        report(Notice("There is one memory node, so placement offers no choice and is not tried.", "note"))
+class _Journal:
+    """Keeps the history. Tuning goes on without one that cannot be written."""
 
-    with closing(EmbeddedBackend(model, space, report)) as backend:
-        search = Search(backend, space, budget_seconds, report)
-        outcome = search.run(baseline)
-    path = None if model.synthetic else str(model.paths[0])
-    profile = Profile(
-        settings=replace(outcome.best.settings, context=start.context),
-        model=ModelIdentity(model.name, model.fingerprint, path, model.synthetic),
-        machine=MachineIdentity(topology.describe(), topology.fingerprint),
-        measurements=outcome,
+    def __init__(self, setup: Setup, resumed: Run | None, report: Report) -> None:
+        self._history, self._report = History(), report
+        self.run: int | None = 0
+        self.write(lambda history, _: setattr(self, "run", history.begin(setup, resumed.id if resumed else None)))
+
+    def report(self, event: Event) -> None:
+        if isinstance(event, TrialEnded) and not event.replayed:
+            self.write(lambda history, run: history.add_trial(run, event.trial))
+        self._report(event)
+
+    def write(self, action: Callable[[History, int], None]) -> None:
+        try:
+            if self.run is not None:
+                action(self._history, self.run)
+        except RigtuneError as error:
+            self.run = None
+            self._report(Notice(f"This run is not being recorded. {error}"))
+
+
+def plan_of(model: ModelFile, request: Request, report: Report) -> TuningPlan:
+    topology = read_topology()
+    soak_seconds = _soak_seconds(request, Records(topology, report))
+    return prepare(model, request, topology, report).plan(model, request, soak_seconds)
+
+
+def tune(
+    model: ModelFile,
+    request: Request,
+    report: Report,
+    resumed: Run | None = None,
+    wait: bool = False,
+    unlock: bool = False,
+    ceiling: Callable[[Topology], float | None] = lambda topology: None,
+) -> Tuned:
+    topology = read_topology()
+    check_destination(Path(request.out or saved_profile_path(model.fingerprint, topology.fingerprint)), model)
+    if request.llama or wait:
+        wait_for_machine(model, request, topology, wait, report)
+    prepared, records = prepare(model, request, topology, report), Records(topology, report)
+    identity = ModelIdentity(
+        model.name, model.fingerprint, None if model.synthetic else str(model.paths[0]), model.synthetic
     )
+    setup = Setup(
+        request, identity, MachineIdentity(topology.describe(), topology.fingerprint), ", ".join(prepared.builds)
+    )
+    if resumed and resumed.setup and (unlike := setup.unlike(resumed.setup)):
+        raise InputError(f"Run {resumed.id} had another {' and '.join(unlike)}. Use --rerun {resumed.id} instead.")
+    soak_seconds, throttle = _soak_seconds(request, records), records.throttle()
+    report(prepared.plan(model, request, soak_seconds))
+
+    journal = _Journal(setup, resumed, report)
+    try:
+        with closing(
+            Supervisor(prepared.backends, topology, throttle.celsius if throttle else None, unlock)
+        ) as backend:
+            ledger = Ledger(backend, request.workload, journal.report)
+            bytes_per_second = None if prepared.uses_gpu else ceiling(topology)
+            campaign = Campaign(
+                ledger, prepared.baseline, prepared.spaces, request.goal, request.budget_seconds, soak_seconds
+            )
+            outcome = campaign.run(History().trials(resumed.id) if resumed else ())
+    except (RigtuneError, KeyboardInterrupt) as error:
+        stopped = isinstance(error, KeyboardInterrupt)
+        journal.write(lambda history, run: history.end(run, "stopped" if stopped else "failed", None))
+        raise
+    _explain(outcome, model, request, prepared, bytes_per_second)
+    profile = _profile_of(outcome, setup, prepared)
+    journal.write(lambda history, run: history.end(run, "stopped" if campaign.interrupted else "finished", profile))
+
+    out = Path(request.out or saved_profile_path(model.fingerprint, topology.fingerprint, profile.backend))
     if outcome.verdict == "provisional" and _is_worth_keeping(out):
         report(Notice(f"The result is provisional, so {out} is kept as it was."))
-        return Tuned(profile, None, search.interrupted)
+        return Tuned(profile, None, journal.run, campaign.interrupted)
     write_text(out, profile_text(profile))
-    return Tuned(profile, out, search.interrupted)
+    return Tuned(profile, out, journal.run, campaign.interrupted)
 
 
-def _check_destination(out: Path, model: ModelFile) -> None:
-    """Refuse now what would otherwise fail, or do harm, after the whole search."""
-    folder = next(folder for folder in out.resolve().parents if os.path.exists(folder))  # noqa: PTH110 (never raises)
-    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK) or out.is_dir():
-        raise InputError(f"Cannot write a profile to {out}. Give --out a file in a folder that you can write to.")
-    if out.exists() and any(out.samefile(path) for path in model.paths):
-        raise InputError(f"{out} is the model itself. Give --out another file.")
+def _soak_seconds(request: Request, records: Records) -> float:
+    if request.soak_seconds is not None:
+        return request.soak_seconds
+    return _SOAK_MARGIN * throttle.after_seconds if (throttle := records.throttle()) else 0.0
+
+
+def _explain(outcome: Outcome, model: ModelFile, request: Request, prepared: Prepared, ceiling: float | None) -> None:
+    best, described = outcome.best, describe(model)
+    if ceiling and best.decode_tps:
+        token_bytes = described.active_bytes_per_token + request.workload.depth * (described.kv_bytes_per_token or 0)
+        outcome.ceiling_share = best.decode_tps * token_bytes / ceiling
+    if (best.disk_bytes_per_token or 0) * (best.decode_tps or 0) > _DISK_BOUND_BYTES_PER_SECOND:
+        outcome.notes.append(
+            f"Each token reads {format_bytes(best.disk_bytes_per_token or 0)} from {disk_of(model.paths[0])}, which "
+            "is likely the limit. More memory, a smaller file or a faster disk would help most."
+        )
+    outcome.notes += prepared.llama.warnings if prepared.llama else []
+    if best.backend == "embedded" and request.command:
+        lacking = [option[0] for option in request.command.options] + ["GPU offloading"] * prepared.uses_gpu
+        lacking += [name for name in request.command.environment if name.startswith("LLAMA_ARG_")]
+        if lacking:
+            outcome.notes.append(f"Your command has these, which the embedded engine's lacks: {', '.join(lacking)}.")
+
+
+def _profile_of(outcome: Outcome, setup: Setup, prepared: Prepared) -> Profile:
+    request, settings, command = setup.request, outcome.best.settings, None
+    if outcome.best.backend == "llama.cpp":
+        command = request.command
+    elif request.embedded:
+        # The context may have been grown for the tests alone.
+        settings = replace(settings, context=request.steering.pinned(request.embedded, request.embedded).context)
+    return Profile(
+        backend=outcome.best.backend,
+        settings=settings,
+        llama=command,
+        evict=bool(command and prepared.llama and prepared.llama.evicts and settings.maps_the_file),
+        model=setup.model,
+        machine=setup.machine,
+        measurements=outcome,
+    )
 
 
 def _is_worth_keeping(path: Path) -> bool:

@@ -2,6 +2,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog
 
 from rigtune import RigtuneError
@@ -10,8 +11,9 @@ from rigtune.app.export_dialog import ExportDialog
 from rigtune.app.window import Window
 from rigtune.engine.tuning.profile import read_profile
 from support import scenes
+from support.llama import fake_server
 from support.machines import extract_capture, needs_captures, udev_slots, write_two_sockets
-from support.models import DATA
+from support.models import DATA, write_chat_model
 
 PATIENCE_MS = 300_000  # the first job may have to compile kernels
 
@@ -41,7 +43,7 @@ def choose_model(qtbot, window, path):
 def start_tuning(window, **fields):
     window.open_page("tune")
     for name, text in fields.items():
-        window.tune.form.fields[name].setCurrentText(text)
+        window.tune.form.settings.fields[name].setCurrentText(text)
     window.tune.start_button.click()
 
 
@@ -156,3 +158,36 @@ def test_the_live_page_draws_pauses_and_exports(qtbot, open_window, tmp_path, mo
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *arguments: (str(tmp_path / "out.csv"), ""))
     page.buttons["Export CSV…"].click()
     assert (tmp_path / "out.csv").read_text().count(",tokens,decode,") == 91
+
+
+def test_a_pasted_command_is_tuned_exported_and_compared_in_the_history(qtbot, open_window, tmp_path):
+    window = open_window()
+    window.open_page("tune")
+    window.tune.form.backend.setCurrentIndex(1)
+    window.tune.form.pasted.setPlainText(f"{fake_server(tmp_path)} -m {write_chat_model(tmp_path / 'm.gguf')} -t 8")
+    window.tune.plan_button.click()
+    wait_until_idle(qtbot, window)
+    assert "candidates" in window.tune.notes.text() and not window.tune.trials
+    window.tune.start_button.click()
+    wait_until_idle(qtbot, window)
+    assert window.results.verdict.text().startswith("Faster") and "Contributions" in window.results.remarks.text()
+    window.results.save_button.click()
+    dialog = window.results.findChild(ExportDialog)
+    dialog.copy_button.click()
+    assert "--threads 1" in QGuiApplication.clipboard().text() == dialog.preview.toPlainText()
+    dialog.reject()
+
+    window.open_page("history")
+    page = window.history
+    page.table.selectRow(0)
+    assert not page.buttons["Resume"].isEnabled()
+    page.buttons["Rerun"].click()
+    wait_until_idle(qtbot, window)
+    window.open_page("history")
+    page.table.selectAll()
+    assert page.comparison.isVisible() and not page.warning.isVisible()
+    page.table.selectRow(0)
+    page.buttons["Delete"].click()
+    assert page.table.rowCount() == 1
+    page.buttons["Undo delete"].click()
+    assert page.table.rowCount() == 2

@@ -3,13 +3,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rigtune import InputError, Settings
+from rigtune.engine.declarations import settings_from
 from rigtune.engine.idlist import format_ids, parse_ids
-from rigtune.engine.settings import settings_from
 
 
 def test_values_as_people_type_them():
     typed = {"threads": " 8", "huge-pages": "OFF", "placement": "Row_Split", "nodes": [1, 0], "cores": "4, 0 - 2"}
-    assert settings_from(typed) == Settings(
+    assert settings_from(Settings, typed) == Settings(
         threads=8, huge_pages=False, placement="row-split", nodes="0-1", cores="0-2,4"
     )
 
@@ -29,7 +29,7 @@ def test_values_as_people_type_them():
 )
 def test_bad_values_are_named(values, message):
     with pytest.raises(InputError, match=message):
-        settings_from(values)
+        settings_from(Settings, values)
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -22,6 +22,7 @@ from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.telemetry import bandwidth, probe
 from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
 from rigtune.engine.telemetry.monitor import Monitor
+from rigtune.engine.tuning.request import Request
 from rigtune.engine.tuning.tuner import tune
 
 CASES = {
@@ -140,9 +141,10 @@ def main(layout, small_path, large_path):
     if layout == "4n":
         found["large mirror"] = run(open_model(Path(large_path)), placement="mirror")
     if layout == "2s":
-        tune(
-            small, Settings(), Workload(4, 2), budget_seconds=10**4, out=out / "tuned.toml", report=stop_after_placement
+        request = Request(
+            embedded=Settings(), workload=Workload(4, 2), budget_seconds=10**4, out=str(out / "tuned.toml")
         )
+        tune(small, request, stop_after_placement)
         found["cpuset"] = run_in_cgroup(small, cpuset_cpus="4-7", cpuset_mems="1", cpu_max="150000 100000")
         found["memory limit"] = run_in_cgroup(open_model(Path(large_path)), memory_max="600M")
         found |= {"dimms": watch_dimms(), "doctor": examine("/dev/shm/model.gguf")}

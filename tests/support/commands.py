@@ -1,6 +1,7 @@
 """Runs the rigtune program as a person or a script would."""
 
 import json
+import socket
 import subprocess
 import sys
 
@@ -37,3 +38,8 @@ def peak_memory_bytes(*arguments):
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     return 1024 * int(subprocess.check_output([sys.executable, "-c", watcher, *RIGTUNE, *map(str, arguments)]))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        return placeholder.getsockname()[1]

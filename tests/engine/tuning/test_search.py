@@ -2,43 +2,61 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from scipy import stats
 
-from rigtune import RigtuneError, Settings
+from rigtune import InputError, RigtuneError, Settings
 from rigtune.engine.events import ignore
+from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.tuning.campaign import Campaign
+from rigtune.engine.tuning.embedded.space import EmbeddedSpace
 from rigtune.engine.tuning.gain import paired_gain
-from rigtune.engine.tuning.results import Trial
-from rigtune.engine.tuning.search import Search
-from rigtune.engine.tuning.space import Space
+from rigtune.engine.tuning.ledger import Ledger
+from rigtune.engine.tuning.results import Trial, request_seconds
+from rigtune.engine.tuning.steering import Steered, Steering
 from support.machines import made_up_machine
 
-DUAL = Space(made_up_machine(cores_per_l3=16), Workload())
+
+def space_of(**shape):
+    topology = made_up_machine(**shape)
+    return EmbeddedSpace(arrange(topology, Settings()).settings, topology, Workload())
+
+
+DUAL = space_of(cores_per_l3=16)
 
 
 class Backend:
     def __init__(self, speeds, seed=0, noise=0.0, drift_per_minute=0.0, load_seconds=5.0):
         self.speeds, self.random, self.noise, self.drift = speeds, random.Random(seed), noise, drift_per_minute
-        self.load_seconds, self.now, self.loaded = load_seconds, 0.0, None
+        self.load_seconds, self.now, self.loaded, self.loads = load_seconds, 0.0, None, 0
 
-    def share_weights(self, first, second):
-        return len({(s.placement, s.nodes, s.huge_pages) for s in (first, second)}) == 1
+    def switch_seconds(self, before, after):
+        layouts = {s and (s.placement, s.nodes, s.huge_pages) for s in (before, after)}
+        return self.load_seconds * (len(layouts) > 1)
 
-    def measure(self, stage, settings, repeats, fresh=False):
-        if fresh or not self.loaded or not self.share_weights(self.loaded, settings):
-            self.now, self.loaded = self.now + self.load_seconds, settings
+    def measure(self, stage, settings, repeats, fresh, limit_seconds):
+        started, trial = self.now, Trial(stage=stage, settings=settings)
+        if fresh or self.switch_seconds(self.loaded, settings):
+            self.now, self.loads = self.now + self.load_seconds, self.loads + 1
+        self.loaded = settings
         if isinstance(speeds := self.speeds(settings, stage), str):
             return Trial(stage=stage, settings=settings, error=speeds)
         runs = []
         for _ in range(repeats + 1):
             runs.append([s * math.exp(self.random.gauss(self.drift * self.now / 60, self.noise)) for s in speeds])
             self.now += 512 / runs[-1][0] + 64 / runs[-1][1]
-        return Trial(stage=stage, settings=settings).with_runs(*map(list, zip(*runs[1:], strict=True)))
+        if self.now > started + limit_seconds:
+            self.now, self.loaded = started + limit_seconds, None
+            return Trial(stage=stage, settings=settings, error="too slow")
+        trial.memory_bytes = 2 if settings.placement == "mirror" else 1
+        return trial.with_runs(*map(list, zip(*runs[1:], strict=True)))
 
-    def search(self, budget_seconds=900, space=DUAL):
-        return Search(self, space, budget_seconds, ignore, lambda: self.now).run(space.resolved(Settings()))
+    def search(self, budget_seconds=900, space=DUAL, earlier=(), **options):
+        self.ledger = Ledger(self, Workload(), ignore, lambda: self.now)
+        return Campaign(self.ledger, space.start, [space], budget_seconds=budget_seconds, **options).run(earlier)
 
 
 def flat(settings, stage):
@@ -51,6 +69,30 @@ def peaked(settings, stage):
     return 100 * math.sqrt(settings.batch_threads), placed * 40 / (1 + abs(settings.threads - 24) / 20)
 
 
+def field_like(peak_threads, smt_gain, placements, alone, huge_gain, cores):
+    """Decoding saturates and then falls off, SMT may help prompts, and one socket may beat two."""
+
+    def speeds(settings, stage=""):
+        own_cores = cores // 2 if settings.nodes else cores
+        peak = peak_threads * own_cores / cores
+        scaling = min(1, settings.threads / peak) * (1 - 0.25 * max(0, settings.threads - peak) / own_cores)
+        placed = alone if settings.nodes else placements.get(settings.placement, 1)
+        siblings = max(0, settings.batch_threads - own_cores) / own_cores
+        prompt = (
+            min(settings.batch_threads, own_cores) * (1 + smt_gain * siblings) * settings.batch / (settings.batch + 40)
+        )
+        return 300 * prompt / cores, 20 * scaling * placed * (huge_gain if settings.huge_pages else 1)
+
+    return speeds
+
+
+SURFACES = {
+    "96 cores that peak near 60": (96, field_like(60, -0.1, {"row-split": 1.1, "mirror": 1.1}, 0.6, 1.12, 96)),
+    "SMT helps prompts, mirror decoding": (32, field_like(32, 0.3, {"mirror": 1.45, "interleave": 1.27}, 0.8, 1, 32)),
+    "one socket beats two": (32, field_like(26, 0, {"row-split": 1.05}, 40 / 22, 0.6, 32)),
+}
+
+
 def test_the_interval_is_students():
     before, after = [10.0, 11.0, 10.4, 9.7], [9.0, 10.5, 9.1, 9.2]
     expected = stats.ttest_rel([*map(math.log, before)], [*map(math.log, after)]).confidence_interval()
@@ -61,24 +103,112 @@ def test_a_real_gain_is_found_and_confirmed_in_alternating_runs():
     outcome = Backend(peaked, noise=0.01).search()
     best = outcome.best.settings
     assert (outcome.verdict, best.placement, best.threads, best.batch_threads) == ("faster", "row-split", 24, 64)
-    seconds = [512 / p + 128 / d for p, d in (peaked(s, "") for s in (outcome.baseline.settings, best))]
+    seconds = [request_seconds(*peaked(s, "")) for s in (outcome.baseline.settings, best)]
     assert outcome.gain_interval[0] < seconds[0] / seconds[1] - 1 < outcome.gain_interval[1]
     confirmed = [trial.settings == best for trial in outcome.trials if trial.stage == "confirm"]
     assert confirmed[:8] == [False, True, True, False] * 2
 
 
+def test_each_change_gets_its_own_part_of_the_gain():
+    outcome = Backend(peaked).search(goal="decode")
+    gains = {step.change: step.gain for step in outcome.contributions}
+    assert gains == pytest.approx({"placement row-split": 0.5, "decode threads 24": 0.4, "prompt threads 64": 0})
+    assert outcome.gain == pytest.approx(1.5 * 1.4 - 1)
+
+
 def test_noise_and_drift_seldom_win():
     outcomes = [Backend(flat, seed, noise=0.1, drift_per_minute=0.02).search(600) for seed in range(200)]
-    assert sum(outcome.verdict == "faster" for outcome in outcomes) <= 10
+    wins = sum(outcome.verdict == "faster" for outcome in outcomes)
+    print(f"{wins} false wins in 200")
+    assert wins <= 10 and not any(outcome.verdict == "provisional" for outcome in outcomes)
     assert all(o.best.settings == o.baseline.settings for o in outcomes if o.verdict == "no-difference")
-    assert not any(outcome.verdict == "provisional" for outcome in outcomes)
+
+
+@pytest.mark.parametrize("surface", SURFACES)
+def test_the_true_best_is_nearly_reached_in_a_quarter_of_the_grids_trials(surface):
+    cores, speeds = SURFACES[surface]
+    space = space_of(cores_per_l3=cores // 2)
+    grid = Steered(space, Steering(grid=True)).stages()[0].vary(space.start)
+    # The truth is not limited to what the search would try: every count is allowed, for each phase apart.
+    truth = math.inf
+    for settings in {replace(s, threads=1, batch_threads=1, cores="smt") for s in grid}:
+        rates = [
+            speeds(replace(settings, threads=n, batch_threads=n))
+            for n in range(1, 2 * cores // (1 + bool(settings.nodes)) + 1)
+        ]
+        truth = min(truth, request_seconds(*map(max, zip(*rates, strict=True))))
+    outcomes = [Backend(speeds, seed, noise=0.03).search(None, space) for seed in range(20)]
+    near = sum(request_seconds(*speeds(outcome.best.settings)) <= 1.03 * truth for outcome in outcomes)
+    trials = max(sum(trial.stage != "confirm" for trial in outcome.trials) for outcome in outcomes)
+    print(f"{surface}: {near} of 20 within 3%, in at most {trials} of the grid's {len(grid)} trials")
+    assert near >= 18 and trials <= len(grid) / 4
 
 
 @pytest.mark.parametrize(("budget_seconds", "load_seconds"), [(60, 1), (300, 5), (300, 40), (1800, 80)])
-def test_the_budget_is_kept(budget_seconds, load_seconds):
-    backend = Backend(peaked, noise=0.03, load_seconds=load_seconds)
+@pytest.mark.parametrize("slowness", [1, 1000])
+def test_the_budget_is_kept_even_when_trials_hang(budget_seconds, load_seconds, slowness):
+    def speeds(settings, stage):
+        return [speed / (slowness if settings.threads == 64 else 1) for speed in peaked(settings, stage)]
+
+    backend = Backend(speeds, noise=0.03, load_seconds=load_seconds)
     backend.search(budget_seconds)
     assert backend.now <= 1.1 * budget_seconds
+
+
+def test_the_default_budget_follows_from_the_load_and_reloads_are_few():
+    quick, slow = Backend(peaked, load_seconds=1), Backend(peaked, load_seconds=80)
+    outcomes = [backend.search(None) for backend in (quick, slow)]
+    assert all((outcome.verdict, outcome.untried) == ("faster", 0) for outcome in outcomes)
+    assert slow.ledger.budget_seconds > 5 * quick.ledger.budget_seconds
+    assert slow.loads - 2 * outcomes[1].pairs <= 10  # 7 placements, 2 page sizes, and a return to the best
+
+
+def test_a_tie_goes_to_less_memory_and_fewer_threads():
+    def speeds(settings, stage):
+        placed = {"mirror": 1.505, "row-split": 1.5}.get(settings.placement, 1) if not settings.nodes else 1
+        return 400 * min(1, settings.batch_threads / 16), 40 * placed * min(1, settings.threads / 16)
+
+    best = Backend(speeds).search().best.settings
+    assert (best.placement, best.threads, best.batch_threads) == ("row-split", 16, 16)
+
+
+@pytest.mark.parametrize(("hot_factor", "verdict"), [(1, "faster"), (0.3, "no-difference")])
+def test_a_winner_must_hold_when_hot(hot_factor, verdict):
+    def speeds(settings, stage):
+        slowed = stage == "hot" and settings.placement == "row-split"
+        return [speed * (hot_factor if slowed else 1) for speed in peaked(settings, stage)]
+
+    backend = Backend(speeds)
+    outcome = backend.search(900, soak_seconds=200)
+    assert outcome.verdict == verdict and "when hot" in outcome.headline() and backend.now <= 990
+    assert sum(trial.stage == "soak" for trial in outcome.trials) > 3
+
+
+def test_settings_that_fail_with_a_full_context_give_way_to_the_next(monkeypatch):
+    monkeypatch.setattr(EmbeddedSpace, "full_context_tokens", lambda self, settings: 4096)
+
+    def speeds(settings, stage):
+        return "out of memory" if stage == "full context" and settings.batch_threads == 64 else peaked(settings, stage)
+
+    outcome = Backend(speeds).search(1800)
+    assert outcome.verdict == "faster" and outcome.best.settings.batch_threads < 64
+
+
+def test_pins_hold_and_further_values_are_tried():
+    steering = Steering.parse(("batch-threads=20", "huge_pages"), ("threads=23,25",), False, [Settings])
+    settings = [trial.settings for trial in Backend(peaked).search(space=Steered(DUAL, steering)).trials]
+    assert {(s.batch_threads, s.huge_pages) for s in settings} == {(20, True)} and {23, 25} <= {
+        s.threads for s in settings
+    }
+
+
+@pytest.mark.parametrize(
+    ("pins", "tries", "cause"),
+    [(["thread"], [], "Did you mean threads"), ([], ["batch=big"], "whole number"), (["batch"], ["batch=1"], "pinned")],
+)
+def test_bad_steering(pins, tries, cause):
+    with pytest.raises(InputError, match=cause):
+        Steering.parse(pins, tries, False, [Settings])
 
 
 def test_a_failed_trial_keeps_its_row_and_the_search_goes_on():
@@ -92,14 +222,17 @@ def test_a_failed_baseline_is_the_error():
         Backend(lambda settings, stage: "no room").search()
 
 
-def test_an_interruption_keeps_the_trials_and_claims_nothing():
+def test_an_interruption_claims_nothing_and_a_resumed_run_repeats_no_search():
     def interrupted(settings, stage):
         if stage == "confirm":
             raise KeyboardInterrupt
         return peaked(settings, stage)
 
-    outcome = Backend(interrupted).search()
-    assert (outcome.verdict, outcome.gain, outcome.best.settings.placement) == ("provisional", None, "row-split")
+    stopped = Backend(interrupted).search()
+    assert (stopped.verdict, stopped.gain, stopped.best.settings.placement) == ("provisional", None, "row-split")
+    resumed = Backend(peaked).search(earlier=stopped.trials)
+    assert {trial.stage for trial in resumed.trials[len(stopped.trials) :]} == {"baseline", "confirm"}
+    assert (resumed.verdict, resumed.best.settings) == ("faster", stopped.best.settings)
 
 
 def test_the_matched_comparison_changes_only_the_placement():
@@ -109,13 +242,13 @@ def test_the_matched_comparison_changes_only_the_placement():
 
 
 def test_each_socket_is_tried_alone_and_mirrors_at_both_scopes():
-    space = Space(made_up_machine(nodes_per_socket=4), Workload())
-    tried = space.placements(space.resolved(Settings()))
+    space = space_of(nodes_per_socket=4)
+    tried = space.placements(space.start)
     assert {("0-3", 16), ("4-7", 16)} <= {(s.nodes, s.threads) for s in tried if s.placement == "row-split"}
     assert {s.mirror_scope for s in tried if s.placement == "mirror"} == {"node", "socket"}
 
 
 def test_one_node_spends_no_time_on_placement():
-    outcome = Backend(flat).search(space=Space(made_up_machine(sockets=1), Workload()))
+    outcome = Backend(flat).search(space=space_of(sockets=1))
     assert {trial.stage for trial in outcome.trials} == {"baseline", "threads", "batch", "huge pages", "confirm"}
     assert outcome.placement_comparison() is None

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -11,14 +10,14 @@ from rigtune.engine.errors import RigtuneError
 from rigtune.engine.events import Event, Progress
 from rigtune.engine.kernels.library import COMPILING
 from rigtune.engine.machine import sysfs
-from rigtune.engine.machine.lifetime import die_with_parent
+from rigtune.engine.machine.lifetime import die_with_parent, volunteer_as_victim
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.evidence import gather_evidence
 from rigtune.engine.runtime.live_rates import reporting_rates
 from rigtune.engine.runtime.measurement import Bench
 from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.tuning.embedded.trial_protocol import Loaded, Request
 from rigtune.engine.tuning.results import Trial, TrialEnded
-from rigtune.engine.tuning.trial_protocol import Loaded, Request
 
 
 def _send(event: Event) -> None:
@@ -53,8 +52,7 @@ def _measure(runner: Runner, request: Request) -> Trial:
 
 def main() -> None:
     die_with_parent()
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, lose a trial and not the user's work
+    volunteer_as_victim()
     runner = None
     for line in sys.stdin.buffer:
         request = msgspec.json.decode(line, type=Request)

@@ -4,37 +4,46 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 
 import msgspec
 
+from rigtune.engine.errors import InputError
 from rigtune.engine.events import Notice, Progress, Report, Sample
 from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.machine.lifetime import child_environment
+from rigtune.engine.machine.topology import Topology
 from rigtune.engine.model.file import ModelFile
+from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.settings import Settings
+from rigtune.engine.tuning.embedded.trial_protocol import Loaded, Request
 from rigtune.engine.tuning.results import Trial, TrialEnded
-from rigtune.engine.tuning.space import Space
-from rigtune.engine.tuning.trial_protocol import Loaded, Request
 
 _REPLIES = msgspec.json.Decoder(Progress | Notice | Sample | Loaded | TrialEnded)
 
 
 class EmbeddedBackend:
-    def __init__(self, model: ModelFile, space: Space, report: Report) -> None:
-        self._model, self._space, self._report = model, space, report
+    def __init__(self, model: ModelFile, topology: Topology, workload: Workload, report: Report) -> None:
+        self._model, self._topology, self._workload, self._report = model, topology, workload, report
         self._process: subprocess.Popen[bytes] | None = None
         self._notices: set[Notice] = set()
-        self.load_seconds = 0.0
+        self._load_seconds = 0.0
 
-    def share_weights(self, first: Settings, second: Settings) -> bool:
-        return len({arrange(self._space.topology, settings).weight_layout for settings in (first, second)}) == 1
+    def switch_seconds(self, before: object, after: Settings) -> float:
+        return 0.0 if self._share_weights(before, after) else self._load_seconds
 
-    def measure(self, stage: str, settings: Settings, repeats: int, fresh: bool = False) -> Trial:
-        if fresh or not self._process or not self.share_weights(self._loaded_with, settings):
+    def measure(self, stage: str, settings: Settings, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
+        if fresh or not self._process or not self._share_weights(self._loaded_with, settings):
             self._start(settings)
-        trial = self._ask(Request(str(self._model.paths[0]), stage, settings, self._space.workload, repeats))
+        assert self._process
+        watchdog = threading.Timer(limit_seconds, self._process.terminate)
+        watchdog.start()
+        try:
+            trial = self._ask(Request(str(self._model.paths[0]), stage, settings, self._workload, repeats))
+        finally:
+            watchdog.cancel()
         trial = trial or Trial(stage=stage, settings=settings, error=self._cause_of_death())
         if trial.error:
             self.close()
@@ -47,13 +56,21 @@ class EmbeddedBackend:
             self._log.close()
             self._process = None
 
+    def _share_weights(self, first: object, second: Settings) -> bool:
+        if not isinstance(first, Settings):
+            return False
+        try:
+            return arrange(self._topology, first).weight_layout == arrange(self._topology, second).weight_layout
+        except InputError:  # its trial will say why
+            return False
+
     def _start(self, settings: Settings) -> None:
         self._started: float = time.monotonic()
         self.close()
         self._loaded_with: Settings = settings
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rigtune.engine.tuning.trial_process"],
+            [sys.executable, "-P", "-m", "rigtune.engine.tuning.embedded.trial_process"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -73,7 +90,7 @@ class EmbeddedBackend:
                 case TrialEnded():
                     return reply.trial
                 case Loaded():
-                    self.load_seconds = time.monotonic() - self._started - reply.compile_seconds
+                    self._load_seconds = time.monotonic() - self._started - reply.compile_seconds
                 case Notice() if reply in self._notices:
                     pass
                 case Notice():
@@ -88,6 +105,8 @@ class EmbeddedBackend:
         status = self._process.wait()
         if status == -signal.SIGKILL:
             return "The trial was killed, most likely for lack of memory. Free some, or lower --context."
+        if status == -signal.SIGTERM:
+            return "The trial hung, or was far slower than the others."
         self._log.seek(0)
         last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         cause = signal.strsignal(-status) if status < 0 else last_words or f"exit status {status}"

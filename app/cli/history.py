@@ -1,0 +1,43 @@
+import click
+
+from rigtune.app.cli.options import json_option
+from rigtune.app.cli.output import Output, print_table, printable
+
+_RUN = click.IntRange(1, 2**62)
+
+
+@click.command("history")
+@click.option("--compare", type=(_RUN, _RUN), metavar="RUN RUN", help="Show two runs side by side.")
+@click.option("--note", type=(_RUN, str), metavar="RUN TEXT", help="Write a note on a run.")
+@click.option("--delete", type=_RUN, metavar="RUN", help="Hide a run.")
+@click.option("--restore", type=_RUN, metavar="RUN", help="Undo a --delete.")
+@json_option
+@click.pass_obj
+def command(
+    output: Output,
+    compare: tuple[int, int] | None,
+    note: tuple[int, str] | None,
+    delete: int | None,
+    restore: int | None,
+) -> None:
+    """List tuning runs. tune --resume, tune --rerun and export --run take their numbers."""
+    from rigtune.engine.tuning import history
+
+    kept = history.History()
+    if note:
+        kept.change(note[0], note=note[1].encode(errors="replace").decode())
+    for number, deleted in ((delete, True), (restore, False)):
+        if number:
+            kept.change(number, deleted=deleted)
+    runs = list(map(kept.run, compare)) if compare else kept.runs()
+    warning, facts = history.compare(*runs) if compare else ("", [])
+
+    def show() -> None:
+        if warning:
+            print(printable(warning))
+        if runs:
+            print_table(facts or [history.COLUMNS, *(run.row() for run in runs)])
+        else:
+            print("No run is recorded. Start one with rigtune tune.")
+
+    output.result({"runs": runs, "warning": warning or None}, show)

@@ -1,0 +1,116 @@
+"""Turns the flags of `tune` into a model and a request."""
+
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rigtune.app.cli.choice import choose
+from rigtune.engine.declarations import flag_of
+from rigtune.engine.errors import InputError
+from rigtune.engine.events import Notice, Report
+from rigtune.engine.idlist import format_ids
+from rigtune.engine.machine.cores import choose_cpus
+from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.model.file import ModelFile
+from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.runtime.footprint import DEFAULT_CONTEXT
+from rigtune.engine.runtime.sources import find_model
+from rigtune.engine.settings import Settings
+from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS
+from rigtune.engine.tuning.llama.build import probe
+from rigtune.engine.tuning.llama.command import LlamaCommand, required
+from rigtune.engine.tuning.llama.pasted import read_pasted
+from rigtune.engine.tuning.llama.settings import LlamaSettings
+from rigtune.engine.tuning.llama.shell_words import MAX_PASTE_CHARACTERS
+from rigtune.engine.tuning.llama.space import DEFAULT_MICRO_BATCH
+from rigtune.engine.tuning.profile import read_profile
+from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.results import SETTINGS_OF
+from rigtune.engine.tuning.steering import Steering
+
+_SHARED_SETTINGS = ("threads", "batch_threads", "batch", "context")
+_GPU_MICRO_BATCH = 4096
+
+
+@dataclass(frozen=True)
+class Asked:
+    model: str | None
+    backend: str | None
+    llama_dir: Path | None
+    pasted: str | None
+    profile: Path | None
+    settings: dict[str, Any]
+    prompt_tokens: int | None
+    decode_tokens: int
+    depth: int
+    pins: tuple[str, ...]
+    tries: tuple[str, ...]
+    grid: bool
+
+
+def request_of(asked: Asked, report: Report) -> tuple[ModelFile, Request]:
+    profile = read_profile(asked.profile) if asked.profile else None
+    about_llama = asked.pasted is not None or asked.llama_dir or (profile and profile.llama)
+    backend = asked.backend or ("llama.cpp" if about_llama else "embedded")
+    if backend == "embedded" and about_llama:
+        raise InputError("--from, --llama-dir and llama.cpp's profiles need --backend llama.cpp or both.")
+    kinds: list[type] = [kind for name, kind in SETTINGS_OF.items() if backend in (name, "both")]
+    request = Request(steering=Steering.parse(asked.pins, asked.tries, asked.grid, kinds))
+    request.workload = Workload(asked.prompt_tokens or Workload().prompt_tokens, asked.decode_tokens, asked.depth)
+    if backend == "embedded":
+        choice = choose(asked.model, asked.profile, asked.settings, report)
+        request.embedded = choice.settings
+        return choice.model, request
+
+    own = Settings(**asked.settings)
+    if profile and profile.backend == "llama.cpp" and asked.pasted is None:
+        command, start, path = required(profile.llama), profile.settings, profile.model and profile.model.path
+    else:
+        text = sys.stdin.read(MAX_PASTE_CHARACTERS + 1) if asked.pasted == "-" else asked.pasted
+        if text is not None and not text.strip():
+            raise InputError("--from is empty. Paste the command that starts your llama-server.")
+        pasted = read_pasted(text, asked.llama_dir, read_topology())
+        command, start, path = pasted.command, pasted.settings, pasted.model
+        for note in pasted.notes:
+            report(Notice(note, "note"))
+    if not (name := asked.model or path):
+        raise InputError("llama.cpp needs a model file. Give it as MODEL, or as -m in the pasted command.")
+    model = find_model(name, report)
+    start = _with_flags(start, own, asked.settings, strict=backend == "llama.cpp")
+    if not asked.prompt_tokens:
+        request.workload = Workload(_prompt_tokens(command, start, asked.depth), asked.decode_tokens, asked.depth)
+    if asked.pasted is None:  # there is no command of the user's to keep as it is
+        context = start.context or max(DEFAULT_CONTEXT, request.workload.context + 2 * LEAD_IN_TOKENS)
+        start = request.steering.pinned(replace(start, context=context), start)
+    request.llama, request.command = start, command
+    if backend == "both":
+        base = (
+            profile.settings if profile and profile.backend == "embedded" else Settings(context=start.context or None)
+        )
+        request.embedded = replace(base, **asked.settings)
+    return model, request
+
+
+def _with_flags(start: LlamaSettings, own: Settings, given: dict[str, Any], strict: bool) -> LlamaSettings:
+    for name in given.keys() - {*_SHARED_SETTINGS, "cores", "nodes"} if strict else ():
+        raise InputError(f"{flag_of(name)} is the embedded engine's. Put llama.cpp's own flags in --from.")
+    start = replace(start, **{name: getattr(own, name) for name in _SHARED_SETTINGS if name in given})
+    if given.keys() & {"cores", "nodes"}:
+        choice = choose_cpus(read_topology(), own.cores, own.nodes)
+        first_only = own.cores in ("physical", "performance")
+        cpus = format_ids(cpu.id for cpu in choice.order if not (first_only and cpu.sibling))
+        memory = own.nodes and f"{'bind' if own.nodes.isdecimal() else 'interleave'}:{own.nodes}"
+        start = replace(
+            start, cpus=cpus, memory=memory or start.memory, threads=start.threads or choice.default_threads
+        )
+    return start
+
+
+def _prompt_tokens(command: LlamaCommand, start: LlamaSettings, depth: int) -> int:
+    """A quarter longer than the largest micro-batch that is worth trying, if the context has room."""
+    on_gpu = start.gpu_layers != 0 and probe(command.program, command.environment, []).devices
+    wanted = max(start.micro_batch or 0, _GPU_MICRO_BATCH if on_gpu else DEFAULT_MICRO_BATCH) * 5 // 4
+    slots = command.value_of("--parallel") or ""
+    context = (start.context or 0) // (int(slots) or 1 if slots.isdecimal() else 1)
+    return max(1, min(wanted, context - depth - 2 * LEAD_IN_TOKENS)) if context else wanted

@@ -1,0 +1,50 @@
+"""A shell script, by itself or as a SLURM job."""
+
+import shlex
+
+from rigtune.engine.export.launch import Launch, comments, launch_of
+from rigtune.engine.tuning.profile import Profile
+
+
+def script(profile: Profile) -> str:
+    launch = launch_of(profile)
+    notes = [*launch.remarks, "Further arguments go to the server. CPU and node numbers are this machine's."]
+    return "\n".join(["#!/bin/sh", *comments(notes), *statements(launch, launch.host, str(launch.port)), ""])
+
+
+def batch_job(profile: Profile) -> str:
+    launch = launch_of(profile)
+    requests = [f"--job-name={launch.name}", "--nodes=1", "--ntasks=1", "--exclusive", "--mem=0"]
+    if getattr(profile.settings, "gpu_layers", None):
+        requests.append(f"--gpus-per-node={(profile.settings.tensor_split or '').count(',') + 1}")
+    notes = [
+        *launch.remarks,
+        "It asks for a whole node, since CPU and node numbers are those of the tuned machine.",
+        "It cannot know your partition, account, time limit or modules: add them.",
+    ]
+    lines = [*(f"#SBATCH {request}" for request in requests), *comments(notes)]
+    return "\n".join(["#!/bin/sh", *lines, *statements(launch, launch.host, str(launch.port)), ""])
+
+
+def command_line(profile: Profile) -> str:
+    """The server's own command, on one line."""
+    launch = launch_of(profile)
+    variables = [f"{name}={shlex.quote(value)}" for name, value in launch.environment.items()]
+    started = statements(launch, launch.host, str(launch.port), " ")[-1].removeprefix("exec ").removesuffix(' "$@"')
+    return " ".join([*([f"cd {shlex.quote(launch.directory)} &&"] if launch.directory else []), *variables, started])
+
+
+def statements(launch: Launch, host: str, port: str, line_break: str = " \\\n  ") -> list[str]:
+    lines = ["set -eu"]
+    # Without its key, a server would start open to everyone.
+    lines += [f': "${{{variable}:?must be set}}"' for variable in dict.fromkeys(launch.secrets.values())]
+    lines += [f"cd {shlex.quote(launch.directory)}"] if launch.directory else []
+    lines += [f"export {name}={shlex.quote(value)}" for name, value in launch.environment.items()]
+    lines += map(shlex.join, launch.evictions())
+    if launch.evicted:
+        key = ' -H "Authorization: Bearer ${LLAMA_API_KEY%%,*}"' * ("LLAMA_API_KEY" in launch.secrets.values())
+        # The warm-up would wait an hour for a server that has failed, so it ends with this process.
+        lines.append(f"setpriv --pdeathsig TERM {shlex.join(launch.warm_up(host, port))}{key} &")
+    parts = [shlex.join(launch.start), *map(shlex.join, launch.options), shlex.join(["--host", host, "--port", port])]
+    parts += [f'{flag} "${variable}"' for flag, variable in launch.secret_flags.items()]
+    return [*lines, "exec " + line_break.join([*parts, '"$@"'])]

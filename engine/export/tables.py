@@ -1,0 +1,30 @@
+"""A profile as data for other programs."""
+
+import csv
+import io
+
+import msgspec
+
+from rigtune.engine.declarations import declarations_of, text_of
+from rigtune.engine.export.report import measurements_of
+from rigtune.engine.files import spreadsheet_text
+from rigtune.engine.tuning.profile import Profile
+
+_FIGURES = ("prompt_tps", "decode_tps", "memory_bytes", "disk_bytes_per_token")
+
+
+def as_json(profile: Profile) -> str:
+    return msgspec.json.format(msgspec.json.encode(profile)).decode() + "\n"
+
+
+def trials_csv(profile: Profile) -> str:
+    trials = measurements_of(profile).trials
+    names = list(dict.fromkeys(name for trial in trials for name in declarations_of(type(trial.settings))))
+    writer = csv.writer(file := io.StringIO(), lineterminator="\n")
+    writer.writerow(["trial", "model", "backend", "stage", *_FIGURES, *names, "marks", "error"])
+    for number, trial in enumerate(trials, 1):
+        settings = [text_of(getattr(trial.settings, name, "")) for name in names]
+        cells = [profile.model and profile.model.name, trial.backend, trial.stage]
+        cells += [*(getattr(trial, figure) for figure in _FIGURES), *settings, "; ".join(trial.marks), trial.error]
+        writer.writerow([number, *(spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in cells)])
+    return file.getvalue()

@@ -1,0 +1,251 @@
+"""One tuning run inside its budget: the baseline, a search of each back end, the confirmation and the soak."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+import msgspec
+
+from rigtune.engine.declarations import differences
+from rigtune.engine.errors import RigtuneError
+from rigtune.engine.events import Notice
+from rigtune.engine.tuning.confirmation import MIN_ROUNDS, Rates, RunFailedError, alternate, hold_load, round_seconds
+from rigtune.engine.tuning.estimates import Estimates
+from rigtune.engine.tuning.ledger import Ledger
+from rigtune.engine.tuning.results import (
+    FRESH_STAGES,
+    FULL_CONTEXT,
+    Contribution,
+    Goal,
+    Outcome,
+    Trial,
+    TrialEnded,
+    describe_values,
+)
+from rigtune.engine.tuning.search import Search, candidates_of
+from rigtune.engine.tuning.space import Config, Phase, Space
+from rigtune.engine.units import counted
+
+_BASELINE_REPEATS = 2
+_RESERVED_ROUNDS, _PLANNED_ROUNDS, _MOST_ROUNDS = 5, 8, 16
+_SEARCH_SHARE = 0.3  # of the budget, which is the search's even when that leaves too little to confirm
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 60, 3 * 3600  # of a default budget
+_BASELINE_LIMIT_SECONDS = 1800
+_DRIFT = 0.1
+
+
+def default_budget_seconds(trials: int, trial_seconds: float, soak_seconds: float) -> float:
+    """Time for each candidate, half as many repeats again, and the confirmation."""
+    planned_seconds = (1.5 * trials + 2 * _PLANNED_ROUNDS) * trial_seconds
+    longest_seconds = max(_LONGEST_SECONDS, 4 * _RESERVED_ROUNDS * trial_seconds)
+    return min(longest_seconds, max(_SHORTEST_SECONDS, planned_seconds)) + soak_seconds
+
+
+class Campaign:
+    def __init__(
+        self,
+        ledger: Ledger,
+        baseline: Config,
+        spaces: Sequence[Space],
+        goal: Goal = "request",
+        budget_seconds: float | None = None,
+        soak_seconds: float = 0.0,
+    ) -> None:
+        self._ledger, self._baseline, self._spaces, self._goal = ledger, baseline, spaces, goal
+        self._budget_seconds, self._soak_seconds = budget_seconds, soak_seconds
+        self._estimates = Estimates(self._phase_key)
+        self._searches: list[Search] = []
+        self._notes: list[str] = []
+        self.interrupted = False
+
+    def run(self, earlier: Sequence[Trial] = ()) -> Outcome:
+        """Interrupted once the baseline is measured, it returns a provisional outcome."""
+        ledger = self._ledger
+        for trial in earlier:
+            if trial.stage not in (*FRESH_STAGES, FULL_CONTEXT):  # a verdict needs runs that alternate unbroken
+                ledger.trials.append(trial)
+                ledger.report(TrialEnded(trial, replayed=True))
+                self._estimates.add(trial)
+        ledger.budget_seconds = self._budget_seconds or 0
+        limit_seconds = max(_BASELINE_LIMIT_SECONDS, ledger.budget_seconds)
+        self._first = ledger.measure("baseline", self._baseline, _BASELINE_REPEATS, limit_seconds)
+        if self._first.error:
+            raise RigtuneError(f"The baseline failed. {self._first.error}")
+        self._estimates.add(self._first)
+        ledger.budget_seconds = self._budget_seconds or self._default_budget_seconds()
+        try:
+            self._search()
+            return self._confirm()
+        except KeyboardInterrupt:
+            self.interrupted = True
+            return self._provisional()
+        except RunFailedError as error:
+            self._note(f"A confirmation run failed, so the baseline stays. {error}")
+            return msgspec.structs.replace(self._provisional(), best=self._first, contributions=[])
+
+    def _default_budget_seconds(self) -> float:
+        ledger, rates = self._ledger, self._sides([])[self._baseline]
+        load_seconds = ledger.backend.switch_seconds(None, self._baseline)
+        trials = sum(len(candidates_of(space)) for space in self._spaces)
+        seconds = default_budget_seconds(trials, load_seconds + ledger.run_seconds(rates, 2), self._soak_seconds)
+        seconds += ledger.spent_seconds
+        ledger.report(
+            Notice(f"Loading took {load_seconds:.0f} s, so the budget is {seconds / 60:.1f} minutes.", "note")
+        )
+        return seconds
+
+    def _search(self) -> None:
+        for index, space in enumerate(self._spaces):
+            # Each back end gets an equal part of what is left.
+            later_seconds = self._search_seconds_left(0, space.start) * (1 - 1 / (len(self._spaces) - index))
+            left = partial(self._search_seconds_left, later_seconds)
+            self._searches.append(search := Search(self._ledger, space, self._estimates, self._goal, left))
+            search.run()
+        if untried := self._untried():
+            self._note(f"{counted(untried, 'candidate')} did not fit in the budget. Raise --budget.")
+
+    def _search_seconds_left(self, later_seconds: float, settings: Config) -> float:
+        """The confirmation and the soak are set aside first."""
+        bests = [search.best for search in self._searches]
+        rounds = _RESERVED_ROUNDS + MIN_ROUNDS * bool(self._soak_seconds)
+        others = [best for best in bests if type(best) is not type(settings)]
+        needs = (
+            rounds * round_seconds(self._ledger, self._sides([*others, rival])) + self._full_context_seconds(rival)
+            for rival in {settings, *bests[-1:]}
+        )
+        reserve_seconds = min(max(needs) + self._soak_seconds, (1 - _SEARCH_SHARE) * self._ledger.budget_seconds)
+        return self._ledger.seconds_left - reserve_seconds - later_seconds
+
+    def _confirm(self) -> Outcome:
+        ledger, rivals = self._ledger, self._rivals()
+        if not rivals:
+            nothing_else = len(self._estimates.trials) == 1 and not self._untried()
+            return msgspec.structs.replace(
+                self._provisional(), verdict="no-difference" if nothing_else else "provisional"
+            )
+        sides = self._sides(rivals)
+        each_seconds = round_seconds(ledger, sides)
+        hot_seconds = self._soak_seconds and self._soak_seconds + MIN_ROUNDS * each_seconds
+        if ledger.seconds_left - hot_seconds < MIN_ROUNDS * each_seconds:
+            hot_seconds = 0
+        count = _MOST_ROUNDS if self._budget_seconds else _PLANNED_ROUNDS
+        fits = ledger.seconds_left + 0.05 * ledger.budget_seconds >= MIN_ROUNDS * each_seconds
+        rounds = alternate(ledger, "confirm", sides, count * fits, hot_seconds)
+        if len(rounds) < MIN_ROUNDS:
+            self._note("The budget left no time to confirm the result. Raise --budget, or use --resume.")
+            return self._provisional()
+
+        challenger = max(rivals, key=lambda rival: rounds.gain(self._baseline, rival, self._goal)[0])
+        gain, interval = rounds.gain(self._baseline, challenger, self._goal, len(rivals))
+        baseline, rival, faster = rounds.pooled(self._baseline), rounds.pooled(challenger), interval[0] > 0
+        if abs(drift := self._first.seconds(self._goal) / baseline.seconds(self._goal) - 1) > _DRIFT:
+            self._note(f"The baseline's speed drifted by {drift:+.0%} during the run. Alternating runs allow for that.")
+        hot_gain = self._soak(challenger, bool(hot_seconds)) if faster and self._soak_seconds else None
+        faster = faster and (hot_gain is None or hot_gain > 0)
+        return msgspec.structs.replace(
+            self._provisional(),
+            verdict="faster" if faster else "no-difference",
+            gain=gain,
+            gain_interval=interval,
+            hot_gain=hot_gain,
+            pairs=len(rounds),
+            baseline=baseline,
+            best=rival if faster else baseline,
+            challenger=rival,
+            runners_up=[rounds.pooled(other) for other in rivals if other != challenger],
+            contributions=self._contributions(challenger) if faster else [],
+        )
+
+    def _soak(self, winner: Config, has_time: bool) -> float | None:
+        sides = self._sides([winner])
+        if has_time:
+            hold_load(self._ledger, winner, sides[winner], self._soak_seconds)
+            if len(hot := alternate(self._ledger, "hot", sides, MIN_ROUNDS)) > 1:
+                return hot.gain(self._baseline, winner, self._goal)[0]
+        self._note("The budget left no time to check that the winner holds when hot. Raise --budget.")
+        return None
+
+    def _rivals(self) -> list[Config]:
+        """Each back end's best settings other than the baseline, fastest first."""
+        rivals, score = list[Config](), partial(self._estimates.score, objective=self._goal)
+        for search in self._searches:
+            tried = [s for s in self._estimates.trials if type(s) is type(search.best) and self._estimates.works(s)]
+            ranked = sorted(tried, key=lambda settings: (settings == search.best, score(settings)), reverse=True)
+            rivals += filter(None, [next((s for s in ranked if s != self._baseline and self._survives(s)), None)])
+        return sorted(rivals, key=score, reverse=True)
+
+    def _survives(self, settings: Config) -> bool:
+        if not (seconds := self._full_context_seconds(settings)):
+            return True
+        if seconds > self._ledger.seconds_left:
+            self._note("The budget left no time to try the winner with a nearly full context. Raise --budget.")
+            return True
+        trial = self._ledger.measure(FULL_CONTEXT, settings, 1, max(self._ledger.seconds_left, 1))
+        if trial.error:
+            self._estimates.add(trial)
+        return not trial.error
+
+    def _full_context_seconds(self, settings: Config) -> float:
+        if not (tokens := self._space_of(settings).full_context_tokens(settings)):
+            return 0.0
+        # A long prompt is read at perhaps half the speed of a short one.
+        return self._ledger.backend.switch_seconds(None, settings) + 2 * tokens / self._sides([settings])[settings][0]
+
+    def _contributions(self, winner: Config) -> list[Contribution]:
+        """What each step of the search gained, in the order that they were taken."""
+        path = next(search.path for search in self._searches if type(search.best) is type(winner))
+        steps = [self._baseline, *(path[: path.index(winner)] if winner in path else path), winner]
+        gains: dict[tuple[str, ...], float] = {}
+        for before, after in pairwise(steps):
+            stops = [before, after]
+            if type(before) is type(after) and {"threads", "batch_threads"} == set(differences(before, after)) - {
+                "cores"
+            }:
+                between = replace(after, batch_threads=before.batch_threads or before.threads)
+                stops[1:1] = [between] if self._estimates.rates(between) else []
+            for first, second in pairwise(stops):
+                names = tuple(differences(first, second)) if type(first) is type(second) else ("engine",)
+                names = tuple(name for name in names if name != "cores") or names
+                step = self._estimates.score(second, self._goal) - self._estimates.score(first, self._goal)
+                gains[names] = gains.get(names, 0.0) + step
+        kept = set(differences(self._baseline, winner)) | {"engine"}
+        return [
+            Contribution(describe_values(winner, [name for name in names if name in kept]), math.expm1(gain))
+            for names, gain in gains.items()
+            if kept.intersection(names) and math.isfinite(gain)
+        ]
+
+    def _provisional(self) -> Outcome:
+        bests = [search.best for search in self._searches if self._estimates.works(search.best)]
+        best = max(bests, key=partial(self._estimates.score, objective=self._goal), default=self._baseline)
+        return Outcome(
+            verdict="provisional",
+            goal=self._goal,
+            baseline=self._first,
+            best=self._first if best == self._baseline else self._estimates.trials[best],
+            workload=self._ledger.workload,
+            trials=self._ledger.trials,
+            untried=self._untried(),
+            notes=self._notes,
+        )
+
+    def _sides(self, rivals: list[Config]) -> Rates:
+        """Settings not yet tried are expected to be as fast as the best so far."""
+        known = [self._baseline, *(search.best for search in self._searches)]
+        usual = [rates for settings in known if (rates := self._estimates.rates(settings))][-1]
+        return {side: self._estimates.rates(side) or usual for side in (self._baseline, *rivals)}
+
+    def _untried(self) -> int:
+        return len({settings for search in self._searches for settings in search.untried} - {*self._estimates.trials})
+
+    def _space_of(self, settings: Config) -> Space:
+        return next(space for space in self._spaces if type(space.start) is type(settings))
+
+    def _phase_key(self, settings: Config, phase: Phase) -> Hashable:
+        return self._space_of(settings).phase_key(settings, phase)
+
+    def _note(self, text: str) -> None:
+        self._notes.append(text)
+        self._ledger.report(Notice(text))

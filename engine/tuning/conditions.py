@@ -1,0 +1,124 @@
+"""Watches the machine during trials, and marks those that ran beside other work or while something throttled."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from rigtune.engine.machine.topology import Topology
+from rigtune.engine.telemetry.monitor import Monitor
+from rigtune.engine.telemetry.readings import MachineSample
+from rigtune.engine.tuning.ledger import Backend
+from rigtune.engine.tuning.results import Trial
+from rigtune.engine.tuning.space import Config
+
+_LEAST_COMPETING_CPUS, _COMPETING_SHARE = 0.3, 0.02
+_SHORTEST_SECONDS = 0.2  # CPU time is counted in hundredths of a second
+_UNSETTLED = 0.1
+
+
+class Competition:
+    """The CPU time of other processes since it was made."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._allowed = set(topology.allowed_cpus)
+        self._since, self._before = time.monotonic(), self._others()
+
+    def busiest(self) -> str | None:
+        """Name the main competitor, if together they took enough to matter."""
+        seconds = max(_SHORTEST_SECONDS, time.monotonic() - self._since)
+        used = {}
+        for process, now in self._others().items():
+            with suppress(psutil.Error):
+                if now > self._before.get(process, 0) and self._allowed.intersection(process.cpu_affinity()):
+                    used[f"{process.name()} ({process.pid})"] = (now - self._before.get(process, 0)) / seconds
+        if sum(used.values()) < max(_LEAST_COMPETING_CPUS, _COMPETING_SHARE * len(self._allowed)):
+            return None
+        return max(used, key=lambda name: used[name])
+
+    @staticmethod
+    def _others() -> dict[psutil.Process, float]:
+        ours = {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
+        listed = ((process, process.info["cpu_times"]) for process in psutil.process_iter(["cpu_times"]))
+        # A kernel thread, which has no command line, works for the trial as likely as not.
+        return {p: t.user + t.system for p, t in listed if t and p.pid not in ours and t.user}
+
+
+def mappers_of(paths: tuple[Path, ...]) -> list[str]:
+    """Name the processes that map any of these files, as far as this user may look."""
+    real, names = tuple(f" {path.resolve()}\n" for path in paths), []
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error), Path(f"/proc/{process.pid}/maps").open(errors="surrogateescape") as maps:
+            if process.pid != os.getpid() and any(line.endswith(real) for line in maps):
+                names.append(f"{process.name()} ({process.pid})")
+    return names
+
+
+def largest_process() -> tuple[str, int] | None:
+    """The name and private bytes of the other process that holds most memory."""
+    listed = [p.info for p in psutil.process_iter(["pid", "name", "memory_info"]) if p.pid != os.getpid()]
+    sizes = {
+        f"{i['name']} ({i['pid']})": i["memory_info"].rss - i["memory_info"].shared for i in listed if i["memory_info"]
+    }
+    return max(sizes.items(), key=lambda item: item[1], default=None)
+
+
+def throttling_in(samples: list[MachineSample], throttle_celsius: float | None) -> list[str]:
+    hottest = max((dimm.celsius or 0 for sample in samples if (dimm := sample.hottest_dimm())), default=0)
+    signs = {
+        "the CPU throttled": any(core.throttled for sample in samples for core in sample.cores),
+        "the memory controller throttled": any(any(s.throttled_cycles_per_second.values()) for s in samples),
+        "a DIMM reached its throttle point": bool(throttle_celsius and hottest >= throttle_celsius),
+        "a GPU throttled": any(set(gpu.throttle_reasons or ()) - {"power cap"} for s in samples for gpu in s.gpus),
+    }
+    return [mark for mark, seen in signs.items() if seen]
+
+
+def is_unsettled(runs: list[float]) -> bool:
+    one_way = runs in (sorted(runs), sorted(runs, reverse=True))
+    return len(runs) > 2 and one_way and max(runs) > (1 + _UNSETTLED) * min(runs)
+
+
+class Supervisor:
+    """Hands each trial to its back end, one of which is loaded at a time."""
+
+    def __init__(
+        self, backends: Mapping[type, Backend], topology: Topology, throttle_celsius: float | None, unlock: bool
+    ) -> None:
+        self._backends, self._topology, self._throttle_celsius = backends, topology, throttle_celsius
+        self._samples: deque[MachineSample] = deque(maxlen=3600)
+        self._closed = False
+        threading.Thread(target=self._watch, args=(Monitor(topology, unlock=unlock),), daemon=True).start()
+
+    def measure(self, stage: str, settings: Config, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
+        for kind, backend in self._backends.items():
+            if kind is not type(settings):
+                backend.close()
+        self._samples.clear()
+        competition = Competition(self._topology)
+        trial = self._backends[type(settings)].measure(stage, settings, repeats, fresh, limit_seconds)
+        marks = throttling_in(list(self._samples), self._throttle_celsius)
+        marks += [f"{name} competed for the CPUs" for name in filter(None, [competition.busiest()])]
+        marks += ["its speed had not settled"] * is_unsettled(trial.decode_runs)
+        trial.marks = trial.marks + marks
+        return trial
+
+    def switch_seconds(self, before: Config, after: Config) -> float:
+        return self._backends[type(after)].switch_seconds(before, after)
+
+    def close(self) -> None:
+        self._closed = True
+        for backend in self._backends.values():
+            backend.close()
+
+    def _watch(self, monitor: Monitor) -> None:
+        with monitor:
+            for sample in monitor.samples():
+                if self._closed:
+                    return
+                self._samples.append(sample)

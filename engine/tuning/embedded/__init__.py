@@ -1,0 +1,1 @@
+"""The back end that tunes Rigtune's own engine."""

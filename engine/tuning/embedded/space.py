@@ -1,0 +1,96 @@
+"""The embedded engine's settings that are worth trying on a machine."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+
+from rigtune.engine.idlist import format_ids
+from rigtune.engine.machine.arrangement import arrange
+from rigtune.engine.machine.cores import choose_cpus, grouped
+from rigtune.engine.machine.topology import Topology
+from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.settings import CORE_SETS, Settings
+from rigtune.engine.tuning.space import Phase, Stage, ThreadCounts
+
+_BATCHES = (512, 256, 1024, 128, 2048, 64)
+_MAX_NODES_TRIED_ALONE = 4  # beyond that they are alike, and one per socket stands for the rest
+
+
+@dataclass(frozen=True)
+class EmbeddedSpace:
+    start: Settings
+    topology: Topology
+    workload: Workload
+    fits: Callable[[Settings], bool] = lambda settings: True
+
+    def stages(self) -> list[Stage]:
+        return [
+            Stage("start", lambda s: [self.with_threads(s, *[self._counts(s).suggested] * 2)], ("prompt", "decode")),
+            Stage("placement", lambda settings: list(filter(self.fits, self.placements(settings)))),
+            *ThreadCounts.stages(self._counts, self.with_threads),
+            Stage("cores", self.core_sets),
+            Stage("batch", self.batches, ("prompt",)),
+            Stage("huge pages", lambda settings: [replace(settings, huge_pages=not settings.huge_pages)]),
+        ]
+
+    def phase_key(self, settings: Settings, phase: Phase) -> Hashable:
+        # Every core is taken before any sibling, so a count runs alike under either name.
+        cores = "physical" if settings.cores == "smt" else settings.cores
+        if phase == "decode":
+            return replace(settings, cores=cores, batch_threads=None, batch=1)
+        return replace(settings, cores=cores, threads=None)
+
+    def full_context_tokens(self, settings: Settings) -> int:
+        return 0  # the whole KV cache is counted before loading
+
+    def resolved(self, settings: Settings) -> Settings:
+        return arrange(self.topology, settings).settings
+
+    def placements(self, settings: Settings) -> list[Settings]:
+        arrangement = arrange(self.topology, replace(settings, threads=None, batch_threads=None))
+        if not arrangement.binds:
+            return []
+        cores = [cpu.core for cpu in choose_cpus(self.topology, settings.cores, settings.nodes).order]
+        by_socket = grouped((core for core in cores if core.node is not None), lambda core: core.package)
+        sockets = [sorted({core.node for core in socket if core.node is not None}) for socket in by_socket]
+        nodes = sorted({node for socket in sockets for node in socket})
+
+        def alone(node_set: list[int]) -> Settings:
+            bound = replace(
+                settings, placement="row-split", nodes=format_ids(node_set), threads=None, batch_threads=None
+            )
+            return self.resolved(bound)
+
+        several_homes = len(arrangement.node_cpus) > 1
+        candidates = [replace(settings, placement="row-split")] if several_homes else []
+        candidates += [alone(socket) for socket in sockets if len(sockets) > 1]
+        if several_homes:
+            scopes = ["socket", "node"] if 1 < len(sockets) < len(nodes) else ["node"]
+            candidates += [replace(settings, placement="mirror", mirror_scope=scope) for scope in scopes]
+            candidates += [replace(settings, placement=placement) for placement in ("interleave", "first-touch")]
+        singles = nodes if len(nodes) <= _MAX_NODES_TRIED_ALONE else [socket[0] for socket in sockets]
+        return candidates + [alone([node]) for node in singles]
+
+    def with_threads(self, settings: Settings, threads: int | None, batch_threads: int | None) -> Settings:
+        cores = settings.cores
+        if cores in ("physical", "smt"):
+            physical = sum(cpu.sibling == 0 for cpu in choose_cpus(self.topology, cores, settings.nodes).order)
+            has_siblings = physical < len(choose_cpus(self.topology, "smt", settings.nodes).order)
+            if has_siblings:
+                cores = "smt" if max(threads or 0, batch_threads or 0) > physical else "physical"
+        return replace(settings, threads=threads, batch_threads=batch_threads, cores=cores)
+
+    def core_sets(self, settings: Settings) -> list[Settings]:
+        """The thread counts have covered SMT. What remains is whether efficiency cores help."""
+        if settings.cores not in CORE_SETS:
+            return []
+        if len({cpu.core.efficiency for cpu in choose_cpus(self.topology, "smt", settings.nodes).order}) < 2:
+            return []
+        unset = replace(settings, threads=None, batch_threads=None)
+        return [self.resolved(replace(unset, cores=cores)) for cores in ("performance", "physical")]
+
+    def batches(self, settings: Settings) -> list[Settings]:
+        # A batch longer than the test prompt would measure the same as one that just holds it.
+        return [replace(settings, batch=batch) for batch in _BATCHES if batch <= self.workload.prompt_tokens]
+
+    def _counts(self, settings: Settings) -> ThreadCounts:
+        return ThreadCounts.of(self.topology, settings.cores, settings.nodes)

@@ -1,0 +1,56 @@
+"""What the search's trials say about each set of settings, pooling the runs that a setting cannot have changed."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+
+from rigtune.engine.tuning.results import Goal, Trial, request_seconds
+from rigtune.engine.tuning.space import Config, Phase
+
+_ASSUMED_NOISE, _ASSUMED_RUNS = 0.04, 3  # what stands in for a spread until enough runs have shown it
+
+
+class Estimates:
+    def __init__(self, phase_key: Callable[[Config, Phase], Hashable]) -> None:
+        self._phase_key = phase_key
+        self._logs: dict[tuple[Phase, Hashable], list[float]] = defaultdict(list)
+        self._keys: dict[tuple[Config, Phase], Hashable] = {}
+        self.trials: dict[Config, Trial] = {}  # the latest of each
+
+    def add(self, trial: Trial) -> None:
+        self.trials[trial.settings] = trial
+        self._runs(trial.settings, "prompt").extend(map(math.log, trial.prompt_runs))
+        self._runs(trial.settings, "decode").extend(map(math.log, trial.decode_runs))
+
+    def works(self, settings: Config) -> bool:
+        return settings in self.trials and not self.trials[settings].error
+
+    def rates(self, settings: Config) -> tuple[float, float] | None:
+        prompt, decode = self._runs(settings, "prompt"), self._runs(settings, "decode")
+        return (math.exp(statistics.fmean(prompt)), math.exp(statistics.fmean(decode))) if prompt and decode else None
+
+    def score(self, settings: Config, objective: Goal) -> float:
+        """The logarithm of speed, so that a difference is a ratio."""
+        if not (rates := self.rates(settings)):
+            return -math.inf
+        if objective == "request":
+            return -math.log(request_seconds(*rates))
+        return math.log(rates[objective == "decode"])
+
+    def doubt(self, settings: Config, objective: Goal) -> float:
+        """The standard error of the score."""
+        phases: tuple[Phase, ...] = ("prompt", "decode") if objective == "request" else (objective,)
+        squares = sum(self._noise(phase) ** 2 / len(self._runs(settings, phase)) for phase in phases)
+        return math.sqrt(squares / len(phases) ** 1.5)
+
+    def _noise(self, phase: Phase) -> float:
+        groups = [logs for (own, _), logs in self._logs.items() if own == phase and len(logs) > 1]
+        squares = sum(sum(x * x for x in logs) - sum(logs) ** 2 / len(logs) for logs in groups)
+        runs = sum(len(logs) - 1 for logs in groups)
+        return math.sqrt((max(0.0, squares) + _ASSUMED_RUNS * _ASSUMED_NOISE**2) / (runs + _ASSUMED_RUNS))
+
+    def _runs(self, settings: Config, phase: Phase) -> list[float]:
+        if (settings, phase) not in self._keys:
+            self._keys[settings, phase] = self._phase_key(settings, phase)
+        return self._logs[phase, self._keys[settings, phase]]

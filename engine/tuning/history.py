@@ -1,0 +1,192 @@
+"""Every tuning run and its trials, in SQLite. A trial is committed as it ends."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import psutil
+
+from rigtune.engine.declarations import declarations_of, text_of
+from rigtune.engine.errors import InputError, RigtuneError
+from rigtune.engine.files import data_directory
+from rigtune.engine.telemetry.records import timestamp
+from rigtune.engine.tuning.profile import MachineIdentity, ModelIdentity, Profile
+from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.results import Trial
+
+FORMAT = 1
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS runs (id INTEGER PRIMARY KEY AUTOINCREMENT, started_at TEXT NOT NULL, state TEXT NOT NULL,
+    owner TEXT NOT NULL, setup TEXT NOT NULL, profile TEXT, note TEXT NOT NULL DEFAULT '', deleted INTEGER DEFAULT 0);
+CREATE TABLE IF NOT EXISTS trials (id INTEGER PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs, trial TEXT NOT NULL);
+PRAGMA user_version = {FORMAT};
+"""
+COLUMNS = ("Run", "Date", "Model", "Goal", "Baseline", "Best", "Gain", "Status", "Note")
+State = Literal["running", "finished", "stopped", "failed", "interrupted", "unreadable"]
+
+
+class Setup(msgspec.Struct):
+    request: Request
+    model: ModelIdentity
+    machine: MachineIdentity
+    build: str  # of each engine that takes part
+
+    def unlike(self, other: "Setup") -> list[str]:
+        pairs = {
+            "machine": (self.machine.fingerprint, other.machine.fingerprint),
+            "model": (self.model.fingerprint, other.model.fingerprint),
+            "build": (self.build, other.build),
+            "workload": (self.request.workload, other.request.workload),
+        }
+        return [name for name, (ours, theirs) in pairs.items() if ours != theirs]
+
+
+class Run(msgspec.Struct):
+    id: int
+    started_at: str
+    state: State
+    note: str
+    setup: Setup | None = None
+    profile: Profile | None = None
+
+    @property
+    def can_resume(self) -> bool:
+        unconfirmed = (
+            not self.profile or not self.profile.measurements or self.profile.measurements.verdict == "provisional"
+        )
+        return unconfirmed and self.state not in ("running", "unreadable")
+
+    def row(self) -> list[str]:
+        facts = self.facts()
+        return [facts.get(column, "") for column in COLUMNS]
+
+    def facts(self) -> dict[str, str]:
+        outcome, setup = self.profile and self.profile.measurements, self.setup
+        facts = {"Run": str(self.id), "Date": self.started_at[:16].replace("T", " ") + " UTC"}
+        facts["Status"] = outcome.verdict if outcome and self.state == "finished" else self.state
+        if setup:
+            work = setup.request.workload
+            facts |= {
+                "Model": setup.model.name + " (synthetic)" * setup.model.synthetic,
+                "Machine": setup.machine.description,
+                "Build": setup.build,
+                "Goal": setup.request.goal,
+                "Tests": f"prompt {work.prompt_tokens}, decode {work.decode_tokens}, depth {work.depth}",
+            }
+        if outcome:
+            for name, trial in (("Baseline", outcome.baseline), ("Best", outcome.best)):
+                facts[name] = f"{trial.prompt_tps:.0f} prompt, {trial.decode_tps:.1f} decode"
+            facts["Gain"] = "unconfirmed" if outcome.gain is None else f"{outcome.gain:+.1%}"
+            facts["Back end"], settings = outcome.best.backend, outcome.best.settings
+            values = {each.label: getattr(settings, name) for name, each in declarations_of(type(settings)).items()}
+            facts |= {label: text_of(value) for label, value in values.items() if value is not None}
+        return facts | {"Note": self.note}
+
+
+def compare(first: Run, second: Run) -> tuple[str, list[tuple[str, str, str]]]:
+    """Return a warning, if they are not alike enough to compare, and their facts side by side."""
+    unlike = first.setup.unlike(second.setup) if first.setup and second.setup else []
+    warning = f"These runs differ in {' and '.join(unlike)}, so their speeds differ for more than settings." * bool(
+        unlike
+    )
+    ours, theirs = first.facts(), second.facts()
+    return warning, [(name, ours.get(name, ""), theirs.get(name, "")) for name in ours | theirs]
+
+
+class History:
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path or data_directory() / "history.sqlite3"
+
+    def begin(self, setup: Setup, resumed: int | None = None) -> int:
+        values = (_owner(os.getpid()), msgspec.json.encode(setup).decode())
+        with self._open() as database:
+            if resumed:
+                database.execute(
+                    "UPDATE runs SET state = 'running', owner = ?, setup = ? WHERE id = ?", (*values, resumed)
+                )
+                return resumed
+            insert = "INSERT INTO runs (state, owner, setup, started_at) VALUES ('running', ?, ?, ?)"
+            return database.execute(insert, (*values, timestamp())).lastrowid or 0
+
+    def add_trial(self, run: int, trial: Trial) -> None:
+        with self._open() as database:
+            database.execute(
+                "INSERT INTO trials (run, trial) VALUES (?, ?)", (run, msgspec.json.encode(trial).decode())
+            )
+
+    def end(self, run: int, state: State, profile: Profile | None) -> None:
+        text = profile and msgspec.json.encode(profile).decode()
+        with self._open() as database:
+            database.execute(
+                "UPDATE runs SET state = ?, profile = coalesce(?, profile) WHERE id = ?", (state, text, run)
+            )
+
+    def change(self, run: int, note: str | None = None, deleted: bool | None = None) -> None:
+        """A deleted run is only hidden, so that it can be restored."""
+        self.run(run)
+        with self._open() as database:
+            update = "UPDATE runs SET note = coalesce(?, note), deleted = coalesce(?, deleted) WHERE id = ?"
+            database.execute(update, (note, deleted, run))
+
+    def runs(self) -> list[Run]:
+        """Newest first."""
+        return self._select("NOT deleted")
+
+    def run(self, number: int) -> Run:
+        if not (found := self._select("id = ?", number)):
+            raise InputError(f"There is no run {number}. List them with rigtune history.")
+        return found[0]
+
+    def trials(self, run: int) -> list[Trial]:
+        trials = []
+        with self._open() as database:
+            for (text,) in database.execute("SELECT trial FROM trials WHERE run = ? ORDER BY id", (run,)):
+                with suppress(msgspec.DecodeError, InputError):  # it is measured again
+                    trials.append(msgspec.json.decode(text, type=Trial))
+        return trials
+
+    def _select(self, condition: str, *values: object) -> list[Run]:
+        if not self.path.exists():
+            return []
+        with self._open() as database:
+            columns = "id, started_at, state, note, owner, setup, profile"
+            query = f"SELECT {columns} FROM runs WHERE {condition} ORDER BY id DESC"
+            return [_run_of(*row) for row in database.execute(query, values)]
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, timeout=10)) as database, database:
+                if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                    raise RigtuneError(
+                        f"{self.path} has format {version}, and this Rigtune reads {FORMAT}. Upgrade it."
+                    )
+                if version == 0:
+                    database.executescript(_SCHEMA)
+                yield database
+        except (sqlite3.Error, OSError) as error:
+            advice = "Check its folder's space and permissions, or move the file away to start afresh."
+            raise RigtuneError(f"Cannot use the history {self.path}: {error}. {advice}") from error
+
+
+def _owner(pid: int) -> str:
+    """A process, in a form that no later one shares."""
+    return f"{pid} {psutil.Process(pid).create_time():.0f}"
+
+
+def _run_of(number: int, started_at: str, state: State, note: str, owner: str, setup: str, profile: str | None) -> Run:
+    if state == "running":
+        state = "interrupted"
+        with suppress(psutil.Error, ValueError):
+            pid = int(owner.partition(" ")[0])
+            state = "running" if _owner(pid) == owner and psutil.Process(pid).status() != "zombie" else state
+    try:
+        result = msgspec.json.decode(profile, type=Profile) if profile else None
+        return Run(number, started_at, state, note, msgspec.json.decode(setup, type=Setup), result)
+    except (msgspec.DecodeError, InputError):
+        return Run(number, started_at, "unreadable", note)

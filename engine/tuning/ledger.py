@@ -1,0 +1,56 @@
+"""Runs trials, and keeps the account of them and of the time that they take."""
+
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import msgspec
+
+from rigtune.engine.events import Progress, Report
+from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.tuning.results import TUNING_STAGE, Trial, TrialEnded
+from rigtune.engine.tuning.space import Config
+
+
+class Backend(Protocol):
+    def measure(self, stage: str, settings: Config, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
+        """Run a trial after a warm-up, in a new process if `fresh`. A failure is a trial with an error."""
+
+    def switch_seconds(self, before: Config, after: Config) -> float:
+        """The loading that lies between two trials, as last seen, or 0 if one process can run both."""
+
+    def close(self) -> None: ...
+
+
+class Ledger:
+    def __init__(
+        self, backend: Backend, workload: Workload, report: Report, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.backend, self.workload, self.report = backend, workload, report
+        self._clock, self._started = clock, clock()
+        self.budget_seconds = 0.0
+        self.trials: list[Trial] = []
+        self.loaded: Config = None
+
+    @property
+    def spent_seconds(self) -> float:
+        return self._clock() - self._started
+
+    @property
+    def seconds_left(self) -> float:
+        return self.budget_seconds - self.spent_seconds
+
+    def measure(self, stage: str, settings: Config, repeats: int, limit_seconds: float, fresh: bool = False) -> Trial:
+        spent_seconds = min(self.budget_seconds, self.spent_seconds)
+        self.report(Progress(f"{TUNING_STAGE}: {stage}", spent_seconds, self.budget_seconds))
+        trial = self.backend.measure(stage, settings, repeats, fresh, limit_seconds)
+        self.loaded = None if trial.error else settings
+        self.trials.append(msgspec.structs.replace(trial, breakdown={}))
+        self.report(TrialEnded(self.trials[-1]))
+        return trial
+
+    def run_seconds(self, rates: tuple[float, float], repeats: int) -> float:
+        """A trial's time once it is loaded: reaching its depth, a warm-up, and its runs."""
+        work, (prompt_tps, decode_tps) = self.workload, rates
+        each_seconds = work.prompt_tokens / prompt_tps + work.decode_tokens / decode_tps
+        return work.depth / prompt_tps + (repeats + 1) * each_seconds

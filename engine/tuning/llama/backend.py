@@ -1,0 +1,171 @@
+"""Runs trials of a llama-server, a process for each set of settings."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from rigtune.engine.events import Notice, Report, Sample
+from rigtune.engine.machine.topology import Topology
+from rigtune.engine.model.file import ModelFile
+from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.tuning.llama import observation, page_cache
+from rigtune.engine.tuning.llama.build import Build
+from rigtune.engine.tuning.llama.command import LlamaCommand
+from rigtune.engine.tuning.llama.prompts import loops, prompt_text
+from rigtune.engine.tuning.llama.server import Server, TrialError
+from rigtune.engine.tuning.llama.settings import LlamaSettings
+from rigtune.engine.tuning.results import FRESH_STAGES, FULL_CONTEXT, Trial
+
+LEAD_IN_TOKENS = 32  # the prompt of a decode test
+_WARM_UP_TOKENS = 32
+_MOST_WARM_UPS = 4
+_SETTLED_BYTES_PER_TOKEN = 2**20
+_ATTEMPTS = 4
+_CHARACTERS_PER_TOKEN = 8  # more than any tokenizer reaches
+_STAYED_SHARE = 0.1
+_DEPTH_PROMPT, _WARM_UP_PROMPT = -1, -2
+# The request's own sampling, so that neither a pasted --temp 0 nor a penalty changes what is measured.
+_SAMPLING = {"temperature": 1.0, "top_k": 40, "top_p": 1.0, "min_p": 0.02, "ignore_eos": True}
+
+
+class LlamaBackend:
+    def __init__(
+        self,
+        command: LlamaCommand,
+        build: Build,
+        model: ModelFile,
+        topology: Topology,
+        workload: Workload,
+        report: Report,
+    ) -> None:
+        self._command, self._build, self._model, self._workload, self._report = command, build, model, workload, report
+        self.evicts = len(topology.allowed_memory_nodes) > 1
+        self.context: int | None = None  # the baseline's, which the server may have chosen
+        self.warnings: list[str] = []
+        self._server: Server | None = None
+        self._running: LlamaSettings | None = None
+        self._cached_under: object = None
+        self._load_seconds: dict[bool, float] = {}  # by whether the file had been evicted
+        self._tokens: dict[tuple[int, bool, int], list[int]] = {}
+        self._runs: Counter[tuple[LlamaSettings, bool]] = Counter()
+
+    def switch_seconds(self, before: object, after: LlamaSettings) -> float:
+        if before == after:
+            return 0.0
+        cold = self.evicts and (not isinstance(before, LlamaSettings) or _placing(before) != _placing(after))
+        return self._load_seconds.get(cold, max(self._load_seconds.values(), default=0.0))
+
+    def measure(self, stage: str, settings: LlamaSettings, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
+        self._deadline = time.monotonic() + limit_seconds
+        trial = Trial(backend="llama.cpp", stage=stage, settings=settings)
+        try:
+            if fresh or not self._server or self._running != settings:
+                self._start(settings)
+            if stage == FULL_CONTEXT:
+                self._complete(self._prompt(_DEPTH_PROMPT, False, int(0.95 * (self.context or 0)) - 8), 4)
+                return trial
+            return self._measure(trial, repeats)
+        except (TrialError, psutil.Error) as error:
+            self.close()
+            trial.error = str(error)
+            return trial
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+            self._server = None
+
+    def _start(self, settings: LlamaSettings) -> None:
+        self.close()
+        started, cold = time.monotonic(), self.evicts and self._cached_under != _placing(settings)
+        if cold:
+            self._cached_under = None
+            if (stayed := page_cache.evict(self._model.paths)) > _STAYED_SHARE and settings.maps_the_file:
+                raise TrialError(
+                    f"The trial is void: {stayed:.0%} of the model stayed cached where it was. Stop whatever maps it, "
+                    "or move it off a RAM disk."
+                )
+            self._cached_under = _placing(settings)
+        self._server, self._running = Server(self._command, self._build, self._model.paths[0], settings), settings
+        self._server.wait_until_ready(self._deadline)
+        if not self._load_seconds:
+            self._read_log(self._server.log())
+        # Decoding first lets each thread bring in the pages that it will read, which a prompt would not.
+        for _ in range(_MOST_WARM_UPS):
+            before = self._disk_bytes()
+            self._complete(self._prompt(_WARM_UP_PROMPT, False, 2), _WARM_UP_TOKENS)
+            if self._disk_bytes() - before < _SETTLED_BYTES_PER_TOKEN * _WARM_UP_TOKENS:
+                break
+        self._load_seconds[cold] = time.monotonic() - started
+        self._complete(self._prompt(_WARM_UP_PROMPT, False, min(self._workload.prompt_tokens, 4 * _WARM_UP_TOKENS)), 1)
+
+    def _read_log(self, log: str) -> None:
+        self.context = observation.context_of(log)
+        if missing := observation.missing_instructions(log):
+            self.warnings.append(
+                f"This llama-server does not use the CPU's {' or '.join(missing)}, which can cost more than tuning "
+                "gains. Build it with -DGGML_NATIVE=ON."
+            )
+            self._report(Notice(self.warnings[-1]))
+
+    def _measure(self, trial: Trial, repeats: int) -> Trial:
+        assert self._server
+        unseen, work = trial.stage in FRESH_STAGES, self._workload
+        prefix = self._prompt(_DEPTH_PROMPT, unseen, work.depth)
+        if prefix:
+            self._complete(prefix, 1, reuse=True)
+        prompt_runs, decode_runs, disk_bytes = [], [], 0
+        for _ in range(repeats):
+            # Each set of settings meets the same prompts in the same order.
+            number = self._runs[trial.settings, unseen] = self._runs[trial.settings, unseen] + 1
+            timings = self._complete(prefix + self._prompt(number, unseen, work.prompt_tokens), 1, reuse=True)[
+                "timings"
+            ]
+            prompt_runs.append(1000 * timings["prompt_n"] / timings["prompt_ms"])
+            before = self._disk_bytes()
+            decode_runs.append(self._decode(prefix, number, unseen))
+            disk_bytes += self._disk_bytes() - before
+            self._report(Sample(prompt_runs[-1], decode_runs[-1], None, "unavailable: llama-server does not count it"))
+        trial.memory_bytes = psutil.Process(self._server.process.pid).memory_info().rss
+        trial.disk_bytes_per_token = disk_bytes // (repeats * work.decode_tokens)
+        trial.observed_placement, fault = observation.placement_of(self._server.process.pid, trial.settings)
+        trial.marks = [fault] if fault else []
+        return trial.with_runs(prompt_runs, decode_runs)
+
+    def _decode(self, prefix: list[int], number: int, unseen: bool) -> float:
+        for seed in range(1000 * number, 1000 * number + _ATTEMPTS):
+            prompt = prefix + self._prompt(seed, unseen, LEAD_IN_TOKENS)
+            answer = self._complete(prompt, self._workload.decode_tokens + 1, reuse=True, seed=seed)
+            timings = answer["timings"]
+            if timings["predicted_n"] > 1 and not loops(answer["content"]):
+                # The first token comes with the prompt. Builds differ on whether their own rate counts it.
+                return float(1000 * (timings["predicted_n"] - 1) / timings["predicted_ms"])
+        raise TrialError(f"The output looped or ended at once, {_ATTEMPTS} times. Check that it gives sensible text.")
+
+    def _complete(self, tokens: list[int], predict: int, reuse: bool = False, seed: int = 0) -> Any:
+        assert self._server
+        reuse = reuse and self._workload.depth > 0  # only the depth is ever to be found in the cache
+        request = {"prompt": tokens, "n_predict": predict, "cache_prompt": reuse, "id_slot": 0, "seed": seed}
+        return self._server.post("/completion", request | _SAMPLING, self._deadline)
+
+    def _prompt(self, number: int, unseen: bool, count: int) -> list[int]:
+        assert self._server
+        if count > 0 and (number, unseen, count) not in self._tokens:
+            text = prompt_text(number, unseen, _CHARACTERS_PER_TOKEN * count + 100)
+            tokens = self._server.post("/tokenize", {"content": text}, self._deadline)["tokens"]
+            self._tokens[number, unseen, count] = tokens[:count]
+        return self._tokens.get((number, unseen, count), [])
+
+    def _disk_bytes(self) -> int:
+        assert self._server
+        with suppress(AttributeError):  # a kernel that does not count
+            return int(psutil.Process(self._server.process.pid).io_counters().read_bytes)
+        return 0
+
+
+def _placing(settings: LlamaSettings) -> tuple[object, ...]:
+    """What decides where the file's pages land."""
+    return settings.memory, settings.numa, settings.cpus, settings.maps_the_file

@@ -1,0 +1,65 @@
+"""What is tuned of a llama-server. None leaves the choice to the server."""
+
+import re
+from dataclasses import dataclass
+
+from rigtune.engine.declarations import Declared, choice, count, ids, setting
+from rigtune.engine.idlist import parse_ids
+from rigtune.engine.settings import MAX_CONTEXT, MAX_THREADS
+
+LOAD_MODES = ("auto", "mmap", "none", "dio", "mlock", "mmap+mlock")
+ALL_LAYERS = 999
+_NUMA_MODES = ("distribute", "isolate", "numactl")
+_STATES = ("on", "off", "auto")
+
+
+def _memory(value: object) -> str:
+    mode, _, nodes = str(value).strip().lower().partition(":")
+    if mode == "local" and not nodes:
+        return mode
+    if mode not in ("bind", "interleave", "preferred"):
+        raise ValueError("Give local, or bind, interleave or preferred with nodes, such as interleave:0-1.")
+    return f"{mode}:{ids(nodes)}"
+
+
+def _proportions(value: object) -> str:
+    text = re.sub(r"\s", "", str(value)).replace("/", ",")
+    if not re.fullmatch(r"\d*\.?\d+(,\d*\.?\d+)*", text):
+        raise ValueError("Give a number for each GPU, such as 3,1.")
+    return text
+
+
+def _share(value: object) -> float:
+    if not re.fullmatch(r"0?\.\d+|0|1(\.0+)?", str(value).strip()):
+        raise ValueError("Give a number from 0 to 1.")
+    return float(str(value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LlamaSettings(Declared):
+    threads: int | None = setting(None, "Decode threads", "-t", "N", count(MAX_THREADS))
+    batch_threads: int | None = setting(None, "Prompt threads", "-tb", "N", count(MAX_THREADS))
+    cpus: str | None = setting(None, "CPUs", "The CPUs that it may run on.", "LIST", ids)
+    memory: str | None = setting(None, "Memory policy", "As numactl sets it.", "MODE:LIST", _memory)
+    numa: str | None = setting(None, "NUMA mode", "--numa", "|".join(_NUMA_MODES), choice(_NUMA_MODES))
+    load_mode: str | None = setting(None, "Load mode", "-lm, or --no-mmap", "|".join(LOAD_MODES), choice(LOAD_MODES))
+    lazy_mode: str | None = setting(None, "Lazy loading", "-lzm", "on|off|auto", choice(_STATES))
+    batch: int | None = setting(None, "Batch", "-b", "N", count(MAX_CONTEXT))
+    micro_batch: int | None = setting(None, "Micro-batch", "-ub", "N", count(MAX_CONTEXT))
+    flash_attention: str | None = setting(None, "Flash attention", "-fa", "on|off|auto", choice(_STATES))
+    context: int | None = setting(None, "Context", "-c, which is never swept", "N", count(MAX_CONTEXT, 0))
+    gpu_layers: int | None = setting(None, "GPU layers", "-ngl", "N", count(10**8, 0))
+    cpu_moe: int | None = setting(None, "Layers with experts on the CPU", "-ncmoe", "N", count(10**8, 0))
+    tensor_split: str | None = setting(None, "Tensor split", "-ts", "LIST", _proportions)
+    moe_cache_mib: int | None = setting(None, "Expert cache MiB", "--moe-cache-mib", "N", count(2**24, 0))
+    moe_cache_cpu_share: float | None = setting(None, "CPU's share of misses", "--moe-cache-cpu-share", "F", _share)
+    fit: str | None = setting(None, "Fit", "--fit", "on|off", choice(_STATES[:2]))
+
+    @property
+    def maps_the_file(self) -> bool:
+        return self.load_mode in (None, "auto", "mmap", "mmap+mlock")
+
+    @property
+    def memory_policy(self) -> tuple[str, tuple[int, ...]]:
+        mode, _, nodes = (self.memory or "default").partition(":")
+        return mode, parse_ids(nodes)

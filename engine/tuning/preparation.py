@@ -1,0 +1,171 @@
+"""Before any trial: builds each back end and its space, sizes the work, and checks that the machine is free for it."""
+
+import os
+import time
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from rigtune.engine.architectures import build_plan
+from rigtune.engine.errors import InputError, UnsupportedModelError
+from rigtune.engine.events import Notice, Progress, Report
+from rigtune.engine.idlist import format_ids
+from rigtune.engine.machine.arrangement import arrange
+from rigtune.engine.machine.cores import choose_cpus
+from rigtune.engine.machine.free_memory import read_free_memory
+from rigtune.engine.machine.topology import Topology
+from rigtune.engine.model.file import ModelFile
+from rigtune.engine.runtime.footprint import check_fit, footprint, with_room_for
+from rigtune.engine.tuning.campaign import default_budget_seconds
+from rigtune.engine.tuning.conditions import Competition, largest_process, mappers_of
+from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
+from rigtune.engine.tuning.embedded.space import EmbeddedSpace
+from rigtune.engine.tuning.ledger import Backend
+from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS, LlamaBackend
+from rigtune.engine.tuning.llama.build import probe
+from rigtune.engine.tuning.llama.command import required
+from rigtune.engine.tuning.llama.space import LlamaSpace
+from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.results import TuningPlan
+from rigtune.engine.tuning.space import Config, Space
+from rigtune.engine.tuning.steering import Steered
+from rigtune.engine.units import format_bytes
+
+_GUESSED_LOAD_BYTES_PER_SECOND, _GUESSED_RUN_SECONDS = 1.2e9, 10
+_LOOK_SECONDS, _WAIT_SECONDS = 0.3, 2.0
+
+
+@dataclass
+class Prepared:
+    baseline: Config = None
+    spaces: list[Space] = field(default_factory=list)
+    backends: dict[type, Backend] = field(default_factory=dict)
+    builds: list[str] = field(default_factory=list)
+    memory_bytes: int = 0
+    node_bytes: dict[str, int] = field(default_factory=dict)
+    llama: LlamaBackend | None = None
+    uses_gpu: bool = False
+
+    def plan(self, model: ModelFile, request: Request, soak_seconds: float) -> TuningPlan:
+        stages, seen = Counter[str](), {self.baseline}
+        for space in self.spaces:
+            for stage in space.stages():
+                stages[stage.name] += len(new := set(stage.vary(space.start)) - seen)
+                seen |= new
+        trial_seconds = model.tensor_bytes / _GUESSED_LOAD_BYTES_PER_SECOND + _GUESSED_RUN_SECONDS
+        seconds = request.budget_seconds or default_budget_seconds(stages.total(), trial_seconds, soak_seconds)
+        sizes = (seconds, self.memory_bytes, not request.budget_seconds, dict(+stages), self.node_bytes)
+        return TuningPlan(model.name, model.synthetic, stages.total(), *sizes)
+
+
+def prepare(model: ModelFile, request: Request, topology: Topology, report: Report) -> Prepared:
+    prepared = Prepared()
+    if request.llama:
+        _add_llama(prepared, model, request, topology, report)
+    if request.embedded:
+        try:
+            _add_embedded(prepared, model, request, topology, report)
+        except InputError as error:
+            if not request.llama:
+                hint = " Or tune llama.cpp, with --backend llama.cpp." * isinstance(error, UnsupportedModelError)
+                raise InputError(f"{error}{hint}{_memory_holder(model) if 'free' in str(error) else ''}") from error
+            report(Notice(f"The embedded engine is left out. {error}"))
+    if len(topology.allowed_memory_nodes) == 1:
+        report(Notice("There is one memory node, so placement offers no choice and is not tried.", "note"))
+    return prepared
+
+
+def _add_embedded(prepared: Prepared, model: ModelFile, request: Request, topology: Topology, report: Report) -> None:
+    assert request.embedded
+    plan, start = build_plan(model), request.steering.pinned(request.embedded, request.embedded)
+    arrangement, free = arrange(topology, with_room_for(request.workload.context, plan, start)), read_free_memory()
+    check_fit(needed := footprint(plan, arrangement), start, free)
+
+    def fits(settings: Config) -> bool:
+        try:
+            check_fit(footprint(plan, arrange(topology, settings)), settings, free)
+        except InputError as error:
+            if settings.placement not in dropped:
+                dropped.add(settings.placement)
+                report(Notice(f"Not tried: {error}", "note"))
+            return False
+        return True
+
+    dropped: set[str] = set()
+    space = EmbeddedSpace(arrangement.settings, topology, request.workload, fits)
+    prepared.spaces.append(Steered(space, request.steering))
+    prepared.backends[type(start)] = EmbeddedBackend(model, topology, request.workload, report)
+    prepared.builds.append(f"Rigtune {version('rigtune')}")
+    if not request.llama:
+        prepared.baseline, prepared.memory_bytes = space.start, needed.total_bytes
+        prepared.node_bytes = {format_ids(nodes): size_bytes for nodes, size_bytes in needed.bound_bytes.items()}
+
+
+def _add_llama(prepared: Prepared, model: ModelFile, request: Request, topology: Topology, report: Report) -> None:
+    command, start, work, free = required(request.command), request.llama, request.workload, read_free_memory()
+    assert start
+    if start.cpus:
+        choose_cpus(topology, start.cpus, None)
+    if refused := set(start.memory_policy[1]) - set(topology.allowed_memory_nodes):
+        allowed = format_ids(topology.allowed_memory_nodes)
+        raise InputError(f"Node {format_ids(refused)} has no memory that may be used. Choose from {allowed}.")
+    if start.context and (needed := work.context + LEAD_IN_TOKENS + 2) > start.context:
+        raise InputError(f"The tests need {needed} tokens, and the context is {start.context}. Lower -p, -n or -d.")
+    if not start.maps_the_file and start.gpu_layers == 0 and model.tensor_bytes > (free.total_bytes or float("inf")):
+        sizes = f"{format_bytes(model.tensor_bytes)}, and {format_bytes(free.total_bytes or 0)} is free"
+        raise InputError(f"Unmapped, the model needs {sizes}. Leave it mapped.{_memory_holder(model)}")
+    build = probe(
+        command.program, command.environment, list(filter(None, (command.value_of("--device") or "").split(",")))
+    )
+    if start.gpu_layers == 0:  # the user keeps the model off the GPUs
+        build = replace(build, devices=[])
+    backend = prepared.llama = LlamaBackend(command, build, model, topology, work, report)
+    space = LlamaSpace(start, command, build, model, topology, free, work, lambda: backend.context)
+    for remark in space.remarks():
+        backend.warnings.append(remark)
+        report(Notice(remark, "note"))
+    prepared.spaces.append(Steered(space, request.steering))
+    prepared.backends[type(start)] = backend
+    prepared.builds.append(f"llama.cpp {build.version}")
+    prepared.baseline, prepared.memory_bytes, prepared.uses_gpu = start, model.tensor_bytes, bool(build.devices)
+    if start.memory_policy[1]:
+        prepared.node_bytes = {format_ids(start.memory_policy[1]): model.tensor_bytes}
+
+
+def _memory_holder(model: ModelFile) -> str:
+    """Name the process whose end would make a real difference."""
+    name, size_bytes = largest_process() or ("", 0)
+    return f" {name} holds {format_bytes(size_bytes)}." if size_bytes > max(2**30, model.tensor_bytes / 10) else ""
+
+
+def wait_for_machine(model: ModelFile, request: Request, topology: Topology, wait: bool, report: Report) -> None:
+    """Other people's processes are named, and never touched."""
+    announced = None
+    while True:
+        competition = Competition(topology)
+        time.sleep(_WAIT_SECONDS if announced else _LOOK_SECONDS)
+        mappers, busiest = mappers_of(model.paths) if request.llama else [], competition.busiest()
+        free_bytes, (holder, held_bytes) = read_free_memory().total_bytes or 0, largest_process() or ("", 0)
+        crowded = free_bytes < model.tensor_bytes < free_bytes + held_bytes
+        obstacle = f"{', '.join(mappers)} has this model open" if mappers else None
+        obstacle = obstacle or (f"{holder} holds {format_bytes(held_bytes)} that the model needs" if crowded else None)
+        if obstacle and not wait:
+            raise InputError(f"{obstacle}, which would spoil the trials. End it, or add --wait.")
+        if not wait or not (obstacle := obstacle or (busiest and f"{busiest} is using the CPUs")):
+            if busiest:
+                report(Notice(f"{busiest} is using the CPUs, so trials may be marked. --wait would wait for it."))
+            return
+        if obstacle != announced:
+            report(Notice(f"Waiting: {obstacle}.", "note"))
+            report(Progress("Waiting for the machine", 0, 1))
+        announced = obstacle
+
+
+def check_destination(out: Path, model: ModelFile) -> None:
+    """Refuse now what would otherwise fail, or do harm, after the whole search."""
+    folder = next(folder for folder in out.resolve().parents if os.path.exists(folder))  # noqa: PTH110 (never raises)
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK) or out.is_dir():
+        raise InputError(f"Cannot write a profile to {out}. Give --out a file in a folder that you can write to.")
+    if out.exists() and any(out.samefile(path) for path in model.paths):
+        raise InputError(f"{out} is the model itself. Give --out another file.")

@@ -1,0 +1,29 @@
+"""Measures a llama.cpp profile again."""
+
+from contextlib import closing
+
+from rigtune.engine.errors import RigtuneError
+from rigtune.engine.events import Notice, Report
+from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.model.file import ModelFile
+from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.tuning.preparation import prepare, wait_for_machine
+from rigtune.engine.tuning.profile import Profile
+from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.results import Trial
+
+_LIMIT_SECONDS = 3600
+
+
+def recheck(profile: Profile, model: ModelFile, workload: Workload, repeats: int, report: Report) -> Trial:
+    topology, request = read_topology(), Request(llama=profile.settings, command=profile.llama, workload=workload)
+    wait_for_machine(model, request, topology, False, report)
+    prepared = prepare(model, request, topology, report)
+    assert prepared.llama and profile.llama
+    if profile.llama.build and prepared.builds != [f"llama.cpp {profile.llama.build}"]:
+        report(Notice(f"The profile was tuned for another build, {profile.llama.build}. Run rigtune tune again."))
+    with closing(prepared.llama) as backend:
+        trial = backend.measure("confirm", profile.settings, repeats, True, _LIMIT_SECONDS)
+    if trial.error:
+        raise RigtuneError(trial.error)
+    return trial

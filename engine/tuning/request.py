@@ -1,0 +1,28 @@
+"""Everything that was asked of a tuning run, which is enough to resume or repeat it."""
+
+import msgspec
+
+from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.settings import Settings
+from rigtune.engine.tuning.llama.command import LlamaCommand
+from rigtune.engine.tuning.llama.settings import LlamaSettings
+from rigtune.engine.tuning.results import Goal
+from rigtune.engine.tuning.steering import Steering
+
+
+class Request(msgspec.Struct, kw_only=True):
+    """With settings for both back ends, llama.cpp's are the baseline."""
+
+    embedded: Settings | None = None
+    llama: LlamaSettings | None = None
+    command: LlamaCommand | None = None
+    workload: Workload = Workload()
+    goal: Goal = "request"
+    budget_seconds: float | None = None  # None: as the first load suggests
+    soak_seconds: float | None = None  # None: only on a machine known to throttle
+    steering: Steering = Steering()
+    out: str | None = None
+
+    @property
+    def backend(self) -> str:
+        return "both" if self.embedded and self.llama else "embedded" if self.embedded else "llama.cpp"

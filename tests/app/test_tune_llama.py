@@ -1,0 +1,147 @@
+import json
+import mmap
+import shlex
+import signal
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+from support.commands import RIGTUNE, events_of, free_port, refusal_of, result_of, rigtune
+from support.llama import REAL_SERVER, fake_server, needs_real_server
+from support.models import write_chat_model
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Its own file, which no engine of another test has mapped."""
+    return write_chat_model(tmp_path_factory.mktemp("llama") / "chat.gguf")
+
+
+@pytest.fixture
+def pasted(tmp_path, model):
+    return lambda flags: f"{fake_server(tmp_path)} -m {model} {flags}"
+
+
+def starts_in(folder):
+    return [json.loads(line) for line in (folder / "starts.jsonl").read_text().splitlines()]
+
+
+def test_a_pasted_command_is_the_baseline_and_comes_back_faster(pasted, tmp_path, data_home):
+    flags = "-t 8 -ub 4 -c 2048 --temp 0.3 --api-key sesame --host 0.0.0.0 --port 1 --log-file a.log --slot-save-path s"
+    *events, result = events_of("tune", "--from", "-", input=pasted(flags))
+    best = result["best"]["settings"]
+    assert (result["verdict"], best["threads"], best["context"]) == ("faster", 1, 2048) and best["micro_batch"] == 512
+    assert result["baseline"]["settings"]["threads"] == 8 and result["ceiling_share"] > 0
+    assert events[[e["event"] for e in events].index("plan")]["stages"]["load mode"] == 2
+    for start in starts_in(tmp_path):
+        arguments = " ".join(start["arguments"])
+        assert "--temp 0.3" in arguments and "--host 127.0.0.1" in arguments and start["victim"] == "1000\n"
+        assert not {"sesame", "a.log", "--slot-save-path", "0.0.0.0"} & set(start["arguments"])
+    assert not any(b"sesame" in path.read_bytes() for path in data_home.rglob("*") if path.is_file())
+
+    script = rigtune("export", "--run", result["run"], "--format", "sh").stdout
+    assert all(kept in script for kept in ("--log-file a.log", "--host 0.0.0.0 --port 1", '--api-key "$LLAMA_API_KEY"'))
+    again = result_of("bench", "--profile", result["profile_path"])
+    assert again["decode_tps"] == pytest.approx(result["best"]["decode_tps"], rel=0.01)  # the speeds are made up
+    assert "export --format sh" in refusal_of("run", "--profile", result["profile_path"], "--prompt", "hi")
+
+
+def test_trials_that_fail_are_rows_with_their_causes(pasted):
+    errors = [trial["error"] for trial in result_of("tune", "--from", pasted("-a faulty"))["trials"] if trial["error"]]
+    assert len(errors) == 2 and errors[0].endswith("no direct I/O here.") and "lack of memory" in errors[1]
+    assert "looped" in rigtune("tune", "--from", pasted("-a looping")).stderr
+    assert [run["state"] for run in result_of("history")["runs"]] == ["failed", "finished"]
+
+
+def test_a_hung_trial_is_ended(pasted):
+    result = result_of("tune", "--from", pasted("-a hanging -t 2"), "--budget", "10m")
+    assert result["verdict"] == "faster" and any("hung" in (trial["error"] or "") for trial in result["trials"])
+
+
+def test_a_killed_run_leaves_no_server_and_is_resumed(pasted):
+    command = [*RIGTUNE, "tune", "--json", "--from", pasted("-a hanging -t 2")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as tuner:
+        events = []
+        while not events or events[-1].get("stage") != "Tuning: flash attention":
+            events.append(json.loads(tuner.stdout.readline()))
+        while not (servers := [c for c in psutil.Process(tuner.pid).children() if "--flash-attn" in c.cmdline()]):
+            time.sleep(0.01)
+        tuner.send_signal(signal.SIGKILL)
+    assert all(server.status() == "zombie" for server in psutil.wait_procs(servers, timeout=5)[1])
+    assert result_of("history")["runs"][0]["state"] == "interrupted"
+    *later, result = events_of("tune", "--resume")
+    ended = [event["trial"] for event in events if event["event"] == "trial"]
+    assert [event["trial"] for event in later if event.get("replayed")] == ended
+    assert (result["verdict"], result["run"]) == ("faster", 1) and "No run is unfinished" in refusal_of(
+        "tune", "--resume"
+    )
+
+
+def test_a_process_that_maps_the_model_is_named_and_left_alone(pasted, model):
+    with model.open() as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+        assert f"({psutil.Process().pid}) has this model open" in refusal_of("tune", "--from", pasted(""))
+        with subprocess.Popen(
+            [*RIGTUNE, "tune", "--json", "--wait", "--from", pasted("")], stdout=subprocess.PIPE
+        ) as tuner:
+            assert b"Waiting" in tuner.stdout.readline()
+            tuner.terminate()
+        assert mapped[:4] == b"GGUF"
+
+
+def test_both_engines_are_ranked_in_the_same_rounds(tmp_path, model):
+    (program := fake_server(tmp_path)).write_text(
+        program.read_text().replace("/ 20 *", "* 20 *").replace(") / 20,", "),")
+    )
+    result = result_of("tune", "--backend", "both", "--from", f"{program} -m {model} -t 2 --jinja", "-p", 64, "-n", 8)
+    assert (result["verdict"], result["profile"]["backend"]) == ("faster", "embedded")
+    assert [trial["backend"] for trial in result["runners_up"]] == ["llama.cpp"]
+    assert any("lacks: --jinja" in note for note in result["notes"])
+
+
+def test_history_commands_and_the_plan(pasted):
+    assert result_of("tune", "--plan", "--from", pasted(""))["trials"] > 3 and result_of("history")["runs"] == []
+    result_of("tune", "--from", pasted(""), "--goal", "decode")
+    assert result_of("tune", "--rerun", 1)["goal"] == "decode"
+    assert result_of("history", "--compare", 1, 2)["warning"] is None
+    assert [run["note"] for run in result_of("history", "--note", 1, "new fan", "--delete", 2)["runs"]] == ["new fan"]
+    assert len(result_of("history", "--restore", 2)["runs"]) == 2 and "no run 7" in refusal_of("history", "--delete", 7)
+
+
+@contextmanager
+def serving(command, port):
+    def ask(path, **body):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://127.0.0.1:{port}{path}", json.dumps(body).encode() if body else None) as answer:
+            return json.load(answer)
+
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with suppress(OSError):
+                    if ask("/health"):
+                        break
+                time.sleep(0.1)
+            yield ask
+        finally:
+            server.terminate()
+
+
+@needs_real_server
+def test_a_real_server_is_tuned_and_its_exports_answer(model, tmp_path):
+    port = free_port()
+    pasted = shlex.join(
+        [REAL_SERVER, "-m", str(model), "-t", "1", "-ub", "4", "-c", "512", "--no-mmap", "--port", str(port)]
+    )
+    result = result_of("tune", "--from", pasted, "-p", 80, "-n", 8, "-d", 16, "--out", tmp_path / "p.toml")
+    assert result["verdict"] != "provisional" and not [trial["error"] for trial in result["trials"] if trial["error"]]
+    for name in ("sh", "llama-preset"):
+        result_of("export", tmp_path / "p.toml", "--format", name, "--out", tmp_path / name)
+    with serving(["sh", tmp_path / "sh"], port) as ask:
+        assert ask("/completion", prompt="hello", n_predict=4, ignore_eos=True)["timings"]["predicted_n"] == 4
+    with serving([REAL_SERVER, "--models-preset", tmp_path / "llama-preset", "--port", str(port)], port) as ask:
+        answer = ask("/completion", model="Tiny-b-chat-b", prompt="hello", n_predict=4, ignore_eos=True)
+        assert answer["timings"]["predicted_n"] == 4

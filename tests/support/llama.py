@@ -1,0 +1,36 @@
+"""Stand-ins for llama-server, and the way to a real one."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.machines import CAPTURES
+
+FLAG_LISTS = CAPTURES.with_name("llama-cpp")
+REAL_SERVER = shutil.which(os.environ.get("RIGTUNE_LLAMA_SERVER", "llama-server"))
+needs_real_server = pytest.mark.skipif(not REAL_SERVER, reason="no llama-server: see docs/development.md")
+
+_COMMON = """-m, --model FNAME;-t, --threads N;-tb, --threads-batch N;-c, --ctx-size N;-b, --batch-size N
+-ub, --ubatch-size N;--numa TYPE;--host HOST;--port PORT;--api-key KEY;-hft, --hf-token TOKEN;-a, --alias STRING
+--jinja, --no-jinja;--temp, --temperature N;-ctv, --cache-type-v TYPE;--log-file FNAME;--slot-save-path PATH
+-ngl, --gpu-layers, --n-gpu-layers N;-ncmoe, --n-cpu-moe N;-cmoe, --cpu-moe;-ts, --tensor-split N0,N1
+-ot, --override-tensor X;--chat-template-file FILE;-hf, --hf-repo REPO"""
+DIALECTS = {
+    "new": f"{_COMMON};-fa, --flash-attn [on|off|auto];-lm, --load-mode MODE;-fit, --fit [on|off];--moe-cache-mib N"
+    ";--moe-cache-cpu-share F;--list-devices",
+    "old": f"{_COMMON};-fa, --flash-attn;--mlock;--mmap, --no-mmap;--fit",
+}
+
+
+def fake_server(folder, dialect="new", devices=""):
+    """Its speeds are made up, and it misbehaves as its --alias says. It logs each start to starts.jsonl."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "help.txt").write_text(DIALECTS[dialect].replace(";", "\n").replace("\n", "    what it does\n"))
+    (folder / "devices.txt").write_text(devices)
+    program = folder / "llama-server"
+    program.write_text(f"#!{sys.executable} -IS\n" + Path(__file__).with_name("fake_llama_server.py").read_text())
+    program.chmod(0o755)
+    return program
