@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 from PySide6.QtCore import QObject, QProcess, QTimer, Signal
 
-from rigtune.engine.events import Error, Event, Notice, Progress, Sample
+from rigtune.engine.events import Error, Event, Notice, Progress, Sample, Serving
 from rigtune.engine.machine.lifetime import child_environment
 from rigtune.engine.telemetry.interpretation import Limits
 from rigtune.engine.tuning.results import TrialEnded, TuningPlan
@@ -20,7 +20,7 @@ class _Result(Event, tag="result", frozen=True):
     """Only marks the line: whoever asked for the job knows its keys."""
 
 
-_EVENTS = Progress | Notice | Error | TuningPlan | TrialEnded | Limits | _Result
+_EVENTS = Progress | Notice | Error | TuningPlan | TrialEnded | Limits | Serving | _Result
 
 
 class Job(QObject):

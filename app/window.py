@@ -84,7 +84,7 @@ class Window(QWidget):
     def results(self) -> "ResultsPage":
         from rigtune.app.pages.results import ResultsPage
 
-        return self._adopt("results", ResultsPage())
+        return self._adopt("results", ResultsPage(self.jobs))
 
     @cached_property
     def history(self) -> "HistoryPage":

@@ -36,6 +36,12 @@ class Sample(Event, tag="sample", frozen=True):
     node_bytes_source: str
 
 
+class Serving(Event, tag="serving", frozen=True):
+    """The model is loaded, and requests will be answered."""
+
+    url: str
+
+
 class Error(Event, tag="error", frozen=True):
     message: str
 

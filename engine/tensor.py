@@ -1,7 +1,8 @@
 """A tensor as it lies in a model file."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 
@@ -13,6 +14,8 @@ class Tensor:
     path: Path
     offset_bytes: int
     size_bytes: int
+    picks: tuple[range, ...] = ()  # see `pick`
+    period_rows: int = 0
 
     @property
     def columns(self) -> int:
@@ -29,3 +32,25 @@ class Tensor:
     @property
     def row_bytes(self) -> int:
         return self.size_bytes // (self.rows * self.experts)
+
+    def pick(self, period_rows: int, *picks: range) -> "Tensor":
+        """Take one matrix out of a merged one: the first pick's rows from every period, then the next pick's."""
+        rows = self.rows // period_rows * sum(map(len, picks))
+        shape, size_bytes = (self.columns, rows, *self.shape[2:]), rows * self.experts * self.row_bytes
+        return replace(self, shape=shape, size_bytes=size_bytes, picks=picks, period_rows=period_rows)
+
+    def file_runs(self, row: int, count: int) -> Iterator[range]:
+        """Yield the file's rows that hold `count` of this tensor's, both counted through all experts."""
+        if not self.picks:
+            yield range(row, row + count)
+            return
+        periods, end = self.rows * self.experts // sum(map(len, self.picks)), row + count
+        for pick in self.picks:
+            while row < min(end, periods * len(pick)):
+                period, first = divmod(row, len(pick))
+                run = pick[first : first + end - row]
+                yield range(period * self.period_rows + run.start, period * self.period_rows + run.stop)
+                row += len(run)
+            row, end = row - periods * len(pick), end - periods * len(pick)
+            if end <= 0:
+                return

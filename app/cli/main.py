@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from rigtune.app.cli import bandwidth, bench, doctor, export, history, inspect, monitor, run, topology, tune
+from rigtune.app.cli import bandwidth, bench, doctor, export, history, inspect, monitor, run, serve, topology, tune
 from rigtune.app.cli.options import sysroot_option
 from rigtune.app.cli.output import JsonOutput, Output, TerminalOutput
 from rigtune.engine.errors import INTERRUPTED_STATUS, RigtuneError
@@ -33,7 +33,7 @@ def rigtune(context: click.Context, sysroot: Path, theme: str) -> None:
         raise click.UsageError("--sysroot before a command has no effect. Write rigtune topology --sysroot DIR.")
 
 
-for module in (inspect, topology, bandwidth, monitor, doctor, bench, run, tune, export, history):
+for module in (inspect, topology, bandwidth, monitor, doctor, bench, run, serve, tune, export, history):
     rigtune.add_command(module.command)
 
 

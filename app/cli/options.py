@@ -19,6 +19,9 @@ _MAX_PID = 2**22
 # `main` has already chosen the output by this flag, so that usage errors are JSON too.
 json_option = click.option("--json", is_flag=True, expose_value=False, help="Print events, a JSON object a line.")
 model_argument = click.argument("model", required=False)
+no_profile_option = click.option(
+    "--no-profile", is_flag=True, help="Ignore the profile that tune saved for this model."
+)
 pid_option = click.option("--pid", type=click.IntRange(1, _MAX_PID), metavar="N", help="Include this running process.")
 unlock_option = click.option(
     "--unlock", is_flag=True, help="Read counters, the BMC and other users' processes through a helper run as root."

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from rigtune.engine.events import Error, Event, Notice, Progress, Text
+from rigtune.engine.events import Error, Event, Notice, Progress, Serving, Text
 
 if TYPE_CHECKING:
     import rich.progress
@@ -49,6 +49,9 @@ class TerminalOutput:
             case Error():
                 self._clear_bars()
                 self.say(f"rigtune: {event.message}")
+            case Serving():
+                self._clear_bars()
+                self.say(f"Serving at {event.url}/v1. Ctrl-C stops it.")
             case Text():
                 self._clear_bars()
                 print(event.text, end="", flush=True)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 import msgspec
 
-from rigtune.app.cli.options import all_settings, given, json_option, model_argument
+from rigtune.app.cli.options import all_settings, given, json_option, model_argument, no_profile_option
 from rigtune.app.cli.output import Output
 from rigtune.engine.errors import InputError
 from rigtune.engine.events import Notice
@@ -16,7 +16,7 @@ _SYNTHETIC_TOKENS = 64  # random weights never decide to stop
 @click.command("run")
 @model_argument
 @all_settings
-@click.option("--no-profile", is_flag=True, help="Ignore the profile that tune saved for this model.")
+@no_profile_option
 @click.option("--prompt", required=True, help="What to ask; - reads standard input.")
 @click.option("--system", help="A system message.")
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
@@ -47,7 +47,7 @@ def command(
     from rigtune.engine.runtime.footprint import check_length, context_of
     from rigtune.engine.runtime.sampling import Sampling
 
-    sampling = Sampling(**given({name: flags.pop(name) for name in Sampling.__dataclass_fields__}))
+    sampling = Sampling(**given({name: flags.pop(name) for name in ("temperature", "top_k", "top_p", "min_p", "seed")}))
     choice = choose(model, profile, flags, output.report, use_saved=not no_profile)
     context = context_of(build_plan(choice.model), choice.settings)
     tokenizer = load_tokenizer(choice.model)
@@ -70,14 +70,15 @@ def command(
     check_length(len(tokens), context)
 
     from rigtune.engine.runtime.evidence import gather_evidence
-    from rigtune.engine.runtime.generation import generate
+    from rigtune.engine.runtime.generation import Generator, Question
     from rigtune.engine.runtime.live_rates import reporting_rates
     from rigtune.engine.runtime.runner import Runner
 
     limit = max_tokens or (_SYNTHETIC_TOKENS if choice.model.synthetic else None)
     with Runner(choice.model, choice.settings, output.report) as runner:
         with reporting_rates(runner, output.report):
-            answer = generate(runner, tokenizer, tokens, limit, sampling, output.report)
+            answer = Generator(runner, tokenizer).answer(Question(tokens, sampling, limit), output.report)
+        assert answer
         evidence = gather_evidence(runner, choice.comparison)
 
     def show() -> None:
@@ -92,7 +93,8 @@ def command(
         for name, rung in evidence.rungs():
             output.say(f"  {name} {rung.status}: {rung.summary}")
 
-    used = {"settings": runner.settings, "profile": choice.profile_path and str(choice.profile_path)}
+    speeds = {"prompt_tps": answer.prompt_tps, "decode_tps": answer.decode_tps}
+    used = speeds | {"settings": runner.settings, "profile": choice.profile_path and str(choice.profile_path)}
     output.result(
         msgspec.structs.asdict(answer) | used | {"placement": evidence, "synthetic": choice.model.synthetic}, show
     )

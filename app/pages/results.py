@@ -6,6 +6,8 @@ import msgspec
 from PySide6.QtWidgets import QFileDialog, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
 from rigtune.app.export_dialog import ExportDialog
+from rigtune.app.jobs import JobQueue
+from rigtune.app.serve_bar import ServeBar
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.files import data_directory
 from rigtune.engine.tuning.profile import Profile, read_profile
@@ -24,9 +26,9 @@ class _Tuned(msgspec.Struct):
 
 
 class ResultsPage(QWidget):
-    def __init__(self) -> None:
+    def __init__(self, jobs: JobQueue) -> None:
         super().__init__()
-        self._profile = Profile()
+        self._profile, self.serve_bar = Profile(), ServeBar(jobs)
         self.verdict = label("No result yet. Tune a model, or open a profile.", "headline")
         self.problem, self.origin, self.remarks = Banner(), label(role="quiet"), label()
         self.save_button, open_button = QPushButton("&Export…"), QPushButton("Open &profile…")
@@ -52,7 +54,7 @@ class ResultsPage(QWidget):
 
         column = QVBoxLayout(self)
         column.addLayout(row_of(self.verdict, open_button, self.save_button))
-        for widget in (self.problem, self.origin, self._evidence):
+        for widget in (self.problem, self.origin, self.serve_bar, self._evidence):
             column.addWidget(widget)
         column.addStretch()
 
@@ -81,6 +83,7 @@ class ResultsPage(QWidget):
     def show_profile(self, profile: Profile, whereabouts: str) -> None:
         self._profile, outcome = profile, profile.measurements
         self.problem.hide()
+        self.serve_bar.offer(profile)
         self.save_button.setEnabled(True)
         self._evidence.setVisible(outcome is not None)
         if outcome is None:

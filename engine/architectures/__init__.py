@@ -2,16 +2,36 @@
 
 from collections.abc import Callable
 
-from rigtune.engine.architectures import granite, llama, qwen
+from rigtune.engine.architectures import (
+    deepseek2,
+    gemma4,
+    glm4moe,
+    gpt_oss,
+    granite,
+    llama,
+    minimax_m2,
+    qwen,
+    qwen4exp,
+    qwen35,
+)
 from rigtune.engine.architectures.builder import Builder, unsupported
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.plan import Plan
 
 ARCHITECTURES: dict[str, Callable[[Builder], None]] = {
     "llama": llama.build,
-    "qwen2": qwen.build_qwen2,
-    "qwen3": qwen.build_qwen3,
-    "qwen3moe": qwen.build_qwen3moe,
+    "qwen2": qwen.build,
+    "qwen3": qwen.build,
+    "qwen3moe": qwen.build,
+    "qwen3next": qwen35.build,
+    "qwen35": qwen35.build,
+    "qwen35moe": qwen35.build,
+    "qwen4exp": qwen4exp.build,
+    "gpt-oss": gpt_oss.build,
+    "deepseek2": deepseek2.build,
+    "glm4moe": glm4moe.build,
+    "minimax-m2": minimax_m2.build,
+    "gemma4": gemma4.build,
     "granitemoe": granite.build,
 }
 

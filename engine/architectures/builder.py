@@ -1,13 +1,25 @@
 """Hands an architecture its constants and tensors, checked, and collects its operations."""
 
 import math
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from rigtune.engine.errors import InputError, UnsupportedModelError
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.header import Array
-from rigtune.engine.model.layouts import LAYOUTS
-from rigtune.engine.plan import Buffer, Linear, Operation, Plan
+from rigtune.engine.model.layouts import LAYOUTS, STEP_COLUMNS
+from rigtune.engine.operations import Activation, Buffer, Linear, Operation
+from rigtune.engine.plan import Plan
 from rigtune.engine.tensor import Tensor
+
+T = TypeVar("T")
+# Keys that repeat what the tensors' shapes or other keys say, or that have no bearing on text.
+_DESCRIPTIVE = re.compile(
+    r"vocab_size|.*feed_forward_length|expert_shared_count|ssm\.inner_size|full_attention_interval|pooling_type"
+    r"|attention\.((key|value)_length|head_count_kv|layer_norm_epsilon|indexer\..*)|ple\.image_token_id"
+    r"|rope\.scaling\.(finetuned|factor|original_context_length|yarn_beta_.*)|n_deepstack_layers|tensor_data_layout"
+)
 
 
 def unsupported(what: str, remedy: str = "Choose another model") -> UnsupportedModelError:
@@ -18,41 +30,57 @@ class Builder:
     def __init__(self, model: ModelFile) -> None:
         self.model = model
         self.operations: list[Operation] = []
-        self._taken: dict[str, Tensor] = {}
-        self._layer_arrays: dict[str, list[int]] = {}
-        self.residual = Buffer("residual", self.count("embedding_length"))
-        self.normalised = Buffer("normalised", self.residual.columns)
+        self._taken: set[str] = set()  # tensors and keys
+        self._arrays: dict[str, list[int]] = {}
+        self.width = self.count("embedding_length")
+        self.residual, self.normalised = Buffer("residual", self.width), Buffer("normalised", self.width)
         self.logits = Buffer("logits", self.find("token_embd.weight").rows)
         self.epsilon = self.number("attention.layer_norm_rms_epsilon")
-        self.layers = range(self.count("block_count"))
+        self._blocks = self.count("block_count")
+        self.layers = range(self._blocks - self.count("nextn_predict_layers", 0))  # the others only draft tokens
+        if not self.option("attention.causal", bool, True):
+            raise unsupported("attention that is not causal")
 
     def inconsistent(self, fault: str) -> InputError:
         return InputError(f"{self.model.paths[0]} is inconsistent: {fault}. Convert or download it again.")
 
     def key(self, name: str) -> str:
-        return f"{self.model.architecture}.{name}"
+        self._taken.add(key := f"{self.model.architecture}.{name}")
+        return key
+
+    def option(self, name: str, kind: type[T], default: T | None = None) -> T:
+        return self.model.get(self.key(name), kind, default)
+
+    def is_array(self, name: str) -> bool:
+        return isinstance(self.model.metadata.get(self.key(name)), Array)
+
+    def array(self, name: str, least: int = 0) -> list[int]:
+        """An absent array is empty."""
+        if (key := self.key(name)) not in self._arrays:
+            self._arrays[key] = self.model.array(key, int) if key in self.model.metadata else []
+        if len(self._arrays[key]) < least:
+            raise self.inconsistent(f"{key} has no entry {least - 1}")
+        return self._arrays[key]
 
     def count(self, name: str, default: int | None = None, layer: int = 0) -> int:
         """Return a size from the metadata, which gives either one for all layers or one for each."""
-        key = self.key(name)
-        if isinstance(self.model.metadata.get(key), Array):
-            if key not in self._layer_arrays:
-                self._layer_arrays[key] = self.model.array(key, int)
-            if layer >= len(self._layer_arrays[key]):
-                raise self.inconsistent(f"{key} has no entry for layer {layer}")
-            value = self._layer_arrays[key][layer]
-        else:
-            value = self.model.get(key, int, default)
+        value = self.array(name, layer + 1)[layer] if self.is_array(name) else self.option(name, int, default)
         if value < (0 if default == 0 else 1):
-            raise self.inconsistent(f"{key} is {value}")
+            raise self.inconsistent(f"{self.key(name)} is {value}")
         return value
 
     def number(self, name: str, default: float | None = None) -> float:
         """Return a constant from the metadata. Zero means unset, as it does to llama.cpp."""
-        value = self.model.get(self.key(name), float, default)
+        value = self.option(name, float, default)
         if not math.isfinite(value) or value < 0:
             raise self.inconsistent(f"{self.key(name)} is {value}")
         return value or default or 0.0
+
+    def whole_steps(self, what: str, columns: int) -> int:
+        """For runs of columns that lie side by side in a row, with no padding between them."""
+        if columns <= 0 or columns % STEP_COLUMNS:
+            raise unsupported(f"{what} of {columns} columns, which is no multiple of {STEP_COLUMNS}")
+        return columns
 
     def has(self, name: str) -> bool:
         return name in self.model.tensors
@@ -68,25 +96,61 @@ class Builder:
             raise self.inconsistent(f"{name} has the shape {list(tensor.shape)} where {list(shape)} is expected")
         if tensor.type not in LAYOUTS:
             raise unsupported(f"{tensor.type} weights ({name})", f"Choose a file made of {', '.join(LAYOUTS)}")
-        self._taken[name] = tensor
+        self._taken.add(name)
         return tensor
 
     def optional(self, name: str, *shape: int) -> Tensor | None:
         return self.tensor(name, *shape) if self.has(name) else None
 
-    def linear(self, name: str, columns: int, rows: int) -> Linear:
-        return Linear(self.tensor(f"{name}.weight", columns, rows), self.optional(f"{name}.bias", rows))
+    def linear(self, name: str, columns: int, *rows: int, activation: Activation = Activation.NONE) -> Linear:
+        """`rows` may go on with the number of experts."""
+        return Linear(self.tensor(f"{name}.weight", columns, *rows), self.optional(f"{name}.bias", *rows), activation)
+
+    def merged(self, name: str, parts: dict[str, int], columns: int, *experts: int) -> list[Linear]:
+        """Return matrices by their names and rows, which the file holds either apart or one after another in `name`."""
+        if not self.has(f"{name}.weight"):
+            return [self.linear(part, columns, rows, *experts) for part, rows in parts.items()]
+        return split(self.linear(name, columns, sum(parts.values()), *experts), list(parts.values()))
+
+    def skip(self, *names: str) -> None:
+        """For tensors that a file may hold and the model does not use."""
+        self._taken.update(names)
 
     def add(self, *operations: Operation) -> None:
         self.operations += operations
 
     def finish(self) -> Plan:
-        # A tensor that nothing reads would mean silently wrong answers.
+        # A tensor or option that nothing reads would mean silently wrong answers.
         for name in self.model.tensors:
-            if name not in self._taken:
+            block = re.match(r"blk\.(\d{1,9})\.", name)
+            if name not in self._taken and not (block and len(self.layers) <= int(block[1]) < self._blocks):
                 raise unsupported(f"the tensor {name!r} in a {self.model.architecture} model")
-        vectors = tuple(tensor for tensor in self._taken.values() if len(_trimmed(tensor.shape)) <= 1)
-        return Plan(tuple(self.operations), self.logits, vectors, self.count("context_length"))
+        plan = Plan(tuple(self.operations), self.logits, self.count("context_length"))
+        for key, value in self.model.metadata.items():
+            family, _, name = key.partition(".")
+            if family == self.model.architecture and key not in self._taken and _matters(name, value):
+                raise unsupported(f"the option {key!r}")
+        if not plan.attentions:
+            raise unsupported("a model without an attention layer")
+        return plan
+
+
+def split(merged: Linear, row_counts: Sequence[int]) -> list[Linear]:
+    """Part a matrix whose rows take turns: so many of the first part, so many of the next, and over again."""
+    period, first, parts = sum(row_counts), 0, []
+    for count in row_counts:
+        rows, bias = range(first, first + count), merged.bias
+        if bias:  # seen as a column, so that its rows can be picked
+            if bias.type != "F32":
+                raise unsupported(f"{bias.type} values in the merged bias {bias.name}")
+            bias = Tensor(bias.name, "F32", (1, *bias.shape), bias.path, bias.offset_bytes, bias.size_bytes)
+        parts.append(Linear(merged.weight.pick(period, rows), bias and bias.pick(period, rows)))
+        first += count
+    return parts
+
+
+def _matters(name: str, value: Any) -> bool:
+    return bool(any(value.read()) if isinstance(value, Array) else value) and not _DESCRIPTIVE.fullmatch(name)
 
 
 def _trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,13 +1,17 @@
 """Llama 1 to 3, and the models that are stored as it: Mistral, Mixtral, SmolLM."""
 
-from rigtune.engine.architectures import blocks
+from rigtune.engine.architectures.blocks import trunk
+from rigtune.engine.architectures.blocks.attention import Form, attention
+from rigtune.engine.architectures.blocks.feed_forward import experts, feed_forward
 from rigtune.engine.architectures.builder import Builder
 
 
 def build(b: Builder) -> None:
-    feed_forward = blocks.experts if b.count("expert_count", 0) else blocks.feed_forward
-    blocks.embedding(b)
+    trunk.embedding(b)
     for layer in b.layers:
-        blocks.attention(b, layer, split_halves=False)
-        feed_forward(b, layer)
-    blocks.output_head(b)
+        trunk.norm(b, f"blk.{layer}.attn_norm")
+        attention(b, layer, trunk.residual(b), Form(split_halves=False))
+        trunk.norm(b, f"blk.{layer}.ffn_norm")
+        (experts if b.count("expert_count", 0) else feed_forward)(b, layer, trunk.residual(b))
+    trunk.norm(b, "output_norm")
+    trunk.output_head(b)

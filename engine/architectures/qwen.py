@@ -1,26 +1,17 @@
 """Qwen 2 and 2.5, Qwen 3, and Qwen 3's mixtures of experts."""
 
-from collections.abc import Callable
-
-from rigtune.engine.architectures import blocks
+from rigtune.engine.architectures.blocks import trunk
+from rigtune.engine.architectures.blocks.attention import Form, attention
+from rigtune.engine.architectures.blocks.feed_forward import experts, feed_forward
 from rigtune.engine.architectures.builder import Builder
 
 
-def build_qwen2(b: Builder) -> None:
-    _build(b, blocks.feed_forward, head_norms=False)
-
-
-def build_qwen3(b: Builder) -> None:
-    _build(b, blocks.feed_forward, head_norms=True)
-
-
-def build_qwen3moe(b: Builder) -> None:
-    _build(b, blocks.experts, head_norms=True)
-
-
-def _build(b: Builder, feed_forward: Callable[[Builder, int], None], head_norms: bool) -> None:
-    blocks.embedding(b)
+def build(b: Builder) -> None:
+    trunk.embedding(b)
     for layer in b.layers:
-        blocks.attention(b, layer, split_halves=True, head_norms=head_norms)
-        feed_forward(b, layer)
-    blocks.output_head(b)
+        trunk.norm(b, f"blk.{layer}.attn_norm")
+        attention(b, layer, trunk.residual(b), Form(norms=None if b.model.architecture == "qwen2" else "head"))
+        trunk.norm(b, f"blk.{layer}.ffn_norm")
+        (experts if b.count("expert_count", 0) else feed_forward)(b, layer, trunk.residual(b))
+    trunk.norm(b, "output_norm")
+    trunk.output_head(b)

@@ -61,11 +61,11 @@ def launch_of(profile: Profile) -> Launch:
         *([profile.measurements.headline()] if profile.measurements else []),
     ]
     if profile.backend == "embedded":
-        changed = differences(Settings(), profile.settings)
-        options = [[flag_of(setting), text_of(getattr(profile.settings, setting))] for setting in changed]
         beside = Path(sys.executable).with_name("rigtune")
         program = [str(beside)] if beside.exists() else [sys.executable, "-m", "rigtune"]
-        return Launch(name, [*program, "serve", *filter(None, [path]), "--no-profile"], options, remarks=remarks)
+        return Launch(
+            name, [*program, "serve", *filter(None, [path]), "--no-profile"], _flags(profile), remarks=remarks
+        )
     command = required(profile.llama)
     if not path:
         raise InputError("The profile's model is the built-in one, which is not for serving. Tune a real model.")
@@ -84,6 +84,17 @@ def launch_of(profile: Profile) -> Launch:
         [str(Path(path).with_name(shard)) for shard in shard_names(Path(path).name)] * profile.evict,
         remarks,
     )
+
+
+def serve_arguments(profile: Profile) -> list[str]:
+    """What `rigtune serve` needs to start as an embedded profile says."""
+    path = profile.model and profile.model.path
+    return [*([path] if path else []), "--no-profile", *(word for option in _flags(profile) for word in option)]
+
+
+def _flags(profile: Profile) -> list[Option]:
+    changed = differences(Settings(), profile.settings)
+    return [[flag_of(setting), text_of(getattr(profile.settings, setting))] for setting in changed]
 
 
 def _check(command: LlamaCommand) -> None:

@@ -1,7 +1,7 @@
 """Causal attention over the KV cache, a chunk at a time, with a running softmax.
 
 A chunk's keys are F16 tiles whose rows are positions, and its values are F16 tiles whose columns are positions, so both
-products are the ordinary tile product. All the query heads of a KV head pass over a chunk together.
+products are the ordinary tile product. A bundle is the query heads of one KV head that pass over a chunk together.
 
 A state is one query's progress: its weighted sum of values, then the largest score and the sum of weights so far.
 """
@@ -9,27 +9,31 @@ A state is one query's progress: its weighted sum of values, then the largest sc
 import numpy as np
 
 from rigtune.engine.kernels import vectors
-from rigtune.engine.kernels.memory import Record, call_at, floats_at, halves_at, ints_at, record
-from rigtune.engine.kernels.rows import BUFFER, rms_normalise, row_address
+from rigtune.engine.kernels.heads import HEAD, copy_padded, normalise_and_rotate, store_key
+from rigtune.engine.kernels.memory import Record, bytes_at, call_at, floats_at, ints_at, record
+from rigtune.engine.kernels.rows import BUFFER, inverse_rms, row_address
 from rigtune.engine.kernels.staging import compiled
 from rigtune.engine.kernels.worker import first_task, my_share, next_task
 from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, SPANS
 from rigtune.engine.model.layouts import TILE_ROWS
 
 ATTENTION = record(
-    "heads kv_heads key_columns value_columns padded_key_columns padded_value_columns state_bytes "
-    "query_norm key_norm rope rope_pairs split_halves "
+    "heads kv_heads bundle value_columns padded_value_columns rest_columns state_bytes "
+    "query_norm key_norm value_norm sinks window block_positions stores "
     "chunks "  # addresses, by chunk and then KV head
     "home_units home_unit_count "  # span * kv_heads + KV head, for the spans whose chunks this worker's node holds
     "multiply tokens_per_task "
-    "head halves queries scores products states query_list score_list",  # offsets of scratch
+    "row queries scores products states query_list score_list",  # offsets of scratch
+    head=HEAD,
     query=BUFFER,
+    query_rest=BUFFER,
     key=BUFFER,
+    key_rest=BUFFER,
     value=BUFFER,
+    kept=BUFFER,
     span_states=BUFFER,
     out=BUFFER,
     scale=np.float32,
-    epsilon=np.float32,
 )
 SCORE_ROW_BYTES = 4 * CHUNK_POSITIONS
 _TILE_COLUMN_BYTES = 2 * TILE_ROWS
@@ -37,27 +41,11 @@ _NO_SCORE = -1e30
 
 
 @compiled
-def _copy_head(out: int, row: int, head: int, columns: int, padded_columns: int) -> None:
-    source, target = floats_at(row + 4 * head * columns), floats_at(out)
-    for column in range(columns):
-        target[column] = source[column]
-    for column in range(columns, padded_columns):
-        target[column] = 0
-
-
-@compiled
-def _prepare_head(worker: Record, step: Record, buffer: Record, norm: int, token: int, head: int, out: int) -> None:
-    """Normalise and rotate one head of a query or key."""
-    _copy_head(out, row_address(worker, buffer, token), head, step.key_columns, step.padded_key_columns)
-    if norm:
-        rms_normalise(out, out, norm, step.key_columns, step.padded_key_columns, step.epsilon)
-    pairs, values = step.rope_pairs, floats_at(out)
-    turns = floats_at(step.rope + 8 * pairs * (worker.position + token))  # cosines, then sines
-    stride, gap = (1, pairs) if step.split_halves else (2, 1)
-    for pair in range(pairs):
-        x, y = values[pair * stride], values[pair * stride + gap]
-        values[pair * stride] = x * turns[pair] - y * turns[pairs + pair]
-        values[pair * stride + gap] = x * turns[pairs + pair] + y * turns[pair]
+def _gather(worker: Record, step: Record, first: Record, rest: Record, token: int, head: int, out: int) -> None:
+    columns, rest_columns = step.head.columns - step.rest_columns, step.rest_columns
+    copy_padded(out, row_address(worker, first, token) + 4 * (head * columns % first.columns), columns, columns)
+    rest_row = row_address(worker, rest, token) + 4 * head * rest_columns
+    copy_padded(out + 4 * columns, rest_row, rest_columns, step.head.padded_columns - columns)
 
 
 @compiled
@@ -67,36 +55,43 @@ def _chunk_address(step: Record, chunk: int, kv_head: int) -> int:
 
 @compiled
 def _value_tile(step: Record, chunk_address: int, column: int) -> int:
-    return chunk_address + 2 * CHUNK_POSITIONS * (step.key_columns + column)
+    return chunk_address + 2 * CHUNK_POSITIONS * (step.head.columns + column)
+
+
+@compiled
+def _first_chunk(step: Record, position: int) -> int:
+    return max(0, position + 1 - step.window) // CHUNK_POSITIONS if step.window else 0
 
 
 @compiled
 def _store(worker: Record, step: Record, token: int, kv_head: int) -> None:
-    head, halves = worker.private + step.head, worker.private + step.halves
+    row, columns, padded_columns = worker.private + step.row, step.value_columns, step.padded_value_columns
     chunk, place = divmod(worker.position + token, CHUNK_POSITIONS)
     address = _chunk_address(step, chunk, kv_head)
 
-    _prepare_head(worker, step, step.key, step.key_norm, token, kv_head, head)
-    vectors.store_halves(halves, head, step.padded_key_columns)
-    keys = halves_at(address + place // TILE_ROWS * step.key_columns * _TILE_COLUMN_BYTES + 2 * (place % TILE_ROWS))
-    for column in range(step.key_columns):
-        keys[column * TILE_ROWS] = halves_at(halves)[column]
+    _gather(worker, step, step.key, step.key_rest, token, kv_head, row)
+    normalise_and_rotate(step.head, row, step.key_norm, worker.position + token)
+    store_key(worker, step.head, row, address, place)
 
-    _copy_head(head, row_address(worker, step.value, token), kv_head, step.value_columns, step.padded_value_columns)
-    for column in range(0, step.padded_value_columns, TILE_ROWS):
+    copy_padded(row, row_address(worker, step.value, token) + 4 * kv_head * columns, columns, padded_columns)
+    if step.value_norm:
+        vectors.scale(row, row, inverse_rms(row, columns, padded_columns, step.head.epsilon), padded_columns)
+    for column in range(0, padded_columns, TILE_ROWS):
         values = _value_tile(step, address, column) + place * _TILE_COLUMN_BYTES
-        vectors.store_halves(values, head + 4 * column, TILE_ROWS)
+        vectors.store_halves(values, row + 4 * column, TILE_ROWS)
 
 
 @compiled
-def _begin(worker: Record, step: Record, first_token: int, rows: int, kv_head: int, states: int) -> None:
-    """Set up the queries of one KV head for a run of tokens, a row for each token and query head."""
-    group = step.heads // step.kv_heads
+def _begin(worker: Record, step: Record, first_token: int, rows: int, first_head: int, states: int) -> None:
+    """Set up the queries of one bundle for a run of tokens, a row for each token and query head."""
     for row in range(rows):
-        query = worker.private + step.queries + 4 * row * step.padded_key_columns
-        token, head = first_token + row // group, kv_head * group + row % group
-        _prepare_head(worker, step, step.query, step.query_norm, token, head, query)
-        vectors.scale(query, query, step.scale, step.padded_key_columns)
+        query, token = (
+            worker.private + step.queries + 4 * row * step.head.padded_columns,
+            first_token + row // step.bundle,
+        )
+        _gather(worker, step, step.query, step.query_rest, token, first_head + row % step.bundle, query)
+        normalise_and_rotate(step.head, query, step.query_norm, worker.position + token)
+        vectors.scale(query, query, step.scale, step.head.padded_columns)
         ints_at(worker.private + step.query_list)[row] = query
         ints_at(worker.private + step.score_list)[row] = worker.private + step.scores + row * SCORE_ROW_BYTES
         state = states + row * step.state_bytes
@@ -105,25 +100,45 @@ def _begin(worker: Record, step: Record, first_token: int, rows: int, kv_head: i
 
 
 @compiled
+def _hide_dropped(worker: Record, step: Record, token: int, chunk: int, scores: int) -> bool:
+    """Hide the blocks that the indexer left out, if `scores` is given. Returns whether the chunk has any other."""
+    kept, size, start = bytes_at(row_address(worker, step.kept, token)), step.block_positions, chunk * CHUNK_POSITIONS
+    end, any_kept = min(start + CHUNK_POSITIONS, worker.position + token + 1), False
+    for block in range(start // size, (end + size - 1) // size):
+        if kept[block]:
+            any_kept = True
+        elif scores:
+            for position in range(max(start, block * size), min(end, (block + 1) * size)):
+                floats_at(scores)[position - start] = -np.inf
+    return any_kept
+
+
+@compiled
 def _absorb(worker: Record, step: Record, first_token: int, rows: int, kv_head: int, states: int, chunk: int) -> None:
     """Bring one chunk into the states of the rows."""
-    group, columns = step.heads // step.kv_heads, step.padded_value_columns
+    if step.block_positions and rows == step.bundle and not _hide_dropped(worker, step, first_token, chunk, 0):
+        return
+    key_columns, columns = step.head.columns, step.padded_value_columns
     scores, products = worker.private + step.scores, worker.private + step.products
     address = _chunk_address(step, chunk, kv_head)
     first_sees = worker.position + first_token + 1 - chunk * CHUNK_POSITIONS
-    filled = min(CHUNK_POSITIONS, first_sees + (rows - 1) // group)
+    filled = min(CHUNK_POSITIONS, first_sees + (rows - 1) // step.bundle)
     scored = (filled + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS
-    worker.read_bytes += 2 * (scored * step.key_columns + filled * columns)
+    worker.read_bytes += 2 * (scored * key_columns + filled * columns)
 
     queries = worker.private + step.query_list
     for place in range(0, scored, TILE_ROWS):
-        keys = address + 2 * place * step.key_columns
-        call_at(step.multiply, (keys, step.key_columns, queries, rows, scores + 4 * place, SCORE_ROW_BYTES))
+        keys = address + 2 * place * key_columns
+        call_at(step.multiply, (keys, key_columns, queries, rows, scores + 4 * place, SCORE_ROW_BYTES))
 
     for row in range(rows):
         row_scores, state = scores + row * SCORE_ROW_BYTES, states + row * step.state_bytes
-        if first_sees < scored:
-            vectors.hide_from(row_scores, first_sees + row // group, scored)
+        sees = first_sees + row // step.bundle
+        since = sees - step.window if step.window else 0
+        if sees < scored or since > 0:
+            vectors.show_only(row_scores, since, sees, scored)
+        if step.block_positions:
+            _hide_dropped(worker, step, first_token + row // step.bundle, chunk, row_scores)
         running = floats_at(state + 4 * columns)
         peak = vectors.largest(row_scores, running[0], scored)
         if peak > running[0]:
@@ -141,7 +156,9 @@ def _absorb(worker: Record, step: Record, first_token: int, rows: int, kv_head: 
 
 
 @compiled
-def _finish(worker: Record, step: Record, token: int, head: int, state: int, total: float) -> None:
+def _finish(worker: Record, step: Record, token: int, head: int, state: int, peak: float, total: float) -> None:
+    if step.sinks:
+        total += vectors.exp(floats_at(step.sinks)[head] - peak)
     out, factor = floats_at(row_address(worker, step.out, token) + 4 * head * step.value_columns), np.float32(1 / total)
     for column in range(step.value_columns):
         out[column] = floats_at(state)[column] * factor
@@ -154,54 +171,65 @@ def store_batch(worker: Record, step: Record) -> None:
 
 
 def attend_batch(worker: Record, step: Record) -> None:
-    group, states = step.heads // step.kv_heads, worker.private + step.states
+    bundle, states = step.bundle, worker.private + step.states
     runs = (worker.end_token - worker.first_token + step.tokens_per_task - 1) // step.tokens_per_task
-    task = first_task(worker, worker.team, step.kv_heads * runs)
+    task = first_task(worker, worker.team, step.heads // bundle * runs)
     while task >= 0:
-        kv_head, run = task // runs, runs - 1 - task % runs  # late tokens cost most, so they go first
+        first_head, run = task // runs * bundle, runs - 1 - task % runs  # late tokens cost most, so they go first
         first = worker.first_token + run * step.tokens_per_task
         end = min(worker.end_token, first + step.tokens_per_task)
-        rows = (end - first) * group
-        _begin(worker, step, first, rows, kv_head, states)
-        for chunk in range((worker.position + end - 1) // CHUNK_POSITIONS + 1):
-            _absorb(worker, step, first, rows, kv_head, states, chunk)
+        rows, last_chunk = (end - first) * bundle, (worker.position + end - 1) // CHUNK_POSITIONS
+        _begin(worker, step, first, rows, first_head, states)
+        for chunk in range(_first_chunk(step, worker.position + first), last_chunk + 1):
+            _absorb(worker, step, first, rows, first_head * step.kv_heads // step.heads, states, chunk)
         for row in range(rows):
             state = states + row * step.state_bytes
-            total = floats_at(state)[step.padded_value_columns + 1]
-            _finish(worker, step, first + row // group, kv_head * group + row % group, state, total)
+            running = floats_at(state + 4 * step.padded_value_columns)
+            _finish(worker, step, first + row // bundle, first_head + row % bundle, state, running[0], running[1])
         task = next_task(worker, worker.team)
+
+
+@compiled
+def _first_chunk_of(worker: Record, step: Record, span: int) -> int:
+    first = _first_chunk(step, worker.position)
+    return first + (span - first) % SPANS
 
 
 def attend_spans(worker: Record, step: Record) -> None:
     """Attend for one token. Chunks are dealt into fixed spans, so that more workers than heads can share them."""
     group, last_chunk, token = step.heads // step.kv_heads, worker.position // CHUNK_POSITIONS, worker.first_token
-    units, unit_count = ints_at(step.home_units), 0
-    while unit_count < step.home_unit_count and units[unit_count] < (last_chunk + 1) * step.kv_heads:
-        unit_count += 1
-    task = first_task(worker, worker.home_crew, unit_count)
+    units, unit_count, bundles = ints_at(worker.private + step.states), 0, group // step.bundle
+    for index in range(step.home_unit_count):
+        units[unit_count] = unit = ints_at(step.home_units)[index]
+        if unit >= (last_chunk + 1) * step.kv_heads:
+            break
+        unit_count += not step.window or _first_chunk_of(worker, step, unit // step.kv_heads) <= last_chunk
+    task = first_task(worker, worker.home_crew, unit_count * bundles)
     while task >= 0:
-        span, kv_head = divmod(units[task], step.kv_heads)
-        if span == last_chunk % SPANS:
+        span, kv_head = divmod(units[task // bundles], step.kv_heads)
+        if step.stores and span == last_chunk % SPANS:  # every bundle writes the same bytes, and so waits for no other
             _store(worker, step, token, kv_head)
-        states = row_address(worker, step.span_states, span * step.heads + kv_head * group)
-        _begin(worker, step, token, group, kv_head, states)
-        for chunk in range(span, last_chunk + 1, SPANS):
-            _absorb(worker, step, token, group, kv_head, states, chunk)
+        first_head = kv_head * group + task % bundles * step.bundle
+        states = row_address(worker, step.span_states, span * step.heads + first_head)
+        _begin(worker, step, token, step.bundle, first_head, states)
+        for chunk in range(_first_chunk_of(worker, step, span), last_chunk + 1, SPANS):
+            _absorb(worker, step, token, step.bundle, kv_head, states, chunk)
         task = next_task(worker, worker.home_crew)
 
 
 def merge_spans(worker: Record, step: Record) -> None:
-    spans, columns = min(SPANS, worker.position // CHUNK_POSITIONS + 1), step.padded_value_columns
-    merged = worker.private + step.head
+    columns, merged, start = step.padded_value_columns, worker.private + step.row, _first_chunk(step, worker.position)
+    chunks = range(start, min(start + SPANS, worker.position // CHUNK_POSITIONS + 1))  # one of each span in use
     first, end = my_share(worker, 0, step.heads)
     for head in range(first, end):
         peak, total = np.float32(_NO_SCORE), np.float32(0)
-        for span in range(spans):
-            peak = max(peak, floats_at(row_address(worker, step.span_states, span * step.heads + head))[columns])
+        for chunk in chunks:
+            state = row_address(worker, step.span_states, chunk % SPANS * step.heads + head)
+            peak = max(peak, floats_at(state)[columns])
         vectors.fill(merged, 0.0, columns)
-        for span in range(spans):
-            state = row_address(worker, step.span_states, span * step.heads + head)
+        for chunk in chunks:
+            state = row_address(worker, step.span_states, chunk % SPANS * step.heads + head)
             weight = vectors.exp(floats_at(state)[columns] - peak)
             vectors.add_scaled(merged, state, weight, columns)
             total += weight * floats_at(state)[columns + 1]
-        _finish(worker, step, worker.first_token, head, merged, total)
+        _finish(worker, step, worker.first_token, head, merged, peak, total)

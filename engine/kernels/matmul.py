@@ -3,17 +3,21 @@
 import numpy as np
 
 from rigtune.engine.kernels import vectors
+from rigtune.engine.kernels.activations import activate
 from rigtune.engine.kernels.memory import Record, call_at, ints_at, record, viewer
 from rigtune.engine.kernels.routing import GROUPING, MAX_GROUP_ROWS, sorted_group
 from rigtune.engine.kernels.rows import BUFFER, row_address, write_row
 from rigtune.engine.kernels.staging import compiled
+from rigtune.engine.kernels.vectors import CODES_BYTES
 from rigtune.engine.kernels.worker import first_task, next_task
-from rigtune.engine.model.layouts import TILE_ROWS
+from rigtune.engine.model.layouts import STEP_COLUMNS, TILE_ROWS
 
 # The tiles of a matrix that one home holds. Its experts follow one another.
-MATRIX = record("address first_tile tiles tile_bytes columns multiply reads_codes bias")
+MATRIX = record(
+    "address first_tile tiles tile_bytes columns padded_rows multiply reads_codes bias activation", limit=np.float32
+)
 PART = record("", matrix=MATRIX, out=BUFFER)
-PROJECT = record("parts tiles accumulate scratch", source=BUFFER, grouping=GROUPING, scale=np.float32)
+PROJECT = record("parts tiles heads accumulate scratch", source=BUFFER, grouping=GROUPING, scale=np.float32)
 GATED_PROJECT = record("scratch", gate=MATRIX, up=MATRIX, source=BUFFER, out=BUFFER, grouping=GROUPING)
 
 _part_at, _PART_BYTES = viewer(PART), PART.itemsize
@@ -49,9 +53,12 @@ def _list_slots(worker: Record, grouping: Record, index: int, scratch: int) -> t
 
 
 @compiled
-def _list_inputs(worker: Record, source: Record, out: Record, matrix: Record, count: int, scratch: int) -> None:
+def _list_inputs(
+    worker: Record, source: Record, out: Record, matrix: Record, head: int, count: int, scratch: int
+) -> None:
     slots_per_row = out.rows_per_token // source.rows_per_token
-    start = row_address(worker, source, 0) + (source.codes_offset if matrix.reads_codes else 0)
+    start, column = row_address(worker, source, 0), head * matrix.columns
+    start += source.codes_offset + column // STEP_COLUMNS * CODES_BYTES if matrix.reads_codes else 4 * column
     for row in range(count):
         ints_at(scratch + _INPUTS)[row] = start + ints_at(scratch)[row] // slots_per_row * source.stride_bytes
 
@@ -62,36 +69,38 @@ def _multiply(worker: Record, matrix: Record, expert: int, tile: int, count: int
     call_at(matrix.multiply, (address, matrix.columns, scratch + _INPUTS, count, products, _PRODUCT_BYTES))
     worker.read_bytes += matrix.tile_bytes
     if matrix.bias:
-        bias = matrix.bias + (matrix.first_tile + tile) * _PRODUCT_BYTES
+        bias = matrix.bias + 4 * expert * matrix.padded_rows + (matrix.first_tile + tile) * _PRODUCT_BYTES
         for row in range(count):
             vectors.add_scaled(products + row * _PRODUCT_BYTES, bias, 1.0, TILE_ROWS)
 
 
 def project(worker: Record, step: Record) -> None:
-    scratch = worker.private + step.scratch
+    scratch, products = worker.private + step.scratch, worker.private + step.scratch + _PRODUCTS
     listed_group = listed_part = -1
-    expert = count = 0
-    task = first_task(worker, worker.matrix_crew, _group_count(worker, step.grouping) * step.tiles)
+    expert = head = count = 0
+    task = first_task(worker, worker.matrix_crew, _group_count(worker, step.grouping) * step.heads * step.tiles)
     while task >= 0:
         group, tile, address = task // step.tiles, task % step.tiles, step.parts
         while tile >= _part_at(address).matrix.tiles:
             tile -= _part_at(address).matrix.tiles
             address += _PART_BYTES
-        part = _part_at(address)
+        matrix, out = _part_at(address).matrix, _part_at(address).out
         if group != listed_group or address != listed_part:
-            expert, count = _list_slots(worker, step.grouping, group, scratch)
-            _list_inputs(worker, step.source, part.out, part.matrix, count, scratch)
+            head = group % step.heads
+            expert, count = _list_slots(worker, step.grouping, group // step.heads, scratch)
+            _list_inputs(worker, step.source, out, matrix, head, count, scratch)
             listed_group, listed_part = group, address
-        _multiply(worker, part.matrix, expert, tile, count, scratch, scratch + _PRODUCTS)
+        _multiply(worker, matrix, expert + head, tile, count, scratch, products)
+        if step.scale != 1:
+            vectors.scale(products, products, step.scale, count * TILE_ROWS)
+        activate(products, matrix.activation, matrix.limit, count * TILE_ROWS)
+        column = head * matrix.padded_rows + (matrix.first_tile + tile) * TILE_ROWS
         for row in range(count):
-            product = scratch + _PRODUCTS + row * _PRODUCT_BYTES
-            out = (
-                row_address(worker, part.out, ints_at(scratch)[row]) + (part.matrix.first_tile + tile) * _PRODUCT_BYTES
-            )
+            product, slot = products + row * _PRODUCT_BYTES, ints_at(scratch)[row]
             if step.accumulate:
-                vectors.add_scaled(out, product, step.scale, TILE_ROWS)
+                vectors.add_scaled(row_address(worker, out, slot) + 4 * column, product, 1.0, TILE_ROWS)
             else:
-                vectors.scale(out, product, step.scale, TILE_ROWS)
+                write_row(worker, out, slot, column, product, TILE_ROWS)
         task = next_task(worker, worker.matrix_crew)
 
 
@@ -105,13 +114,17 @@ def gated_project(worker: Record, step: Record) -> None:
         group, tile = task // tiles, task % tiles
         if group != listed_group or mixed_forms:
             expert, count = _list_slots(worker, step.grouping, group, scratch)
-            _list_inputs(worker, step.source, step.out, step.gate, count, scratch)
+            _list_inputs(worker, step.source, step.out, step.gate, 0, count, scratch)
             listed_group = group
         _multiply(worker, step.gate, expert, tile, count, scratch, scratch + _PRODUCTS)
         if mixed_forms:
-            _list_inputs(worker, step.source, step.out, step.up, count, scratch)
+            _list_inputs(worker, step.source, step.out, step.up, 0, count, scratch)
         _multiply(worker, step.up, expert, tile, count, scratch, scratch + _UP_PRODUCTS)
-        vectors.swiglu(scratch + _PRODUCTS, scratch + _UP_PRODUCTS, count * TILE_ROWS)
+        activate(scratch + _PRODUCTS, step.gate.activation, step.gate.limit, count * TILE_ROWS)
+        activate(scratch + _UP_PRODUCTS, step.up.activation, step.up.limit, count * TILE_ROWS)
+        vectors.scale_by_weights(
+            scratch + _PRODUCTS, scratch + _PRODUCTS, 1.0, scratch + _UP_PRODUCTS, count * TILE_ROWS
+        )
         column = (step.gate.first_tile + tile) * TILE_ROWS
         for row in range(count):
             product = scratch + _PRODUCTS + row * _PRODUCT_BYTES

@@ -32,7 +32,7 @@ def viewer(dtype: Any) -> Any:
     return intrinsic(view)
 
 
-floats_at, halves_at, ints_at = viewer(np.float32), viewer(np.uint16), viewer(np.int64)
+floats_at, halves_at, ints_at, bytes_at = map(viewer, (np.float32, np.uint16, np.int64, np.uint8))
 
 
 @intrinsic

@@ -3,10 +3,19 @@
 from collections.abc import Callable
 
 from rigtune.engine.kernels import simd
+from rigtune.engine.kernels.code_books import book, final_codes
 from rigtune.engine.kernels.staging import F32, I8, I16, I32, Int, Pointer, Value, loop, staged
 from rigtune.engine.kernels.unpackers import UNPACKERS, Unpacked
 from rigtune.engine.model.header import TENSOR_TYPES
-from rigtune.engine.model.layouts import HALF_FIELD_BYTES, LAYOUTS, STEP_COLUMNS, TILE_ROWS, CodeLayout, FloatLayout
+from rigtune.engine.model.layouts import (
+    HALF_FIELD_BYTES,
+    LAYOUTS,
+    QUADS_PER_STEP,
+    STEP_COLUMNS,
+    TILE_ROWS,
+    CodeLayout,
+    FloatLayout,
+)
 
 _FILE_BLOCK_BYTES = {name: block_bytes for name, _, block_bytes in TENSOR_TYPES.values()}
 
@@ -53,12 +62,24 @@ def _store_step(layout: CodeLayout, block: Pointer, lane: Value, step_index: int
             words[offset] = words[offset] | bits if offset in words else bits
     for offset, word in words.items():
         (step + offset + lane * 4).store(word)
+    high_fields: dict[int, Value] = {}
+    for place, entry in enumerate(unpacked.indices):
+        (step + (layout.indices_offset + place * TILE_ROWS) + lane).store(entry.convert("trunc", I8))
+        field, shift = divmod(place * layout.high_index_bits, 8)
+        high_fields[field] = (entry >> 8 << shift) | high_fields.get(field, 0)
+    for field, bits in high_fields.items() if layout.high_index_bits else ():
+        (step + (layout.high_bits_offset + field * TILE_ROWS) + lane).store(bits.convert("trunc", I8))
     for group, factors in enumerate(unpacked.factors):
+        at = step + group * layout.group_factor_bytes
+        if layout.odd_factors:
+            nibble, pair = factors[0] >> 1, at + lane % 16
+            pair.store(nibble.where(lane < 16, pair.load(I8) | (nibble << 4)))
+            continue
         for index, byte in enumerate([factors[0] | (factors[1] << 4)] if layout.factor_bits == 4 else factors):
-            (step + (group * layout.group_factor_bytes + index * TILE_ROWS) + lane).store(byte)
+            (at + index * TILE_ROWS + lane).store(byte)
     if step_index == 0:
-        for index, half in enumerate(unpacked.halves):
-            (block + index * HALF_FIELD_BYTES + lane * 2).store(half)
+        for index, scale in enumerate(unpacked.scales):
+            (block + index * HALF_FIELD_BYTES + lane * (1 if layout.exponent_scale else 2)).store(scale)
 
 
 @staged
@@ -71,12 +92,15 @@ def _expand(type_index: int, floats: Pointer, row: Pointer, columns: Int) -> Non
     with loop(columns // layout.block_columns) as block:
         for step in range(layout.steps_per_block):
             unpacked = UNPACKERS[name](row + block * _FILE_BLOCK_BYTES[name], step)
-            for index, quad in enumerate(unpacked.quads):
-                terms = [simd.from_halves(half) for half in unpacked.halves]
+            entries = [simd.gather(book(name), index) for index in unpacked.indices]
+            for index in range(QUADS_PER_STEP):
+                entry = entries[4 * index // layout.index_columns] if entries else None
+                quad = final_codes(name, unpacked.quads[index] if layout.planes else None, entry, index)
+                terms = list(map(simd.from_exponents if layout.exponent_scale else simd.from_halves, unpacked.scales))
                 if unpacked.factors:
                     factors = unpacked.factors[4 * index // layout.group_columns]
                     terms = [term * factor.convert("sitofp", F32) for term, factor in zip(terms, factors, strict=True)]
-                codes = quad.spread(1).bits_as(I8).convert("zext", I32) - layout.zero_code
-                weights = codes.convert("sitofp", F32) * terms[0]
+                codes = quad.spread(1).bits_as(I8).convert("uitofp", F32) - float(layout.zero_code)
+                weights = codes * float(layout.unit) * terms[0]
                 column = block * layout.block_columns + (step * STEP_COLUMNS + 4 * index)
                 (floats + column * 4).store(weights - terms[1] if layout.minimums else weights)

@@ -13,15 +13,16 @@ from rigtune.engine.kernels.worker import my_share
 
 MAX_GROUP_ROWS = 128  # their activations stay in the L2 cache while tiles pass over them
 _COMBINE_COLUMNS = 128
+_SMALLEST_TOTAL = 2.0**-14  # as llama.cpp has it
 
 CHOICE = record("expert", weight=np.float32)
 GROUP = record("expert first count")  # a run of the sorted slots
 # Offsets in a worker's own memory. `groups` starts with their number; -1 there means a dense product.
 GROUPING = record("groups slots")
 
-ROUTE = record("used", logits=BUFFER, choices=BUFFER)
+ROUTE = record("used softmax normalise bias groups groups_used expert_scales scratch", scores=BUFFER, out=BUFFER)
 SORT = record("experts used counts", choices=BUFFER, grouping=GROUPING)
-COMBINE = record("used", source=BUFFER, choices=BUFFER, out=BUFFER, scale=np.float32)
+COMBINE = record("used accumulate", source=BUFFER, choices=BUFFER, out=BUFFER, scale=np.float32)
 
 _choice_at, _group_at = viewer(CHOICE), viewer(GROUP)
 _CHOICE_BYTES, _GROUP_BYTES = CHOICE.itemsize, GROUP.itemsize
@@ -37,25 +38,62 @@ def sorted_group(worker: Record, grouping: Record, index: int) -> Record:
     return _group_at(worker.private + grouping.groups + 8 + index * _GROUP_BYTES)
 
 
+@compiled
+def _drop_weak_groups(step: Record, merits: int, strengths: int) -> None:
+    size, merit, strength = step.scores.columns // step.groups, floats_at(merits), floats_at(strengths)
+    for group in range(step.groups):
+        best = second = -np.inf
+        for expert in range(group * size, (group + 1) * size):
+            best, second = max(best, merit[expert]), max(second, min(best, merit[expert]))
+        strength[group] = best + second
+    for group in range(step.groups):
+        ahead = 0
+        for other in range(step.groups):
+            ahead += strength[other] > strength[group] or (strength[other] == strength[group] and other < group)
+        for expert in range(group * size, (group + 1) * size if ahead >= step.groups_used else 0):
+            merit[expert] = -np.inf
+
+
+@compiled
+def _choose_best(step: Record, merits: int, row: int) -> None:
+    """An insertion sort that keeps only the best."""
+    merit = floats_at(merits)
+    for expert in range(step.scores.columns):
+        rank = min(expert, step.used)
+        while rank > 0 and merit[expert] > merit[_choice(row, rank - 1).expert]:
+            if rank < step.used:
+                _choice(row, rank).expert = _choice(row, rank - 1).expert
+            rank -= 1
+        if rank < step.used:
+            _choice(row, rank).expert = expert
+
+
 def route(worker: Record, step: Record) -> None:
+    columns, weights = step.scores.padded_columns, worker.private + step.scratch
     first, end = my_share(worker, worker.first_token, worker.end_token)
     for token in range(first, end):
-        logits, row = floats_at(row_address(worker, step.logits, token)), row_address(worker, step.choices, token)
-        for expert in range(step.logits.columns):  # an insertion sort that keeps only the best
-            rank = min(expert, step.used)
-            while rank > 0 and logits[expert] > logits[_choice(row, rank - 1).expert]:
-                if rank < step.used:
-                    _choice(row, rank).expert = _choice(row, rank - 1).expert
-                rank -= 1
-            if rank < step.used:
-                _choice(row, rank).expert = expert
+        merits, row = row_address(worker, step.scores, token), row_address(worker, step.out, token)
+        vectors.scale(weights, merits, 1.0, columns)
+        if step.softmax:
+            vectors.show_only(weights, 0, step.scores.columns, columns)
+            total = vectors.exponentiate(weights, vectors.largest(weights, -np.inf, columns), columns)
+            vectors.scale(weights, weights, 1 / total, columns)
+        if step.bias or step.groups > 1:
+            merits = weights + 4 * columns
+            vectors.scale(merits, weights, 1.0, columns)
+            if step.bias:
+                vectors.add_scaled(merits, step.bias, 1.0, columns)
+            if step.groups > 1:
+                _drop_weak_groups(step, merits, merits + 4 * columns)
+        _choose_best(step, merits, row)
         total = np.float32(0)
         for rank in range(step.used):
-            choice = _choice(row, rank)
-            choice.weight = vectors.exp(logits[choice.expert] - logits[_choice(row, 0).expert])
-            total += choice.weight
+            total += floats_at(weights)[_choice(row, rank).expert]
         for rank in range(step.used):
-            _choice(row, rank).weight /= total
+            choice = _choice(row, rank)
+            choice.weight = floats_at(weights)[choice.expert] / (max(total, _SMALLEST_TOTAL) if step.normalise else 1)
+            if step.expert_scales:
+                choice.weight *= floats_at(step.expert_scales)[choice.expert]
 
 
 def sort_slots(worker: Record, step: Record) -> None:
@@ -94,7 +132,10 @@ def combine(worker: Record, step: Record) -> None:
     for piece in range(first, end):
         token, column = piece // pieces, piece % pieces * _COMBINE_COLUMNS
         out, row = row_address(worker, step.out, token) + 4 * column, row_address(worker, step.choices, token)
+        count = min(_COMBINE_COLUMNS, columns - column)
+        if not step.accumulate:
+            vectors.fill(out, 0.0, count)
         for rank in range(step.used):
             answer = row_address(worker, step.source, token * step.used + rank) + 4 * column
             weight = step.scale * _choice(row, rank).weight
-            vectors.add_scaled(out, answer, weight, min(_COMBINE_COLUMNS, columns - column))
+            vectors.add_scaled(out, answer, weight, count)

@@ -1,12 +1,14 @@
 """Vector operations for staged code. Everything that differs between instruction sets is here."""
 
 import math
+from collections.abc import Callable
 
 import llvmlite.binding
 from llvmlite import ir
+from numba.core import cgutils
 
-from rigtune.engine.kernels.staging import F16, F32, I8, I16, I32, Pointer, Value, call
-from rigtune.engine.kernels.target import AVX2, AVX512, AVX512_VNNI, NATIVE_HALVES, TARGET
+from rigtune.engine.kernels.staging import F16, F32, I8, I16, I32, I64, Pointer, Value, call
+from rigtune.engine.kernels.target import AVX2, AVX512, AVX512_VNNI, NATIVE_HALVES, PORTABLE, TARGET
 from rigtune.engine.model.layouts import FloatLayout
 
 LANES = TARGET.lanes
@@ -74,6 +76,49 @@ def load_floats(layout: FloatLayout, at: Pointer, lanes: int = 0) -> Value:
         return at.load(F32, lanes)
     halves = at.load(I16, lanes)
     return (halves.convert("zext", I32) << 16).bits_as(F32) if layout.brain_float else from_halves(halves)
+
+
+def from_exponents(exponents: Value) -> Value:
+    """Return 2 ** (byte - 128), or 0 for the two bytes that would give slow subnormal numbers."""
+    wide = exponents.convert("zext", I32)
+    return ((larger(wide, wide.like(1)) - 1) << 23).bits_as(F32)
+
+
+def gather(table: tuple[int, ...], indices: Value) -> Value:
+    """Return the 32-bit word at each index of a constant table."""
+    builder, name, kind = indices.builder, f"table.{hash(table):x}", ir.ArrayType(I32, len(table))
+    known = builder.module.globals.get(name) or cgutils.global_constant(builder.module, name, kind(list(table)))
+    start = Pointer(builder, builder.bitcast(known, I8.as_pointer()))
+    if not indices.lanes:
+        return (start + indices.convert("zext", I64) * 4).load(I32)
+    if TARGET is AVX2:
+        every_lane, stride = indices.like(-1), constant(start, I8, 4)
+        return call("llvm.x86.avx2.gather.d.d.256", indices.type, indices.like(0), start, indices, every_lane, stride)
+    if TARGET is not PORTABLE:
+        every_lane, stride = constant(start, ir.IntType(1), 1, LANES), constant(start, I32, 4)
+        name = "llvm.x86.avx512.mask.gather.dpi.512"
+        return call(name, indices.type, indices.like(0), start, indices, every_lane, stride)
+    return _each_lane(indices, lambda index: gather(table, index))
+
+
+def look_up(levels: tuple[int, ...], codes: Value) -> Value:
+    """Replace each byte of the words by one of 16 levels."""
+    if codes.lanes and TARGET is not PORTABLE:
+        table = codes.wrap(codes.bits_as(I8).type(list(levels) * (LANES // 4)))
+        name = "llvm.x86.avx2.pshuf.b" if TARGET is AVX2 else "llvm.x86.avx512.pshuf.b.512"
+        return call(name, table.type, table, codes.bits_as(I8)).bits_as(I32)
+    pairs = tuple(low | high << 16 for high in levels for low in levels)
+    joined = codes | (codes >> 12)  # the nibbles of bytes 0 and 2 in one byte, and of 1 and 3 in the next
+    return gather(pairs, joined & 255) | (gather(pairs, (joined >> 8) & 255) << 8)
+
+
+def _each_lane(values: Value, change: Callable[[Value], Value]) -> Value:
+    builder, result = values.builder, values.llvm
+    for lane in map(I32, range(values.lanes)):
+        result = builder.insert_element(
+            result, change(values.wrap(builder.extract_element(values.llvm, lane))).llvm, lane
+        )
+    return values.wrap(result)
 
 
 def exp(power: Value) -> Value:

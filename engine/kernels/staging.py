@@ -151,7 +151,7 @@ def loop(stop: Value, step: int = 1) -> Iterator[Value]:
         yield stop.wrap(index)
 
 
-def call(name: str, result: Type, first: Value | Pointer, *rest: Value) -> Value:
+def call(name: str, result: Type, first: Value | Pointer, *rest: Value | Pointer) -> Value:
     """Call an LLVM intrinsic or a function of the C library."""
     arguments = [argument.llvm for argument in (first, *rest)]
     kind = ir.FunctionType(result, [argument.type for argument in arguments])

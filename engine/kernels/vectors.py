@@ -40,29 +40,34 @@ def scale_by_weights(out: Pointer, row: Pointer, factor: Float, weights: Pointer
 
 
 @staged
-def sum_of_squares(row: Pointer, count: Int) -> Float:
-    total = Variable(simd.constant(row, F32, 0.0, WIDTH))
+def add_products(out: Pointer, row: Pointer, factor: Float, weights: Pointer, count: Int) -> None:
+    with loop(count, WIDTH) as index:
+        (out + index * 4).store(simd.fma(_floats(row, index) * factor, _floats(weights, index), _floats(out, index)))
+
+
+@staged
+def add_positive(out: Pointer, row: Pointer, count: Int) -> None:
     with loop(count, WIDTH) as index:
         values = _floats(row, index)
-        total.value = simd.fma(values, values, total.value)
+        (out + index * 4).store(_floats(out, index) + simd.larger(values, values.like(0.0)))
+
+
+@staged
+def dot(left: Pointer, right: Pointer, count: Int) -> Float:
+    total = Variable(simd.constant(left, F32, 0.0, WIDTH))
+    with loop(count, WIDTH) as index:
+        total.value = simd.fma(_floats(left, index), _floats(right, index), total.value)
     return total.value.fold(operator.add)
 
 
 @staged
-def swiglu(gate: Pointer, up: Pointer, count: Int) -> None:
-    """gate = silu(gate) * up"""
+def show_only(row: Pointer, first: Int, end: Int, count: Int) -> None:
+    """Make every score outside range(first, end) vanish in a softmax."""
+    lanes = end.wrap(vector(I32, WIDTH)(list(range(WIDTH))))
     with loop(count, WIDTH) as index:
-        values = _floats(gate, index)
-        (gate + index * 4).store(values * _floats(up, index) / (simd.exp(values * -1.0) + 1.0))
-
-
-@staged
-def hide_from(row: Pointer, visible: Int, count: Int) -> None:
-    """Make every score from index `visible` on vanish in a softmax."""
-    lanes = visible.wrap(vector(I32, WIDTH)(list(range(WIDTH))))
-    with loop(count, WIDTH) as index:
-        shown = lanes < (visible - index).convert("trunc", I32)
-        (row + index * 4).store(_floats(row, index).where(shown, float("-inf")))
+        early, shown = (lanes < (bound - index).convert("trunc", I32) for bound in (first, end))
+        scores = _floats(row, index).where(shown, float("-inf"))
+        (row + index * 4).store(scores.like(float("-inf")).where(early, scores))
 
 
 @staged

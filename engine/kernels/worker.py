@@ -6,8 +6,8 @@ from rigtune.engine.kernels.staging import compiled
 
 # One batch. Logits are wanted from token `first_output` on, and go to `results`. No tokens means stop.
 JOB = record("tokens token_count position first_output results timed")
-# A repeated step is done whole by every worker, into its own memory, and so needs no barrier after it.
-STEP = record("kernel arguments repeated outputs_only")
+# A repeated step is done whole by every worker, into its own memory, and so seldom needs a barrier after it.
+STEP = record("kernel arguments repeated waits outputs_only")
 TALLY = record("busy_ns waiting_ns read_bytes")
 # Workers that share tasks. `cursors` lists the address of each member's pair of task counters.
 CREW = record("rank size cursors")
@@ -62,7 +62,7 @@ def _walk(address: int) -> None:
         if timed:
             finished_ns = now_ns()
             tally.busy_ns += finished_ns - started_ns
-        if not step.repeated:
+        if step.waits:
             # Steps use the two cursors in turn, so the one being cleared has no reader until the barrier opens.
             worker.parity ^= 1
             ints_at(_cursor(worker, worker.team, worker.team.rank))[0] = 0

@@ -3,19 +3,21 @@
 A matrix is a run of tiles of 32 rows, and each field of a tile holds one value per row, so that a vector lane is an
 output row and no sum runs across lanes. A float tile is its columns in order. A quantised tile is a run of blocks:
 
-    block:  scale (f16), [minimum (f16)], then one step per 32 columns
-    step:   [factors (bytes)], then the codes in bit planes
+    block:  scale (f16, or an exponent byte), [minimum (f16)], then one step per 32 columns
+    step:   [factors], [low bytes of indices, their high bits], then the codes in bit planes
 
-    weight = scale * scale factor * (code - zero code) - minimum * minimum factor
+    weight = unit * scale * scale factor * (code - zero code) - minimum * minimum factor
 
 Four neighbouring columns of a row make a quad, which a lane holds as four bytes. A plane of w bits packs 8 / w quads
-into each 32-bit word.
+into each 32-bit word. Some types take a code's low bits from a book, at an index for every 4 or 8 columns, and some
+then look the code up among 16 levels.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from rigtune.engine.tensor import Tensor
-from rigtune.engine.units import ceil_div
+from rigtune.engine.units import ceil_div, round_up
 
 TILE_ROWS = 32
 STEP_COLUMNS = 32
@@ -36,15 +38,34 @@ class FloatLayout:
 @dataclass(frozen=True)
 class CodeLayout:
     planes: tuple[int, ...]  # the width in bits of each plane of a code, from its low bits up
-    zero_code: int = 0
+    zero_code: float = 0
     minimums: bool = False
     block_columns: int = 32  # columns that share a scale and a minimum
     group_columns: int = 32  # columns that share their factors
-    factor_bits: int = 0  # 8: a signed byte each; 4: both factors of a group in one byte; 0: none
+    factor_bits: int = 0  # 8: a signed byte each; 4: see `odd_factors`, or both factors of a group in one byte; 0: none
+    unit: float = 1.0
+    exponent_scale: bool = False  # the scale is 2 ** (byte - 128)
+    level_bits: int = 0  # the width of a code once it is looked up
+    index_bits: int = 0
+    index_columns: int = 8
 
     @property
     def code_bits(self) -> int:
-        return sum(self.planes)
+        return self.level_bits or (4 if self.index_bits else sum(self.planes))
+
+    @property
+    def odd_factors(self) -> bool:
+        """Whether a factor f is stored as the nibble f // 2. Rows 16 apart share a byte."""
+        return self.factor_bits == 4 and not self.minimums
+
+    @property
+    def indices_per_step(self) -> int:
+        return STEP_COLUMNS // self.index_columns if self.index_bits else 0
+
+    @property
+    def high_index_bits(self) -> int:
+        """The room for each index's bits beyond 8, in a field of whole bytes."""
+        return round_up(max(0, self.index_bits - 8), 2)
 
     @property
     def groups_per_step(self) -> int:
@@ -56,19 +77,27 @@ class CodeLayout:
 
     @property
     def block_header_bytes(self) -> int:
-        return HALF_FIELD_BYTES * (1 + self.minimums)
+        return TILE_ROWS if self.exponent_scale else HALF_FIELD_BYTES * (1 + self.minimums)
 
     @property
     def group_factor_bytes(self) -> int:
         return TILE_ROWS * self.factor_bits * (1 + self.minimums) // 8
 
     @property
-    def codes_offset(self) -> int:
+    def indices_offset(self) -> int:
         return self.groups_per_step * self.group_factor_bytes
 
     @property
+    def high_bits_offset(self) -> int:
+        return self.indices_offset + self.indices_per_step * TILE_ROWS
+
+    @property
+    def codes_offset(self) -> int:
+        return self.high_bits_offset + self.indices_per_step * self.high_index_bits * TILE_ROWS // 8
+
+    @property
     def step_bytes(self) -> int:
-        return self.codes_offset + self.code_bits * WORD_FIELD_BYTES
+        return self.codes_offset + sum(self.planes) * WORD_FIELD_BYTES
 
     @property
     def block_bytes(self) -> int:
@@ -79,15 +108,19 @@ class CodeLayout:
 
     def pieces(self, quad: int) -> list[tuple[int, int, int, int]]:
         """Return, per plane, a quad's offset in the step, shift in the word, width, place in the code."""
-        pieces, place = [], 0
+        pieces, bits, below = [], 0, 3 if self.index_bits else 0
         for width in self.planes:
             word, slot = divmod(quad, 8 // width)
-            pieces.append((self.codes_offset + (place + word) * WORD_FIELD_BYTES, slot * width, width, place))
-            place += width
+            pieces.append((self.codes_offset + (bits + word) * WORD_FIELD_BYTES, slot * width, width, below + bits))
+            bits += width
         return pieces
 
 
 Layout = FloatLayout | CodeLayout
+
+_with_book = partial(CodeLayout, block_columns=256, factor_bits=8)
+_IQ2 = _with_book((1,), zero_code=43, unit=1 / 8, level_bits=7, index_bits=8)
+_IQ1 = _with_book((), zero_code=4.5, unit=1 / 4, index_bits=12)
 
 LAYOUTS: dict[str, Layout] = {
     "F32": FloatLayout(4),
@@ -103,6 +136,17 @@ LAYOUTS: dict[str, Layout] = {
     "Q4_K": CodeLayout((4,), minimums=True, block_columns=256, factor_bits=8),
     "Q5_K": CodeLayout((4, 1), minimums=True, block_columns=256, factor_bits=8),
     "Q6_K": CodeLayout((4, 2), zero_code=32, block_columns=256, group_columns=16, factor_bits=8),
+    "MXFP4": CodeLayout((4,), zero_code=12, exponent_scale=True, level_bits=5),
+    "IQ4_NL": CodeLayout((4,), zero_code=128, level_bits=8),
+    "IQ4_XS": CodeLayout((4,), zero_code=128, block_columns=256, factor_bits=8, level_bits=8),
+    # The one book that can be unpacked for less than a quarter more memory.
+    "IQ3_S": CodeLayout((4,), zero_code=7.5, unit=2, block_columns=256, factor_bits=4),
+    "IQ3_XXS": _with_book((1,), zero_code=62, unit=1 / 4, level_bits=7, index_bits=8, index_columns=4),
+    "IQ2_XXS": _IQ2,
+    "IQ2_XS": replace(_IQ2, index_bits=9, group_columns=16),
+    "IQ2_S": replace(_IQ2, index_bits=10, group_columns=16),
+    "IQ1_S": _IQ1,
+    "IQ1_M": replace(_IQ1, group_columns=16),
 }
 
 

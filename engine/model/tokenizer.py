@@ -2,8 +2,10 @@
 
 import heapq
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from gguf.constants import TokenType
 
@@ -20,7 +22,18 @@ _TURN_ENDS = (
     "<|endoftext|>",
     "<|end_of_text|>",
     "<end_of_turn>",
+    "<|return|>",
+    "<|call|>",
+    "<turn|>",
+    "<|tool_response>",
+    "<eos>",
+    "[EOS]",
+    "[EOT]",
+    "[e~[",
 )
+# Control tokens that give an answer its structure, and so are printed.
+_MARKUP = ("<think>", "</think>", "<tool_call>", "</tool_call>", "<|channel>", "<channel|>")
+_HARMONY = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>")
 _UNPRINTED = (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.UNUSED)
 _MATCHED_WHOLE = (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
 
@@ -35,31 +48,38 @@ class Tokenizer(ABC):
         self.bos, self.eos = self._special("bos", default_bos), self._special("eos", default_eos)
         self._starts_with_bos = model.get("tokenizer.ggml.add_bos_token", bool, starts_with_bos)
         named_ends = (self._special("eot"), self._special("eom"), self.eos, *map(self._ids.get, _TURN_ENDS))
-        self.end_tokens = {token for token in named_ends if token is not None}
+        markup = _MARKUP + (_HARMONY if "<|return|>" in self._ids else ())
+        self._markup = {self._ids[piece] for piece in markup if piece in self._ids}
+        self.end_tokens = {token for token in named_ends if token is not None} - self._markup
         whole = (piece for piece, kind in zip(self._pieces, self._types, strict=True) if kind in _MATCHED_WHOLE)
         longest_first = sorted(filter(None, whole), key=len, reverse=True)
         self._whole_tokens = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
-    def encode(self, text: str, add_bos: bool = True) -> list[int]:
-        """Return the ids of a text, in which special tokens stand for themselves."""
+    def encode(self, text: str, add_bos: bool = True, most_tokens: int = sys.maxsize - 1) -> list[int]:
+        """Return the ids of a text, in which special tokens stand for themselves. It stops once past `most_tokens`."""
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError("The text is not valid UTF-8. Convert it, for example with iconv.") from error
         tokens: list[int] = []
         for index, part in enumerate(self._whole_tokens.split(text)):
-            if part:
-                tokens += [self._ids[part]] if index % 2 else self._encode_plain(part)
+            if part and len(tokens) <= most_tokens:
+                tokens += [self._ids[part]] if index % 2 else islice(self._encode_plain(part), most_tokens + 1)
         if add_bos and self._starts_with_bos and self.bos is not None and tokens[:1] != [self.bos]:
             tokens.insert(0, self.bos)
         return tokens
 
     def bytes_of(self, token: int) -> bytes:
         """Return what a token prints, which may be only part of a character."""
+        if token in self._markup:
+            return self._pieces[token].encode()
         if token >= len(self._pieces) or self._types[token] in _UNPRINTED:
             return b""
         piece = self._pieces[token]
         return piece.encode() if self._types[token] == TokenType.USER_DEFINED else self._decode_piece(token, piece)
+
+    def is_control(self, token: int) -> bool:
+        return token < len(self._types) and self._types[token] == TokenType.CONTROL and token not in self._markup
 
     def piece_of(self, token: int | None) -> str:
         return "" if token is None else self._pieces[token]
@@ -106,6 +126,10 @@ def _merge(text: str, rank_of: Callable[[str, str], float | None]) -> list[str]:
     return [symbol for symbol in symbols if symbol]
 
 
+def _merge_ranks(model: ModelFile) -> dict[str, int]:
+    return {pair: rank for rank, pair in enumerate(model.array("tokenizer.ggml.merges", str))}
+
+
 def _byte_characters() -> list[str]:
     """GPT-2's alphabet: printable bytes stand for themselves, and the others are numbered from 256."""
     substitutes = iter(range(256, 512))
@@ -121,7 +145,7 @@ class BytePairs(Tokenizer):
             raise UnsupportedModelError(f"The pre-tokenizer {family!r} is not supported. Choose another model.")
         self._splitting = WORD_SPLITTINGS[family]
         super().__init__(model, self._splitting.starts_with_bos, default_bos=-1, default_eos=-1)
-        self._ranks = {pair: rank for rank, pair in enumerate(model.array("tokenizer.ggml.merges", str))}
+        self._ranks = _merge_ranks(model)
         self._bytes = {character: bytes([byte]) for byte, character in enumerate(self._CHARACTERS)}
 
     def _encode_plain(self, text: str) -> Iterator[int]:
@@ -152,11 +176,27 @@ class SentencePiece(Tokenizer):
             token = self._ids.get(left + right)
             return None if token is None else -self._scores[token]
 
-        for symbol in _merge((self._prefix + text).replace(" ", "▁"), rank_of):
+        return self._spell(_merge((self._prefix + text).replace(" ", "▁"), rank_of))
+
+    def _spell(self, symbols: list[str]) -> Iterator[int]:
+        for symbol in symbols:
             yield from [self._ids[symbol]] if symbol in self._ids else (self._byte_tokens[b] for b in symbol.encode())
 
     def _decode_piece(self, token: int, piece: str) -> bytes:
         return self._bytes.get(token) or piece.replace("▁", " ").encode()
+
+
+class Gemma(SentencePiece):
+    """SentencePiece's pieces, joined by a list of merges, a line at a time."""
+
+    def __init__(self, model: ModelFile) -> None:
+        super().__init__(model)
+        self._ranks, self._starts_with_bos = _merge_ranks(model), True  # its first files wrongly say not to
+
+    def _encode_plain(self, text: str) -> Iterator[int]:
+        for run in re.findall("[^\n]+|\n+", text.replace(" ", "▁")):
+            whole = run[0] == "\n" and run in self._ids
+            yield from self._spell([run] if whole else _merge(run, lambda a, b: self._ranks.get(f"{a} {b}")))
 
 
 def load_tokenizer(model: ModelFile) -> Tokenizer:
@@ -165,5 +205,7 @@ def load_tokenizer(model: ModelFile) -> Tokenizer:
         return BytePairs(model)
     if kind == "llama":
         return SentencePiece(model)
+    if kind == "gemma4":
+        return Gemma(model)
     fault = "has no tokenizer" if kind in ("none", "no_vocab") else f"has a {kind!r} tokenizer, which is not supported"
     raise UnsupportedModelError(f"{model.paths[0]} {fault}. It can be measured and tuned; for text, choose another.")

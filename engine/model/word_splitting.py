@@ -32,6 +32,29 @@ def _gpt4(digits: str) -> str:
 
 
 _TEKKEN = rf"{_WORD_LEAD}{_UPPER}*{_LOWER}+|{_WORD_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}|{_SYMBOLS}[\r\n/]*|{_SPACES}"
+_QWEN35 = (
+    rf"{_ANY_CASE_CONTRACTION}|{_WORD_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
+)
+_DEEPSEEK3 = (
+    r"\p{N}{1,3}",
+    r"[\u4e00-\u9fa5\u3040-\u30ff]+",
+    rf"[!-/:-@\[-`{{-~][A-Za-z]+|[^\r\n\p{{L}}\p{{P}}\p{{S}}]?[\p{{L}}\p{{M}}]+| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_SPACES}",
+)
+_DEEPSEEK = (
+    r"[\r\n]",
+    r"\s?[\p{Lu}\p{Ll}\p{Lt}]+",
+    r"\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
+    r"\s+\Z",
+    r"[\u0800-\u9fa5\uac00-\ud7ff]+",
+    r"\p{N}+",
+)
+
+
+def _gpt4o(letter: str = "", after_symbols: str = r"\r\n/") -> str:
+    upper, lower, ending = f"(?:{letter}{_UPPER})", f"(?:{letter}{_LOWER})", f"(?:{_ANY_CASE_CONTRACTION})?"
+    words = f"{_WORD_LEAD}{upper}*{lower}+{ending}|{_WORD_LEAD}{upper}+{lower}*{ending}"
+    return rf"{words}|\p{{N}}{{1,3}}|{_SYMBOLS}[{after_symbols}]*|{_SPACES}"
+
 
 _FAMILIES = {
     "default": WordSplitting((r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}")),
@@ -40,6 +63,12 @@ _FAMILIES = {
     "llama3 llama-v3 llama-bpe falcon3": WordSplitting((_gpt4(r"\p{N}{1,3}"),), True, True),
     "dbrx smaug-bpe": WordSplitting((_gpt4(r"\p{N}{1,3}"),)),
     "qwen2 deepseek-r1-qwen stablelm2 megrez": WordSplitting((_gpt4(r"\p{N}"),)),
+    "qwen35": WordSplitting((_QWEN35,)),
+    "glm4 glm5": WordSplitting((_gpt4(r"\p{N}{1,3}"),), whole_words_first=True),
+    "gpt-4o minimax-m2": WordSplitting((_gpt4o(),)),
+    "kimi-k2": WordSplitting((r"\p{Han}+|" + _gpt4o(r"(?!\p{Han})", r"\r\n"),)),
+    "deepseek-v3": WordSplitting(_DEEPSEEK3),
+    "deepseek-llm": WordSplitting(_DEEPSEEK),
     "tekken pixtral": WordSplitting((_TEKKEN,), True, True),
     "deepseek-coder": WordSplitting(
         (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", r"[\u0800-\u9fa5\uac00-\ud7ff]+", r"\p{N}")

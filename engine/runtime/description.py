@@ -51,7 +51,8 @@ def describe(model: ModelFile) -> Description:
         active_bytes_per_token=plan.active_bytes_per_token,
         active_bytes_source="counted from the engine's plan",
         memory_bytes=sum(repacked_bytes(matrix) for _, matrix in plan.products()),
-        kv_bytes_per_token=kv_bytes(plan.attentions, CHUNK_POSITIONS) // CHUNK_POSITIONS,
+        kv_bytes_per_token=(kv_bytes(plan, 2 * CHUNK_POSITIONS, 1) - kv_bytes(plan, CHUNK_POSITIONS, 1))
+        // CHUNK_POSITIONS,
     )
 
 

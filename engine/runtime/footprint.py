@@ -8,7 +8,7 @@ from rigtune.engine.idlist import format_ids
 from rigtune.engine.machine.arrangement import Arrangement
 from rigtune.engine.machine.free_memory import FreeMemory
 from rigtune.engine.model.kv_layout import kv_bytes
-from rigtune.engine.plan import Buffer, GatedProject, Plan, Project
+from rigtune.engine.plan import Plan, outputs_of
 from rigtune.engine.runtime.slicing import divide
 from rigtune.engine.settings import Settings
 from rigtune.engine.units import format_bytes
@@ -36,19 +36,14 @@ class Footprint:
 def footprint(plan: Plan, arrangement: Arrangement) -> Footprint:
     context = context_of(plan, arrangement.settings)
     holdings = divide(plan, arrangement)
-    cache_bytes = kv_bytes(plan.attentions, context)
+    cache_bytes = kv_bytes(plan, context, arrangement.settings.batch)
     seats = Counter(seat.memory_node for seat in arrangement.decode)
     bound_bytes = {
         home.nodes: held.size_bytes + cache_bytes * sum(seats[node] for node in home.nodes) // seats.total()
         for home, held in zip(arrangement.homes, holdings, strict=True)
         if home.policy.nodes
     }
-    buffers: set[Buffer] = set()
-    for operation in plan.operations:
-        if isinstance(operation, Project | GatedProject):
-            buffers.add(operation.source)
-        if isinstance(operation, Project):
-            buffers.update(out for _, out in operation.parts if out != plan.logits)
+    buffers = {out for operation in plan.operations for out in outputs_of(operation)} - {plan.logits}
     token_bytes = _BYTES_PER_ACTIVATION * sum(buffer.columns * buffer.rows_per_token for buffer in buffers)
     weight_bytes = sum(held.size_bytes for held in holdings)
     return Footprint(weight_bytes, cache_bytes, token_bytes * min(arrangement.settings.batch, context), bound_bytes)

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigtune.engine.machine.arrangement import Arrangement
-from rigtune.engine.model.kv_layout import SPANS, chunk_bytes, chunk_count
-from rigtune.engine.plan import Attention, Plan, Rope
+from rigtune.engine.model.kv_layout import SPANS, chunk_bytes, chunk_count, chunks_held
+from rigtune.engine.operations import Attention, Rope
+from rigtune.engine.plan import Plan
 from rigtune.engine.runtime.regions import Allocator
 from rigtune.engine.runtime.weights import Weights
 
@@ -23,18 +24,23 @@ class KvCache:
         owners = {}
         for attention in plan.attentions:
             # Entry chunk * kv_heads + head belongs to unit span * kv_heads + head.
-            owner = np.resize(self._owners[: SPANS * attention.kv_heads], chunk_count(context) * attention.kv_heads)
+            held = chunks_held(attention, context, arrangement.settings.batch)
+            owner = np.resize(self._owners[: SPANS * attention.kv_heads], held * attention.kv_heads)
             offsets = np.zeros(len(owner), np.int64)
             for node in threads:
                 count = int(np.count_nonzero(owner == node))
                 offsets[owner == node] = used_bytes[node] + np.arange(count) * chunk_bytes(attention)
                 used_bytes[node] += count * chunk_bytes(attention)
-            self._chunks[attention.layer], owners[attention.layer] = offsets, owner
+            entries = chunk_count(context) * attention.kv_heads
+            self._chunks[attention.layer], owners[attention.layer] = (
+                np.resize(offsets, entries),
+                np.resize(owner, entries),
+            )
         self.regions = {node: allocator.on_node(size_bytes, node) for node, size_bytes in used_bytes.items()}
         for layer, offsets in self._chunks.items():
             for node, region in self.regions.items():
                 offsets[owners[layer] == node] += region.address
-        ropes = {attention.rope for attention in plan.attentions}
+        ropes = {operation.rope for operation in plan.operations if isinstance(operation, Attention)}
         self.rope_tables = {rope: _rope_table(rope, context, weights) for rope in ropes}
 
     def chunk_table_address(self, attention: Attention) -> int:
@@ -54,7 +60,7 @@ def _rope_table(rope: Rope, context: int, weights: Weights) -> NDArray[np.float3
     """Return, for each position, the cosines and then the sines of its angles."""
     radians = np.array(rope.radians_per_position)
     if rope.divisors:
-        radians /= weights.vectors[rope.divisors][: len(radians)]
+        radians /= weights.vectors[rope.divisors][0, : len(radians)]
     positions, table = np.arange(context), np.empty((context, 2, len(radians)), np.float32)
     for pair, step in enumerate(radians):
         table[:, 0, pair] = rope.magnitude * np.cos(positions * step)

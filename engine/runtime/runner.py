@@ -17,11 +17,13 @@ from rigtune.engine.machine.arrangement import Arrangement, arrange
 from rigtune.engine.machine.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.runtime.buffers import padded
+from rigtune.engine.runtime.binding.binder import Loaded
+from rigtune.engine.runtime.binding.buffers import padded
 from rigtune.engine.runtime.footprint import check_fit, check_length, context_of, footprint
 from rigtune.engine.runtime.kv_cache import KvCache
 from rigtune.engine.runtime.program import Program, step_kernels
 from rigtune.engine.runtime.regions import Allocator
+from rigtune.engine.runtime.states import States
 from rigtune.engine.runtime.team import FOLLOW, LEAD, Team
 from rigtune.engine.runtime.weights import Weights, loading_kernels
 from rigtune.engine.settings import Settings
@@ -60,12 +62,14 @@ class Runner:
         if self.context > self.plan.trained_context:
             self._report(Notice(f"The model was trained on {self.plan.trained_context} tokens; past that it degrades."))
         self.cache = KvCache(self.plan, self.context, arrangement, allocator, self.weights)
+        self._states = States(self.plan, self.context, arrangement, allocator)
+        loaded = Loaded(self.plan, self.context, self.weights, self.cache, self._states)
         self.teams: list[Team] = []  # decode, then prompt unless the batch is one token
         self._stop_teams = weakref.finalize(self, _close_all, self.teams)
         self._stop_teams.atexit = False  # at exit a worker may be waiting for a caller that was interrupted
         for tokens in sorted({1, min(self.settings.batch, self.context)}):
             seats = arrangement.decode if tokens == 1 else arrangement.prompt
-            program_for = partial(Program, self.plan, tokens, self.weights, self.cache)
+            program_for = partial(Program, loaded, tokens)
             self.teams.append(Team(seats, arrangement, allocator, program_for, decoding=tokens == 1))
 
     def evaluate(self, tokens: Sequence[int], outputs: int = 1) -> NDArray[np.float32]:
@@ -90,11 +94,20 @@ class Runner:
                 self.decode_tokens += 1
         return logits[:, :vocabulary]
 
+    def bookmark(self) -> None:
+        """Keep a recurrent model's state, so that `rewind` can come back here."""
+        self._states.bookmark(self.position)
+
+    def rewind(self, position: int) -> int:
+        """Forget the tokens from a position on, or from an earlier one if the model must. Returns how many remain."""
+        self.position = self._states.rewind(self.position, position)
+        return self.position
+
     def close(self) -> None:
         """Stop the workers and give the memory back."""
         if self._stop_teams.alive:
             self._stop_teams()
-            del self.weights, self.cache
+            del self.weights, self.cache, self._states
 
     def __enter__(self) -> Self:
         return self

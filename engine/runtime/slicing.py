@@ -5,7 +5,8 @@ from itertools import accumulate, pairwise
 
 from rigtune.engine.machine.arrangement import Arrangement
 from rigtune.engine.model.layouts import tile_bytes, tile_count
-from rigtune.engine.plan import GatedProject, Plan
+from rigtune.engine.operations import GatedProject
+from rigtune.engine.plan import Plan, experts_read
 from rigtune.engine.tensor import Tensor
 
 
@@ -38,7 +39,7 @@ def divide(plan: Plan, arrangement: Arrangement) -> list[Holdings]:
         else:
             cuts = _cut(tile_count(matrix), shares, [home.bytes_per_token for home in homes])
         for home, tiles in zip(homes, cuts, strict=True):
-            home.add(matrix, tiles, operation.routing.used if operation.routing else 1)
+            home.add(matrix, tiles, experts_read(operation, matrix))
     return homes
 
 

@@ -18,12 +18,12 @@ from rigtune.engine.kernels import repack
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.machine.arrangement import Arrangement, Home
 from rigtune.engine.model.layouts import TILE_ROWS, tile_bytes
+from rigtune.engine.operations import Convolve
 from rigtune.engine.plan import Plan
 from rigtune.engine.runtime.pinning import run_pinned
 from rigtune.engine.runtime.regions import Allocator, Region
 from rigtune.engine.runtime.slicing import Holdings, divide
 from rigtune.engine.tensor import Tensor
-from rigtune.engine.units import round_up
 
 _READ_BYTES = 2**20  # small enough to be in the cache still when it is repacked
 _MAX_LOADERS = 32  # more only queue for the disk and the GIL
@@ -56,7 +56,8 @@ class Weights:
             with ExitStack() as stack:
                 files = {path: stack.enter_context(path.open("rb")).fileno() for path in paths}
                 self.tables = {table: _map(files[table.path], table) for table in plan.tables}
-                self.vectors = {vector: _expand(files[vector.path], vector) for vector in plan.vectors}
+                filters = {operation.filter for operation in plan.operations if isinstance(operation, Convolve)}
+                self.vectors = {v: _expand(files[v.path], v, transposed=v in filters) for v in plan.vectors}
                 self._load_matrices(files, arrangement, report)
         except OSError as error:
             raise InputError(f"Cannot read the model: {error.strerror}. Check the file and its disk.") from error
@@ -119,15 +120,20 @@ def _changed(tensor: Tensor) -> InputError:
 
 
 def _read(file: int, tensor: Tensor, first_row: int, into: NDArray[np.uint8]) -> None:
-    if os.preadv(file, [into.data], tensor.offset_bytes + first_row * tensor.row_bytes) != len(into):
-        raise _changed(tensor)
+    for rows in tensor.file_runs(first_row, len(into) // tensor.row_bytes):
+        part, into = into[: len(rows) * tensor.row_bytes], into[len(rows) * tensor.row_bytes :]
+        if os.preadv(file, [part.data], tensor.offset_bytes + rows.start * tensor.row_bytes) != len(part):
+            raise _changed(tensor)
 
 
-def _expand(file: int, vector: Tensor) -> NDArray[np.float32]:
-    raw, floats = np.empty(vector.size_bytes, np.uint8), np.zeros(round_up(vector.columns, TILE_ROWS), np.float32)
+def _expand(file: int, vector: Tensor, transposed: bool) -> NDArray[np.float32]:
+    """Return its rows as floats, each padded with zeros."""
+    raw, floats = np.empty(vector.size_bytes, np.uint8), np.empty(vector.shape[::-1], np.float32)
     _read(file, vector, 0, raw)
-    Kernel(repack.expand, weight_type=vector.type)(floats.ctypes.data, raw.ctypes.data, vector.columns)
-    return floats
+    Kernel(repack.expand, weight_type=vector.type)(floats.ctypes.data, raw.ctypes.data, floats.size)
+    rows = floats.reshape(-1, vector.rows if vector.picks else vector.columns)  # part of a merged bias is a column
+    rows = rows.T if transposed else rows
+    return np.pad(np.ascontiguousarray(rows), ((0, 0), (0, -rows.shape[1] % TILE_ROWS)))
 
 
 def _map(file: int, table: Tensor) -> NDArray[np.uint8]:

@@ -4,14 +4,12 @@ import shlex
 import signal
 import subprocess
 import time
-import urllib.request
-from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
 
 from support.commands import RIGTUNE, events_of, free_port, refusal_of, result_of, rigtune
-from support.llama import REAL_SERVER, fake_server, needs_real_server
+from support.llama import REAL_SERVER, asking, fake_server, needs_real_server
 from support.models import write_chat_model
 
 
@@ -111,25 +109,6 @@ def test_history_commands_and_the_plan(pasted):
     assert len(result_of("history", "--restore", 2)["runs"]) == 2 and "no run 7" in refusal_of("history", "--delete", 7)
 
 
-@contextmanager
-def serving(command, port):
-    def ask(path, **body):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://127.0.0.1:{port}{path}", json.dumps(body).encode() if body else None) as answer:
-            return json.load(answer)
-
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None:
-                with suppress(OSError):
-                    if ask("/health"):
-                        break
-                time.sleep(0.1)
-            yield ask
-        finally:
-            server.terminate()
-
-
 @needs_real_server
 def test_a_real_server_is_tuned_and_its_exports_answer(model, tmp_path):
     port = free_port()
@@ -140,8 +119,8 @@ def test_a_real_server_is_tuned_and_its_exports_answer(model, tmp_path):
     assert result["verdict"] != "provisional" and not [trial["error"] for trial in result["trials"] if trial["error"]]
     for name in ("sh", "llama-preset"):
         result_of("export", tmp_path / "p.toml", "--format", name, "--out", tmp_path / name)
-    with serving(["sh", tmp_path / "sh"], port) as ask:
+    with asking(["sh", tmp_path / "sh"], port) as ask:
         assert ask("/completion", prompt="hello", n_predict=4, ignore_eos=True)["timings"]["predicted_n"] == 4
-    with serving([REAL_SERVER, "--models-preset", tmp_path / "llama-preset", "--port", str(port)], port) as ask:
+    with asking([REAL_SERVER, "--models-preset", tmp_path / "llama-preset", "--port", str(port)], port) as ask:
         answer = ask("/completion", model="Tiny-b-chat-b", prompt="hello", n_predict=4, ignore_eos=True)
         assert answer["timings"]["predicted_n"] == 4

@@ -4,6 +4,9 @@ import json
 import socket
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 RIGTUNE = [sys.executable, "-P", "-m", "rigtune"]
 
@@ -29,6 +32,19 @@ def refusal_of(*arguments, status=2, **options):
     done = rigtune(*arguments, **options)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1), done.stderr
     return done.stderr
+
+
+@contextmanager
+def serving(*arguments):
+    command = [*RIGTUNE, "serve", *map(str, arguments), "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            while (event := json.loads(process.stdout.readline()))["event"] != "serving":
+                assert event["event"] != "error", event
+            threading.Thread(target=process.stdout.read, daemon=True).start()
+            yield SimpleNamespace(url=event["url"], process=process)
+        finally:
+            process.kill()
 
 
 def peak_memory_bytes(*arguments):

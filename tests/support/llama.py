@@ -1,8 +1,13 @@
 """Stand-ins for llama-server, and the way to a real one."""
 
+import json
 import os
 import shutil
+import subprocess
 import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -34,3 +39,22 @@ def fake_server(folder, dialect="new", devices=""):
     program.write_text(f"#!{sys.executable} -IS\n" + Path(__file__).with_name("fake_llama_server.py").read_text())
     program.chmod(0o755)
     return program
+
+
+@contextmanager
+def asking(command, port):
+    def ask(path, **body):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://127.0.0.1:{port}{path}", json.dumps(body).encode() if body else None) as answer:
+            return json.load(answer)
+
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with suppress(OSError):
+                    if ask("/health"):
+                        break
+                time.sleep(0.1)
+            yield ask
+        finally:
+            server.terminate()

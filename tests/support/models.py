@@ -34,10 +34,20 @@ class Model:
     def floats(self, name):
         return dequantise(*self.tensors[name][::-1]).astype(np.float64) if name in self.tensors else None
 
+    def quantise(self, type_name):
+        for name, (_, data) in self.tensors.items():
+            if data.ndim > 1 and data.shape[-1] % 32 == 0 and name.endswith("weight"):
+                self.tensors[name] = (type_name, gguf.quants.quantize(data, gguf.GGMLQuantizationType[type_name]))
+
     def write(self, path, **splitting):
         writer = gguf.GGUFWriter(path, self.architecture, **splitting)
         for key, value in self.metadata.items():
-            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+            kind, item_kind = gguf.GGUFValueType.get_type(value), None
+            if type(value) is int and value >= 0:  # as llama.cpp expects
+                kind = gguf.GGUFValueType.UINT32
+            elif key.endswith(("layer_multipliers", "head_offsets", "head_vocab_sizes")):
+                item_kind = gguf.GGUFValueType.UINT64
+            writer.add_key_value(key, value, kind, item_kind)
         for name, (type_name, data) in self.tensors.items():
             writer.add_tensor(name, data, raw_dtype=gguf.GGMLQuantizationType[type_name])
         writer.write_header_to_file()
@@ -141,6 +151,18 @@ def write_chat_model(path, **sizes):
     sizes = {"width": 256, "hidden": 256, "experts": 4} | sizes
     model = random_model("qwen3moe", ["Q4_K"], vocabulary=len(vocabulary["tokenizer.ggml.tokens"]), **sizes)
     model.metadata |= vocabulary | {"general.name": "Tiny <b>chat</b>", "tokenizer.chat_template": CHAT_TEMPLATE}
+    return model.write(path)
+
+
+def write_scripted_model(path, pieces):
+    """A model that answers every chat with these pieces: each token's embedding points at the next."""
+    vocabulary = sentencepiece_vocabulary([piece for piece in pieces if not piece.startswith("<0x")])
+    tokens = vocabulary["tokenizer.ggml.tokens"]
+    model, script = random_model(layers=1, vocabulary=len(tokens)), [*map(tokens.index, pieces), tokens.index("</s>")]
+    embedding, output = (model.tensors[f"{name}.weight"][1] for name in ("token_embd", "output"))
+    embedding[:], output[:] = 1000 * np.eye(64)[0], 0
+    embedding[script], output[script] = 1000 * np.eye(64)[1 : len(script) + 1], 9 * np.eye(64)[: len(script)]
+    model.metadata |= vocabulary | {"tokenizer.chat_template": "{# <tool_call> #}" + CHAT_TEMPLATE}
     return model.write(path)
 
 

@@ -5,7 +5,6 @@ import math
 import gguf
 import numpy as np
 
-TYPES = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
 # Where a block keeps its 16-bit floats, and the ratio of minimum to scale that centres its weights on zero.
 _HALVES = {
     "Q4_0": (0, None),
@@ -18,7 +17,10 @@ _HALVES = {
     "Q4_K": (0, 7.5),
     "Q5_K": (0, 15.5),
     "Q6_K": (208, None),
+    **dict.fromkeys(["MXFP4", "IQ4_NL", "IQ4_XS", "IQ3_S", "IQ3_XXS"], (0, None)),
+    **dict.fromkeys(["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ1_S", "IQ1_M"], (0, None)),
 }
+TYPES = ["F32", "F16", "BF16", *_HALVES]
 
 
 def dequantise(raw, type_name):
@@ -41,4 +43,10 @@ def random_weights(type_name, shape, random, spread=1.0):
 def set_scales(blocks, type_name, scales):
     offset, ratio = _HALVES[type_name]
     halves = np.stack([scales] if ratio is None else [scales, scales * ratio], axis=1).astype(np.float16)
-    blocks[:, offset : offset + 2 * halves.shape[1]] = halves.view(np.uint8)
+    if type_name == "MXFP4":
+        blocks[:, 0] = 128 + np.round(np.log2(np.abs(scales)))
+    elif type_name == "IQ1_M":  # a nibble at the top of each of four words
+        nibbles = halves.view(np.uint16) >> np.arange(0, 16, 4) & 15
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles << 4
+    else:
+        blocks[:, offset : offset + 2 * halves.shape[1]] = halves.view(np.uint8)

@@ -131,7 +131,9 @@ def _locate(word: str, directory: Path, llama_dir: Path | None, environment: dic
 def _options(words: list[str], build: Build) -> list[Option]:
     options: list[Option] = []
     for word in words:
-        awaited = bool(options) and len(options[-1]) == 1 and getattr(build.flags.get(options[-1][0]), "takes_value", False)
+        awaited = (
+            bool(options) and len(options[-1]) == 1 and getattr(build.flags.get(options[-1][0]), "takes_value", False)
+        )
         if re.match(r"--?[a-z]", word) and not (awaited and word not in build.flags):
             flag, equals, value = word.partition("=")
             options.append([flag.replace("_", "-"), *([value] if equals else [])])

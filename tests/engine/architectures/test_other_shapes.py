@@ -53,7 +53,7 @@ def test_a_context_long_enough_that_spans_hold_several_chunks(batch, tmp_path):
 @pytest.mark.parametrize("batch", [1, 13])
 @pytest.mark.parametrize("first", range(3))
 def test_weight_types_mixed_in_one_model(first, batch, tmp_path):
-    types = np.roll(TYPES, 4 * first).tolist()
+    types = np.roll(TYPES, 8 * first).tolist()
     model = random_model("qwen3moe", types, width=256, hidden=256, experts=2, used=2)
     assert error_of(model, tmp_path, batch) <= 1e-3  # activations have 8 bits
 

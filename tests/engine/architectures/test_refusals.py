@@ -13,7 +13,7 @@ ONES = ("F32", np.ones(8, np.float32))
     ("damage", "cause"),
     [
         (lambda m: setattr(m, "architecture", "mamba"), "architecture 'mamba'"),
-        (lambda m: m.tensors.update({"output.weight": ("IQ4_NL", np.zeros((300, 36), np.uint8))}), "IQ4_NL weights"),
+        (lambda m: m.tensors.update({"output.weight": ("I8", np.zeros((300, 64), np.int8))}), "I8 weights"),
         (lambda m: m.tensors.pop("blk.1.attn_k.weight"), "no tensor blk.1.attn_k.weight"),
         (lambda m: m.tensors.update({"output_norm.weight": ONES}), r"shape \[8\] where \[64\]"),
         (lambda m: m.tensors.update({"blk.0.attn_sinks.weight": ONES}), "tensor 'blk.0.attn_sinks.weight'"),
@@ -25,6 +25,10 @@ ONES = ("F32", np.ones(8, np.float32))
         (lambda m: m.set("expert_used_count", 9), "uses 9 of 4 experts"),
         (lambda m: m.set("rope.dimension_count", 18), "cannot rotate 18"),
         (lambda m: m.set("rope.freq_base", float("nan")), "freq_base is nan"),
+        (lambda m: m.set("attention.clamp_kqv", 8.0), "option 'llama.attention.clamp_kqv'"),
+        (lambda m: m.set("attention.causal", False), "not causal"),
+        (lambda m: m.set("expert_gating_func", 4), "expert_gating_func = 4"),
+        (lambda m: m.set("expert_group_count", 3), "2 experts from 1 of 3 groups"),
         (lambda m: m.set("rope.scaling.type", "longrope"), "'longrope' RoPE"),
     ],
 )

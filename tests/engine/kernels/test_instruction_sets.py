@@ -17,7 +17,7 @@ from rigtune.engine.kernels import target
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.tile_product import tile_product
 assert target.TARGET.name == sys.argv[1]
-assert all(Kernel(tile_product, weight_type=name).address for name in ("F16", "Q4_K", "Q6_K", "Q8_0"))
+assert all(Kernel(tile_product, weight_type=name).address for name in ("F16", "Q4_K", "Q8_0", "IQ2_S"))
 """
 
 

@@ -49,6 +49,12 @@ def test_a_row_expands_to_what_gguf_gives(type_name):
     np.testing.assert_array_equal(floats, dequantise(raw, type_name)[0])
 
 
+@pytest.mark.parametrize("type_name", TYPES)
+def test_repacking_adds_at_most_a_quarter(type_name):
+    block_weights, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type_name]]
+    assert LAYOUTS[type_name].tile_bytes(COLUMNS) <= 1.25 * TILE_ROWS * COLUMNS // block_weights * block_bytes
+
+
 def test_every_16_bit_float_expands_exactly():
     halves, floats = np.arange(2**16, dtype=np.uint16).view(np.float16), np.empty(2**16, np.float32)
     Kernel(repack.expand, weight_type="F16")(floats.ctypes.data, halves.ctypes.data, len(halves))
@@ -73,7 +79,7 @@ def test_products_are_right_and_the_same_in_any_company(type_name):
         np.testing.assert_array_equal(multiply(type_name, raw, activations[-count:]), together[-count:])
 
 
-@pytest.mark.parametrize("type_name", [name for name in TYPES if name.startswith("Q")])
+@pytest.mark.parametrize("type_name", TYPES[3:])
 @pytest.mark.parametrize("byte", [0x00, 0x7F, 0x80, 0xFF])
 def test_extreme_codes_do_not_overflow(type_name, byte):
     block_weights, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type_name]]

@@ -81,7 +81,14 @@ def test_a_message_stays_text_in_a_template(model_of):
 
 @pytest.mark.parametrize(
     ("template", "cause"),
-    [("{{ raise_exception('No users') }}", "No users"), ("{% if", "--raw"), ("{{ messages.pop() }}", "unsafe")],
+    [
+        ("{{ raise_exception('No users') }}", "No users"),
+        ("{% if", "--raw"),
+        ("{{ messages.pop() }}", "unsafe"),
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "within 3 s"),
+        ("{{ (messages[0].content * 10**9) | length }}", "512 MiB"),
+        ("{{ messages[0].content * 10**7 }}", "characters"),
+    ],
 )
 def test_a_failing_template_is_explained(model_of, template, cause):
     with pytest.raises(InputError, match=cause):

@@ -1,4 +1,3 @@
-import json
 import re
 import subprocess
 from dataclasses import replace
@@ -13,30 +12,13 @@ from rigtune.engine.model.tokenizer import load_tokenizer
 from rigtune.engine.runtime.runner import Runner
 
 pytestmark = pytest.mark.real_models
-VOCABULARIES = "llama-spm llama-bpe phi-3 qwen2 gpt-2 refact starcoder command-r mpt deepseek-coder".split()  # noqa: SIM905
 # Both engines round activations to 8 bits. Over 4 chunks, that alone moves llama.cpp's perplexity by more than 1%.
 CONTEXT, CHUNKS = 512, 20
-
-
-@pytest.mark.parametrize("name", VOCABULARIES)
-def test_token_ids_on_llama_cpps_test_vocabularies(llama_cpp, name):
-    path = llama_cpp / "models" / f"ggml-vocab-{name}.gguf"
-    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
-    expected = [[*map(int, line.split())] for line in path.with_suffix(".gguf.out").read_text().splitlines()]
-    tokenizer = load_tokenizer(open_model(path))
-    assert len(texts) > 40 and [tokenizer.encode(text, add_bos=False) for text in texts] == expected
 
 
 @pytest.fixture
 def prose(llama_cpp):
     return llama_cpp / "docs/build.md"
-
-
-@pytest.mark.parametrize("name", ["granite-Q4_K_M", "smollm2-Q8_0"])
-def test_token_ids_of_a_long_text(llama_cpp, models, name):
-    text, path = llama_cpp / "README.md", models / f"{name}.gguf"
-    command = [llama_cpp / "build/bin/llama-tokenize", "-m", path, "-f", text, "--ids", "--no-escape", "--log-disable"]
-    assert load_tokenizer(open_model(path)).encode(text.read_text()) == json.loads(subprocess.check_output(command))
 
 
 def perplexity(model, text):

@@ -11,7 +11,8 @@ from rigtune.engine.kernels.rows import BUFFER, PRIVATE, RESULTS, SHARED
 from rigtune.engine.kernels.simd import LINE_BYTES
 from rigtune.engine.kernels.vectors import CODES_BYTES
 from rigtune.engine.model.layouts import LAYOUTS, STEP_COLUMNS, CodeLayout
-from rigtune.engine.plan import Buffer, Plan
+from rigtune.engine.operations import Buffer, Product
+from rigtune.engine.plan import Plan, inputs_of, outputs_of
 from rigtune.engine.tensor import Tensor
 from rigtune.engine.units import round_up
 
@@ -39,12 +40,24 @@ class Buffers:
         self._read_as_codes: dict[Buffer, set[bool]] = defaultdict(set)
         for operation, matrix in plan.products():
             self._read_as_codes[operation.source].add(reads_codes(matrix))
+        for step in plan.operations:
+            added_to = outputs_of(step) if getattr(step, "accumulate", False) else []
+            for buffer in added_to + ([] if isinstance(step, Product) else inputs_of(step)):
+                self._read_as_codes[buffer].add(False)
 
-    def record(self, buffer: Buffer, private: bool = False) -> NDArray[Any]:
-        """Describe a buffer to kernels. Its first user, which writes it, decides whether each worker has its own."""
+    def place(self, buffer: Buffer, private: bool) -> NDArray[Any]:
+        """Its first writer decides whether each worker has its own."""
         if buffer not in self._records:
             self._records[buffer] = self._place(buffer, PRIVATE if private else SHARED)
+        assert (self._records[buffer]["memory"] == PRIVATE) == private, buffer
         return self._records[buffer]
+
+    def record(self, buffer: Buffer) -> NDArray[Any]:
+        """Describe a buffer to kernels."""
+        return self._records[buffer]
+
+    def is_shared(self, buffer: Buffer) -> bool:
+        return buffer in self._records and bool(self._records[buffer]["memory"] != PRIVATE)
 
     def scratch(self, name: str, size_bytes: int) -> int:
         if (name, size_bytes) not in self._scratch:

@@ -1,0 +1,50 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rigtune.app.cli.options import all_settings, json_option, model_argument, no_profile_option
+from rigtune.app.cli.output import Output
+
+
+@click.command("serve")
+@model_argument
+@all_settings
+@no_profile_option
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="0 takes a free one.")
+@click.option("--api-key", envvar="RIGTUNE_API_KEY", show_envvar=True, help="The key that clients must send.")
+@click.option("--allow-unauthenticated", is_flag=True, help="Listen beyond this machine without a key.")
+@click.option("--queue", type=click.IntRange(0, 1024), default=16, show_default=True, help="Requests that may wait.")
+@json_option
+@click.pass_obj
+def command(
+    output: Output,
+    model: str | None,
+    profile: Path | None,
+    no_profile: bool,
+    host: str,
+    port: int,
+    api_key: str | None,
+    allow_unauthenticated: bool,
+    queue: int,
+    **flags: Any,
+) -> None:
+    """Answer OpenAI's clients, with the tuned profile if there is one."""
+    from rigtune.app.cli.choice import choose
+    from rigtune.engine.model.tokenizer import load_tokenizer
+    from rigtune.engine.serving.access import open_door
+
+    door = open_door(host, port, api_key, allow_unauthenticated)
+    choice = choose(model, profile, flags, output.report, use_saved=not no_profile)
+    tokenizer = load_tokenizer(choice.model)
+
+    from rigtune.engine.runtime.live_rates import reporting_rates
+    from rigtune.engine.runtime.runner import Runner
+    from rigtune.engine.serving.server import Service
+
+    with Runner(choice.model, choice.settings, output.report) as runner, reporting_rates(runner, output.report):
+        service = Service(runner, tokenizer, door, queue)
+        service.run(output.report)
+    answered = service.line.totals["answered"]
+    output.result({"answered": answered}, lambda: output.say(f"Stopped. Requests answered: {answered}."))

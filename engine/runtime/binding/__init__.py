@@ -1,0 +1,1 @@
+"""Turns each operation of a plan into steps: kernels with the addresses that they work on."""

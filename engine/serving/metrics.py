@@ -1,0 +1,27 @@
+"""The server's counters in Prometheus's text format."""
+
+from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.serving.line import Line
+
+
+def exposition(line: Line, runner: Runner) -> str:
+    totals = line.totals
+    metrics = [
+        ("tokens_evaluated_total", "Tokens evaluated, as they are.", runner.prompt_tokens + runner.decode_tokens),
+        ("prompt_tokens_total", "Tokens in the prompts of finished answers.", totals["prompt_tokens"]),
+        ("prompt_tokens_reused_total", "Those that were in the context already.", totals["reused_tokens"]),
+        ("prompt_seconds_total", "Time spent reading the others.", totals["prompt_seconds"]),
+        ("tokens_predicted_total", "Tokens in finished answers.", totals["generated_tokens"]),
+        ("tokens_predicted_seconds_total", "Time spent writing them.", totals["decode_seconds"]),
+        ("requests_answered_total", "Finished answers.", totals["answered"]),
+        ("requests_abandoned_total", "Answers whose client left.", totals["abandoned"]),
+        ("requests_processing", "Requests being answered.", int(line.answering)),
+        ("requests_deferred", "Requests that wait.", line.waiting),
+        ("context_tokens", "Tokens in the context.", runner.position),
+    ]
+    return "".join(
+        f"# HELP rigtune_{name} {meaning}\n"
+        f"# TYPE rigtune_{name} {'counter' if name.endswith('_total') else 'gauge'}\n"
+        f"rigtune_{name} {value}\n"
+        for name, meaning, value in metrics
+    )

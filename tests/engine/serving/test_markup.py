@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+from rigtune.engine.model.markers import MarkerScanner
+from rigtune.engine.serving.markup import Harmony, Tagged, ToolCall
+
+TOOLS = {"look": {"properties": {"city": {"type": "string"}, "days": {"type": "integer"}, "hot": {"type": "boolean"}}}}
+JSON_CALL = '<tool_call>\n{"name": "look", "arguments": {"city": "Köln"}}\n</tool_call>'
+XML_CALL = (
+    "<tool_call>\n<function=look>\n<parameter=city>\n12\n</parameter>\n<parameter=days>\n12\n</parameter>\n"
+    "<parameter=hot>\nTrue\n</parameter>\n</function>\n</tool_call>"
+)
+ANALYSIS = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+
+
+def read(markup, pieces):
+    found = {"reasoning_content": "", "content": "", "calls": []}
+    for part in [part for piece in pieces for part in markup.feed(piece, False)] + list(markup.feed("", True)):
+        if isinstance(part, ToolCall):
+            found["calls"].append((part.name, json.loads(part.arguments)))
+        else:
+            found[part.kind] += part.text
+    return tuple(found.values())
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text", "expected"),
+    [
+        ("", " a < b \n", ("", " a < b \n", [])),
+        ("", "<think>\nHm.\n\nSo.\n</think>\n\nYes", ("Hm.\n\nSo.", "Yes", [])),
+        ("assistant\n<think>\n", "Hm.</think>Yes", ("Hm.", "Yes", [])),
+        ("<think>\n\n</think>\n\n", "Use <think> tags", ("", "Use <think> tags", [])),
+        ("", "<think>cut sho", ("cut sho", "", [])),
+        ("", "<|channel>thought\nHm.<channel|>Yes", ("Hm.", "Yes", [])),
+        ("", f"Wait.\n{JSON_CALL}\n{JSON_CALL}", ("", "Wait.", [("look", {"city": "Köln"})] * 2)),
+        ("<think>", f"Hm.</think>\n{XML_CALL}", ("Hm.", "", [("look", {"city": "12", "days": 12, "hot": True})])),
+        ("", "<tool_call>{oops</tool_call>", ("", "<tool_call>{oops</tool_call>", [])),
+        ("", '<tool_call>{"na', ("", '<tool_call>{"na', [])),
+        (None, f"{ANALYSIS}<|channel|>final<|message|>Yes", ("Hm.", "Yes", [])),
+        (
+            None,
+            f'{ANALYSIS}<|channel|>commentary to=functions.look <|constrain|>json<|message|>{{"days": 1}}',
+            ("Hm.", "", [("look", {"days": 1})]),
+        ),
+        (None, " to=functions.look<|channel|>commentary json<|message|>{}", ("", "", [("look", {})])),
+    ],
+)
+def test_an_answer_is_read_the_same_however_it_is_cut(prompt, text, expected):
+    for size in (1, 2, 3, 7, len(text)):
+        pieces = [text[at : at + size] for at in range(0, len(text), size)]
+        assert read(Harmony() if prompt is None else Tagged(prompt, TOOLS), pieces) == expected
+
+
+def test_only_text_that_may_start_a_marker_is_held_back():
+    scanner, taken = MarkerScanner(), []
+    for piece in ("aS", "TS", "TOP!"):
+        scanner.feed(piece)
+        taken.append(scanner.take(["STOP", "!"], final=False))
+    assert taken == [("a", None), ("ST", None), ("", "STOP")]
