@@ -4,7 +4,7 @@ BIN := .venv/bin
 LLAMA_CPP ?=
 MODELS ?=
 
-.PHONY: run test lint test-guest test-real benchmark benchmark-scale benchmark-watching
+.PHONY: run test lint test-guest test-real benchmark benchmark-models benchmark-scale benchmark-watching
 
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
@@ -28,6 +28,9 @@ test-real: .venv/installed-dev
 
 benchmark: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.against_llama_cpp --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)
+
+benchmark-models: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.write_models "$(MODELS)"
 
 benchmark-scale: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.scale --models="$(MODELS)" $(ARGS)

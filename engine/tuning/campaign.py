@@ -209,7 +209,9 @@ class Campaign:
                 names = tuple(differences(first, second)) if type(first) is type(second) else ("engine",)
                 names = tuple(name for name in names if name != "cores") or names
                 step = self._estimates.score(second, self._goal) - self._estimates.score(first, self._goal)
-                gains[names] = gains.get(names, 0.0) + step
+                for earlier in [earlier for earlier in gains if set(earlier) & set(names)]:  # a setting changed again
+                    names, step = tuple(dict.fromkeys(earlier + names)), step + gains.pop(earlier)
+                gains[names] = step
         kept = set(differences(self._baseline, winner)) | {"engine"}
         return [
             Contribution(describe_values(winner, [name for name in names if name in kept]), math.expm1(gain))

@@ -45,7 +45,7 @@ def spread(values, form):
 def compare(case, options, program):
     name, _, depth = case.partition("@")
     path = options.models / f"{name}.gguf"
-    flags = ["-p", "512", "-n", "64", "-d", depth or "0", "-r", str(options.repeats), "--threads", options.threads]
+    flags = ["-p", options.prompt_tokens, "-n", "64", "-d", depth or "0", "-r", str(options.repeats), "--threads", options.threads]
     sides = {mode: partial(run_peer, program, path, flags, mode) for mode in ("on", "off")}
     sides |= {"rigtune": partial(run_rigtune, path, flags), "memory": partial(run_bandwidth, options.threads)}
     runs = defaultdict(list)
@@ -75,6 +75,7 @@ def main():
     parser.add_argument("--threads", default=str(len(result_of("topology")["cores"])))
     parser.add_argument("--runs", type=int, default=5, help="alternations")
     parser.add_argument("--repeats", type=int, default=2, help="timed tests within a run")
+    parser.add_argument("--prompt-tokens", default="512")
     parser.add_argument("cases", nargs="*", default=CASES, metavar="MODEL[@DEPTH]")
     options = parser.parse_args()
     program = options.llama_cpp / options.build / "bin" / "llama-bench"

@@ -24,7 +24,8 @@ CALL = {"id": "a", "type": "function", "function": {"name": "look", "arguments":
 
 
 def samples_of(path):
-    return path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    end = "\n__ggml_vocab_test__\n"
+    return path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(end).split(end)
 
 
 def tokens_of(llama_cpp, model, text):

@@ -28,6 +28,8 @@ class Handler(BaseHTTPRequestHandler):
             os.kill(os.getpid(), signal.SIGKILL)
         if value("--alias") == "hanging" and value("--flash-attn") == "on":
             time.sleep(3600)
+        if body["seed"] == 0 and body["n_predict"] > 1:
+            return self.answer({"error": {"message": "Failed to parse input at pos 0", "code": 500}}, 500)
         threads, micro_batch = int(value("--threads", 1)), int(value("--ubatch-size", 512))
         read, written = len(body["prompt"]), body["n_predict"]
         timings = {"prompt_n": read, "prompt_ms": read * (1 + 20 / micro_batch) / 20, "predicted_n": written}
@@ -35,8 +37,8 @@ class Handler(BaseHTTPRequestHandler):
         looping = value("--alias") == "looping" or body.get("seed", 0) % 1000 == 0
         self.answer({"content": "again " * 40 if looping else random.randbytes(80).hex(), "timings": timings})
 
-    def answer(self, body):
-        self.send_response(200)
+    def answer(self, body, status=200):
+        self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 

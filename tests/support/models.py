@@ -98,7 +98,14 @@ def random_model(
     sizes |= {"attention.head_count": heads, "attention.head_count_kv": kv_heads}
     sizes |= {"attention.key_length": head, "attention.value_length": value_head}
     sizes |= {"attention.layer_norm_rms_epsilon": 1e-5}
-    for name, value in (sizes | ({"expert_count": experts, "expert_used_count": used} if experts else {})).items():
+    for name, value in (
+        sizes
+        | (
+            {"expert_feed_forward_length": hidden, "expert_count": experts, "expert_used_count": used}
+            if experts
+            else {}
+        )
+    ).items():
         model.set(name, value)
 
     def matrix(name, *shape, type_name=None, spread=None):
@@ -150,6 +157,7 @@ def write_chat_model(path, **sizes):
     vocabulary = sentencepiece_vocabulary([*"▁abcdefghijklmnopqrstuvwxyz", "he", "ll", "hell", "hello"])
     sizes = {"width": 256, "hidden": 256, "experts": 4} | sizes
     model = random_model("qwen3moe", ["Q4_K"], vocabulary=len(vocabulary["tokenizer.ggml.tokens"]), **sizes)
+    model.tensors["output.weight"][1][3 + 128 : 3 + 256] = 0  # so that it writes only ASCII
     model.metadata |= vocabulary | {"general.name": "Tiny <b>chat</b>", "tokenizer.chat_template": CHAT_TEMPLATE}
     return model.write(path)
 

@@ -15,7 +15,7 @@ from rigtune.engine.tuning.llama import observation, page_cache
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.prompts import loops, prompt_text
-from rigtune.engine.tuning.llama.server import Server, TrialError
+from rigtune.engine.tuning.llama.server import GarbledOutputError, Server, TrialError
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.results import FRESH_STAGES, FULL_CONTEXT, Trial
 
@@ -149,6 +149,10 @@ class LlamaBackend:
         assert self._server
         reuse = reuse and self._workload.depth > 0  # only the depth is ever to be found in the cache
         request = {"prompt": tokens, "n_predict": predict, "cache_prompt": reuse, "id_slot": 0, "seed": seed}
+        for other_seed in range(seed + _ATTEMPTS, seed + _ATTEMPTS**2, _ATTEMPTS):
+            with suppress(GarbledOutputError):
+                return self._server.post("/completion", request | _SAMPLING, self._deadline)
+            request["seed"] = other_seed
         return self._server.post("/completion", request | _SAMPLING, self._deadline)
 
     def _prompt(self, number: int, unseen: bool, count: int) -> list[int]:

@@ -35,6 +35,10 @@ class TrialError(RigtuneError):
     """This trial failed, and another may not."""
 
 
+class GarbledOutputError(TrialError):
+    """Some builds refuse their own output when it is not UTF-8, which sampling past the end of a text can cause."""
+
+
 class Server:
     def __init__(self, command: LlamaCommand, build: Build, model: Path, settings: LlamaSettings) -> None:
         with socket.create_server((_HOST, 0)) as placeholder:
@@ -81,7 +85,8 @@ class Server:
             raise self._failure("answering") from error
         if status != http.HTTPStatus.OK:
             message = re.search(r'"message":\s*"(.*?)",', text)
-            raise TrialError(f"llama-server refused a request ({status}): {(message[1] if message else text)[:200]}")
+            kind = GarbledOutputError if "Failed to parse input" in text else TrialError
+            raise kind(f"llama-server refused a request ({status}): {(message[1] if message else text)[:200]}")
         return json.loads(text)
 
     def log(self) -> str:
