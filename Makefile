@@ -1,10 +1,14 @@
-PYTHON ?= python3
+# The first that is new enough: RHEL's python3 is older than the python3.12 beside it.
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2> /dev/null && echo $$p && break; done)
 BIN := .venv/bin
 # For test-real and benchmark. docs/development.md says how to make them.
 LLAMA_CPP ?=
 MODELS ?=
+# For the benchmark of make gpu.
+MODEL ?=
 
-.PHONY: run test lint test-guest test-real benchmark benchmark-models benchmark-scale benchmark-watching
+.PHONY: run wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-models benchmark-scale benchmark-watching
 
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
@@ -12,7 +16,7 @@ run: .venv/installed
 		$(BIN)/rigtune tune --budget 1m; fi
 
 test: .venv/installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -22,6 +26,23 @@ lint: .venv/installed-dev
 
 test-guest: .venv/installed-dev
 	$(BIN)/pytest -m guest $(ARGS)
+
+test-system: .venv/installed-dev
+	$(BIN)/pytest -m system $(ARGS)
+
+wheel: | $(BIN)/pip
+	rm -rf build dist/*.whl
+	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
+
+deb: wheel
+	PIP=$(BIN)/pip packaging/build-deb dist/*.whl
+
+test-targets: .venv/installed-dev
+	$(BIN)/pytest -m exhaustive $(ARGS)
+
+gpu: .venv/installed-dev
+	$(BIN)/pytest -m gpu $(ARGS)
+	$(if $(MODEL),PYTHONPATH=tests $(BIN)/python -m benchmarks.expert_cache "$(MODEL)")
 
 test-real: .venv/installed-dev
 	$(BIN)/pytest -m real_models --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)
@@ -39,7 +60,9 @@ benchmark-watching: .venv/installed
 	PYTHONPATH=tests xvfb-run -a -s "-screen 0 1280x720x24" $(BIN)/python -m benchmarks.watching $(ARGS)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name it: make PYTHON=python3.12")'
+	@[ "$$(uname -s)" = Linux ] || { echo "Rigtune needs Linux." >&2; exit 1; }
+	@[ -n "$(PYTHON)" ] || { echo "Python 3.11 or later is needed: sudo dnf install python3.12, or sudo apt install" \
+		"python3.11-venv. If you have one, name it: make PYTHON=/path/to/python" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip

@@ -2,24 +2,30 @@
 
 from pathlib import Path
 
+import msgspec
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QFontDatabase, QGuiApplication
 from PySide6.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QFileDialog, QPlainTextEdit, QVBoxLayout, QWidget
 
+from rigtune.app.hosts import Host, Remote
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.export import FORMATS
 from rigtune.engine.files import write_text
-from rigtune.engine.tuning.profile import Profile
+from rigtune.engine.tuning.profile import Profile, profile_text
 from rigtune.widgets.banner import Banner
 
 
+class _Exported(msgspec.Struct):
+    text: str
+
+
 class ExportDialog(QDialog):
-    def __init__(self, profile: Profile, parent: QWidget) -> None:
+    def __init__(self, profile: Profile, host: Host, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Export")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.resize(820, 560)
-        self._profile, self._text = profile, ""
+        self._profile, self._host, self._text = profile, host, ""
         self.format, self.preview, self.problem = QComboBox(), QPlainTextEdit(readOnly=True), Banner()
         self.format.addItems(list(FORMATS))
         self.format.setAccessibleName("Format")
@@ -40,7 +46,12 @@ class ExportDialog(QDialog):
     def _show(self, name: str) -> None:
         self.problem.hide()
         try:
-            self._text = FORMATS[name][0](self._profile)
+            if isinstance(self._host, Remote):  # launchers name programs by their paths there
+                self._text = self._host.call(
+                    ["export", f"--format={name}", "-"], _Exported, profile_text(self._profile)
+                ).text
+            else:
+                self._text = FORMATS[name][0](self._profile)
         except RigtuneError as error:
             self._text = ""
             self.problem.show_error(str(error))

@@ -1,13 +1,14 @@
 """Runs the commands that a person could type, and turns their JSON lines into signals."""
 
 import shlex
-import sys
 from collections import deque
 from contextlib import suppress
 
 import msgspec
 from PySide6.QtCore import QObject, QProcess, QTimer, Signal
+from PySide6.QtWidgets import QInputDialog, QLineEdit
 
+from rigtune.app.hosts import SSH_FAILED, Host, Local, Remote
 from rigtune.engine.events import Error, Event, Notice, Progress, Sample, Serving
 from rigtune.engine.machine.lifetime import child_environment
 from rigtune.engine.telemetry.interpretation import Limits
@@ -35,6 +36,7 @@ class Job(QObject):
         """`samples` is what this command's sample events hold."""
         super().__init__()
         self._input_text = input_text
+        self._host: Host = Local()
         self._events = msgspec.json.Decoder(_EVENTS | samples)
         self.title, self._arguments = title, [command, "--json", *arguments]
         self._result, self._error, self._stopped = b"", "", False
@@ -43,16 +45,25 @@ class Job(QObject):
         self._process.finished.connect(self._finish)
         self._process.errorOccurred.connect(self._finish_if_never_started)
 
-    def start(self) -> None:
+    def start(self, host: Host) -> None:
+        self._host = host
+        if isinstance(host, Remote) and "--unlock" in self._arguments and host.sudo_password is None:
+            question = f"Your password for sudo on {host.name}, or nothing if it needs none"
+            host.sudo_password = QInputDialog.getText(None, "Unlock", question, QLineEdit.EchoMode.Password)[0]  # type: ignore[arg-type]
+        invocation = host.invocation(self._arguments, self._input_text)
         self._process.setEnvironment([f"{name}={value}" for name, value in child_environment().items()])
-        self._process.start(sys.executable, ["-P", "-m", "rigtune", *self._arguments])
-        self._process.write(self._input_text.encode())
-        self._process.closeWriteChannel()
+        self._process.start(invocation.words[0], invocation.words[1:])
+        self._process.write(invocation.input_bytes)
+        if isinstance(host, Local):
+            self._process.closeWriteChannel()
 
     def stop(self) -> None:
         """Ask it to end, which lets the tuner hand over the trials that it has."""
         self._stopped = True
-        self._process.terminate()
+        if isinstance(self._host, Remote):
+            self._process.closeWriteChannel()  # a signal would reach only ssh
+        else:
+            self._process.terminate()
         QTimer.singleShot(_STOP_GRACE_MS, self._process, self._process.kill)
 
     def wait(self) -> None:
@@ -72,7 +83,7 @@ class Job(QObject):
 
     def _finish_if_never_started(self, error: QProcess.ProcessError) -> None:
         if error == QProcess.ProcessError.FailedToStart:
-            self._error = f"Cannot start {sys.executable}: {self._process.errorString()}. Restart Rigtune."
+            self._error = f"Cannot start {self._process.program()}: {self._process.errorString()}. Restart Rigtune."
             self._finish()
 
     def _finish(self) -> None:
@@ -82,6 +93,9 @@ class Job(QObject):
         elif not self._stopped:
             log = bytes(self._process.readAllStandardError().data()).decode(errors="replace")
             message = self._error or f"{self.title} ended unexpectedly, perhaps for lack of memory. Try again."
+            if isinstance(self._host, Remote):
+                crashed = self._process.exitStatus() == QProcess.ExitStatus.CrashExit
+                message = self._host.explain(SSH_FAILED if crashed else self._process.exitCode(), self._error)
             self.failed.emit(message, f"$ rigtune {shlex.join(self._arguments)}\n{message}\n{log}")
         self.ended.emit()
 
@@ -92,8 +106,9 @@ class JobQueue(QObject):
     started = Signal(Job)
     emptied = Signal()
 
-    def __init__(self, parent: QObject) -> None:
+    def __init__(self, parent: QObject, host: Host) -> None:
         super().__init__(parent)
+        self.host = host
         self._jobs: deque[Job] = deque()
 
     def add(self, job: Job) -> None:
@@ -117,7 +132,7 @@ class JobQueue(QObject):
         job = self._jobs[0]
         job.ended.connect(self._advance)
         self.started.emit(job)
-        job.start()
+        job.start(self.host)
 
     def _advance(self) -> None:
         self._jobs.popleft().deleteLater()

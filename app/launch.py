@@ -4,8 +4,10 @@ import ctypes
 import os
 import signal
 import sys
+from contextlib import closing
 from pathlib import Path
 
+from rigtune.app.hosts import Host, Local, Remote
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.files import RESOURCES
 
@@ -28,8 +30,15 @@ _X11_LIBRARIES = {
 _WITHOUT_WINDOW = "run rigtune tune in the terminal"
 
 
-def open_window(sysroot: Path, theme: str) -> int:
+def open_window(sysroot: Path, theme: str, host_name: str | None, host_program: str | None) -> int:
     check_display()
+    if not host_name:
+        return _run(sysroot, theme, Local())
+    with closing(Remote(host_name, host_program)) as host:
+        return _run(sysroot, theme, host)
+
+
+def _run(sysroot: Path, theme: str, host: Host) -> int:
     from PySide6.QtCore import QtMsgType, qInstallMessageHandler
     from PySide6.QtGui import QIcon
     from PySide6.QtWidgets import QApplication
@@ -45,6 +54,7 @@ def open_window(sysroot: Path, theme: str) -> int:
     qInstallMessageHandler(leave_if_fatal)
     application = QApplication(["rigtune"])
     qInstallMessageHandler(None)
+    application.setDesktopFileName("rigtune")
     application.setStyle("Fusion")
     if theme != "system":
         application.setPalette(palette_of(dark=theme == "dark"))
@@ -52,7 +62,7 @@ def open_window(sysroot: Path, theme: str) -> int:
     # Python's handlers do not run inside Qt's loop. Jobs die with the window, and write their files atomically.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
-    window = Window(sysroot)
+    window = Window(sysroot, host)
     window.show()
     return application.exec()
 

@@ -19,11 +19,12 @@ class ModelBar(QFrame):
         self.setObjectName("model-bar")
         self._jobs, self._inspected = jobs, ""
         self.field, self.summary, self.problem = QLineEdit(), label(_BUILT_IN, "quiet"), Banner()
-        self.field.setPlaceholderText("A .gguf file, or hf:OWNER/REPO/FILE")
+        self.field.setPlaceholderText(f"A .gguf file{jobs.host.name and ' on '}{jobs.host.name}, or hf:OWNER/REPO/FILE")
         self.field.setClearButtonEnabled(True)
         self.field.editingFinished.connect(self._inspect)
         caption, browse = QLabel("M&odel"), QPushButton("&Browse…")
         caption.setBuddy(self.field)
+        browse.setEnabled(not jobs.host.name)
         browse.clicked.connect(self._browse)
         grid = QGridLayout(self)
         grid.addWidget(caption, 0, 0)

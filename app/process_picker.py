@@ -1,19 +1,27 @@
 """Chooses what the Live page watches: the whole machine, or one process."""
 
-import psutil
+from contextlib import suppress
+
+import msgspec
 from PySide6.QtWidgets import QComboBox
 
-from rigtune.engine.units import format_bytes
+from rigtune.app.hosts import Host, Remote
+from rigtune.engine.errors import RigtuneError
+from rigtune.engine.machine.processes import Listed, largest_processes
 
 WHOLE_MACHINE = "Whole machine"
-_LISTED = 12
+
+
+class _Listing(msgspec.Struct):
+    processes: list[Listed]
 
 
 class ProcessPicker(QComboBox):
-    """Lists the largest processes, since one that holds a model is among them. A number can be typed too."""
+    """Lists the largest processes. A number can be typed too."""
 
-    def __init__(self) -> None:
+    def __init__(self, host: Host) -> None:
         super().__init__(editable=True, insertPolicy=QComboBox.InsertPolicy.NoInsert)
+        self._host = host
         self.addItem(WHOLE_MACHINE)
         self.setMinimumWidth(240)
         self.setToolTip("Choose a process, or type its number.")
@@ -23,12 +31,14 @@ class ProcessPicker(QComboBox):
         return [] if text in ("", WHOLE_MACHINE) else [f"--pid={text.split()[0]}"]
 
     def showPopup(self) -> None:
-        known = [process.info for process in psutil.process_iter(["pid", "name", "memory_info"])]
-        sized = sorted((info["memory_info"].rss, info["pid"], info["name"]) for info in known if info["memory_info"])
-        chosen = self.currentText()
+        chosen, host, listed = self.currentText(), self._host, list[Listed]()
+        with suppress(RigtuneError):  # a number can still be typed
+            listed = (
+                host.call(["monitor", "--list"], _Listing).processes
+                if isinstance(host, Remote)
+                else largest_processes()
+            )
         self.clear()
-        self.addItems(
-            [WHOLE_MACHINE, *(f"{pid} {name}, {format_bytes(rss)}" for rss, pid, name in sized[::-1][:_LISTED])]
-        )
+        self.addItems([WHOLE_MACHINE, *(process.describe() for process in listed)])
         self.setEditText(chosen)
         super().showPopup()

@@ -45,10 +45,14 @@ class ServeBar(QWidget):
 
     def _show_event(self, event: Event) -> None:
         if isinstance(event, Serving):
-            self.status.setText(f"Serving at {event.url}/v1. Live shows its speed. Other jobs wait until it stops.")
+            host, port = self._jobs.host.name, self.port.value()
+            way = f" on {host}; reach it with ssh -N -L {port}:127.0.0.1:{port} {host}" if host else ""
+            self.status.setText(
+                f"Serving at {event.url}/v1{way}. Live shows its speed. Other jobs wait until it stops."
+            )
 
     def _show_idle(self) -> None:
         self._job = None
-        self.status.setText("Serve this model, with these settings, to OpenAI-compatible clients on this machine.")
+        self.status.setText("Serve this model, with these settings, to OpenAI-compatible clients.")
         self.button.setText("Ser&ve")
         self.port.setEnabled(True)

@@ -9,19 +9,21 @@ from PySide6.QtGui import QCloseEvent, QKeySequence, QShortcut
 from PySide6.QtWidgets import QGridLayout, QListWidget, QScrollArea, QStackedWidget, QWidget
 
 from rigtune.app.footer import Footer
+from rigtune.app.hosts import Host, Local
 from rigtune.app.jobs import JobQueue
 from rigtune.app.model_bar import ModelBar
 from rigtune.app.pages.machine import MachinePage
 from rigtune.engine.files import RESOURCES
 
 if TYPE_CHECKING:
+    from rigtune.app.pages.experts import ExpertsPage
     from rigtune.app.pages.history import HistoryPage
     from rigtune.app.pages.live import LivePage
     from rigtune.app.pages.results import ResultsPage
     from rigtune.app.pages.tune import TunePage
     from rigtune.engine.tuning.history import Run
 
-PAGES = ("machine", "live", "tune", "results", "history")
+PAGES = ("machine", "live", "experts", "tune", "results", "history")
 Page = TypeVar("Page", bound=QWidget)
 
 
@@ -30,12 +32,12 @@ class Window(QWidget):
 
     _closing = Signal()
 
-    def __init__(self, sysroot: Path) -> None:
+    def __init__(self, sysroot: Path, host: Host | None = None) -> None:
         super().__init__()
-        self.setWindowTitle("Rigtune")
+        self.setWindowTitle(f"Rigtune on {host.name}" if host and host.name else "Rigtune")
         self.setStyleSheet((RESOURCES / "style.qss").read_text(encoding="utf-8"))
         self.resize(1280, 720)
-        self._sysroot, self.jobs = sysroot, JobQueue(self)
+        self._sysroot, self.jobs = sysroot, JobQueue(self, host or Local())
         self.model_bar, self.footer = ModelBar(self.jobs), Footer(self.jobs)
         self._sidebar, self._stack = QListWidget(), QStackedWidget()
         self._sidebar.setObjectName("sidebar")
@@ -73,6 +75,12 @@ class Window(QWidget):
         return self._adopt("live", page)
 
     @cached_property
+    def experts(self) -> "ExpertsPage":
+        from rigtune.app.pages.experts import ExpertsPage
+
+        return self._adopt("experts", ExpertsPage(self.jobs, self.model_bar.arguments))
+
+    @cached_property
     def tune(self) -> "TunePage":
         from rigtune.app.pages.tune import TunePage
 
@@ -90,7 +98,7 @@ class Window(QWidget):
     def history(self) -> "HistoryPage":
         from rigtune.app.pages.history import HistoryPage
 
-        page = HistoryPage()
+        page = HistoryPage(self.jobs.host)
         page.opened.connect(self._show_run)
         page.tune.connect(self._tune_again)
         return self._adopt("history", page)

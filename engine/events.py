@@ -27,6 +27,16 @@ class Text(Event, tag="text", frozen=True):
     text: str
 
 
+class ExpertRates(msgspec.Struct, frozen=True):
+    """Of the expert cache, over generated tokens."""
+
+    hit_rate: float
+    layer_hit_rates: dict[int, float]
+    uploads_per_token: float
+    pcie_bytes_per_second: float | None  # of the uploads
+    source: str
+
+
 class Sample(Event, tag="sample", frozen=True):
     """The engine's rates since the previous sample."""
 
@@ -34,6 +44,7 @@ class Sample(Event, tag="sample", frozen=True):
     decode_tps: float
     node_bytes_per_second: dict[int, float] | None
     node_bytes_source: str
+    experts: ExpertRates | None = None
 
 
 class Serving(Event, tag="serving", frozen=True):

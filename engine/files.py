@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -11,10 +12,15 @@ import platformdirs
 from rigtune.engine.errors import RigtuneError
 
 RESOURCES = Path(__file__).parents[1] / "resources"
+_ABANDONED_SECONDS = 3600
+
+
+def moved_cache() -> Path | None:
+    return Path(moved).expanduser().absolute() if (moved := os.environ.get("RIGTUNE_CACHE")) else None
 
 
 def cache_directory() -> Path:
-    return platformdirs.user_cache_path("rigtune")
+    return moved_cache() or platformdirs.user_cache_path("rigtune")
 
 
 def data_directory() -> Path:
@@ -28,6 +34,10 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = target.with_name(f".rigtune-{secrets.token_hex(6)}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        for abandoned in target.parent.glob(".rigtune-*.partial"):  # by a process that was killed
+            with suppress(OSError):
+                if time.time() - abandoned.stat().st_mtime > _ABANDONED_SECONDS:
+                    abandoned.unlink()
         try:
             yield partial
             with partial.open("rb") as written:

@@ -1,8 +1,10 @@
 """The engine's settings, each declared once. Flags, form fields and profiles derive from these declarations."""
 
+import re
 from dataclasses import dataclass
+from fractions import Fraction
 
-from rigtune.engine.declarations import Declared, choice, count, declarations_of, ids, setting, switch
+from rigtune.engine.declarations import Declared, choice, count, declarations_of, ids, setting, switch, text_of
 
 CORE_SETS = ("physical", "smt", "performance")
 PLACEMENTS = ("first-touch", "interleave", "mirror", "row-split")
@@ -14,6 +16,26 @@ MAX_CONTEXT = 2**22
 
 def _cores(value: object) -> str:
     return choice(CORE_SETS)(value) if str(value).strip()[:1].isalpha() else ids(value)
+
+
+def _size(value: object) -> str:
+    if (text := text_of(value).strip().lower().replace(" ", "")) in ("off", "0", "0%"):
+        return "off"
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?)(%|[kmgt]i?b?|b|)", text)
+    if not match or (match[2] == "%" and float(match[1]) > 100):
+        raise ValueError("Give off, a share of the experts such as 10%, or a size such as 6GiB.")
+    unit = match[2].upper().replace("I", "i").removesuffix("B")
+    return match[1] + (unit if unit == "%" else unit + "i" * (len(match[2]) == len(unit) == 1) + "B")
+
+
+def size_in_bytes(size: str, whole_bytes: int) -> int:
+    unit = size.lstrip("0123456789.")
+    base, power = 1024 if "i" in unit else 1000, "BKMGT".find(unit[0])
+    return int(Fraction(size.removesuffix(unit)) * (Fraction(whole_bytes, 100) if unit == "%" else base**power))
+
+
+def _gpus(value: object) -> str:
+    return choice(("none",))(value) if str(value).strip()[:1].isalpha() else ids(value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +63,13 @@ class Settings(Declared):
     context: int | None = setting(
         None, "Context", "Tokens the KV cache holds. Default: 4096, at most the model's.", "N", count(MAX_CONTEXT)
     )
+    expert_cache: str = setting(
+        "off", "Expert cache", "Experts that GPUs keep, over all of them.", "off|10%|6GiB", _size
+    )
+    gpus: str | None = setting(
+        None, "GPUs", "Those that cache experts. Default: all. none only counts the hits.", "none|LIST", _gpus
+    )
+    cache_layers: str | None = setting(None, "Cached layers", "Whose experts are cached. Default: all.", "LIST", ids)
 
 
 DECLARATIONS = declarations_of(Settings)

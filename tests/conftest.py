@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from rigtune.engine.machine.free_memory import FreeMemory
 from support import models
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
@@ -35,3 +36,11 @@ def runtime_home(tmp_path_factory, monkeypatch):
 def chat_model(tmp_path_factory):
     """A small quantised mixture of experts with a tokenizer and a chat template."""
     return models.write_chat_model(tmp_path_factory.mktemp("models") / "chat.gguf")
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Lets the engine run on a made-up machine."""
+    monkeypatch.setattr(os, "sched_setaffinity", lambda pid, cpus: None)
+    monkeypatch.setattr("rigtune.engine.machine.pages.set_policy", lambda *arguments: None)
+    monkeypatch.setattr("rigtune.engine.runtime.runner.read_free_memory", lambda: FreeMemory(None, {}))

@@ -5,6 +5,7 @@ from collections import deque
 import numpy as np
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
+from rigtune.engine.events import ExpertRates
 from rigtune.engine.telemetry.figures import PANELS, Series, Tallies, format_value
 from rigtune.engine.telemetry.interpretation import Limits, describe_gpu
 from rigtune.engine.telemetry.readings import MachineSample
@@ -16,6 +17,7 @@ from rigtune.widgets.live_panel import Line, LivePanel
 _UNITS = {
     "decode": "tokens/s",
     "prompt": "tokens/s",
+    "experts": "%",
     "bandwidth": "GB/s",
     "dimms": "°C",
     "cache_hit_rate": "%",
@@ -72,6 +74,7 @@ class LiveCharts(QWidget):
                     kinds.add(tally.source.partition(":")[0])
             problem = sample.unavailable.get("tokens" if name == "decode" else name)
             notes = [*(map(describe_gpu, sample.gpus) if name == "gpus" else ()), *([str(problem)] if problem else ())]
+            notes += [_describe_cache(sample.experts)] if name == "experts" and sample.experts else []
             panel.show_lines(lines, _levels(name, drawn, limits), "\n".join(notes))
             panel.show_marks(*marks)
             title = f"{panel.title}, {_UNITS[name]} ({min(kinds)})" if lines else f"{panel.title}: unavailable"
@@ -90,6 +93,12 @@ class LiveCharts(QWidget):
             entries = [(drawn[series], _name(series), format_value(values.get(series))) for series in order]
             self.panels[name].show_legend(title, entries)
             self.panels[name].show_cursor(age)
+
+
+def _describe_cache(rates: ExpertRates) -> str:
+    traffic = "" if rates.pcie_bytes_per_second is None else f", {rates.pcie_bytes_per_second / 1e9:.2f} GB/s over PCIe"
+    source = rates.source.partition(": ")[2]
+    return f"{source[0].upper()}{source[1:]}: {rates.uploads_per_token:.1f} uploads a token{traffic}."
 
 
 def _panel_of(series: Series) -> str | None:

@@ -63,6 +63,7 @@ def command(
     settings = with_room_for(workload.context, build_plan(choice.model), choice.settings)
 
     from rigtune.engine.kernels.target import TARGET
+    from rigtune.engine.runtime.caching.rates import RateMeter
     from rigtune.engine.runtime.evidence import gather_evidence
     from rigtune.engine.runtime.live_rates import reporting_rates
     from rigtune.engine.runtime.measurement import Bench
@@ -70,10 +71,12 @@ def command(
 
     with Runner(choice.model, settings, output.report) as runner:
         with reporting_rates(runner, output.report):
-            speeds = Bench(runner, workload, output.report).measure(repeats, breakdown)
+            bench, meter = Bench(runner, workload, output.report), RateMeter(runner.experts)
+            speeds, experts = bench.measure(repeats, breakdown), meter.read()
         evidence = gather_evidence(runner, choice.comparison)
 
     def show() -> None:
+        asked_for = settings.expert_cache != "off"
         applied = {name: getattr(runner.settings, name) for name in DECLARATIONS}
         print_table(
             [
@@ -82,6 +85,11 @@ def command(
                 ("Settings", " ".join(f"{flag_of(n)} {text_of(v)}" for n, v in applied.items() if v is not None)),
                 *_speed_rows(speeds, workload),
                 *then,
+                *(
+                    [("Expert cache", f"{experts.hit_rate:.1%} hits, {experts.source}")]
+                    if experts and asked_for
+                    else []
+                ),
                 ("Placement", f"{evidence.requested} requested"),
                 *((f"  {name}", f"{rung.status}: {rung.summary}") for name, rung in evidence.rungs()),
             ]
@@ -94,6 +102,7 @@ def command(
         **msgspec.structs.asdict(speeds),
         "settings": runner.settings,
         "placement": evidence,
+        "experts": experts,
         "workload": workload,
         "instruction_set": TARGET.name,
         "synthetic": choice.model.synthetic,

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import click
 
 from rigtune.app.cli.options import json_option
@@ -11,6 +13,7 @@ _RUN = click.IntRange(1, 2**62)
 @click.option("--note", type=(_RUN, str), metavar="RUN TEXT", help="Write a note on a run.")
 @click.option("--delete", type=_RUN, metavar="RUN", help="Hide a run.")
 @click.option("--restore", type=_RUN, metavar="RUN", help="Undo a --delete.")
+@click.option("--import", "imported", type=click.Path(path_type=Path), help="Add the run that wrote this profile.")
 @json_option
 @click.pass_obj
 def command(
@@ -19,11 +22,15 @@ def command(
     note: tuple[int, str] | None,
     delete: int | None,
     restore: int | None,
+    imported: Path | None,
 ) -> None:
     """List tuning runs. tune --resume, tune --rerun and export --run take their numbers."""
     from rigtune.engine.tuning import history
+    from rigtune.engine.tuning.profile import read_profile
 
     kept = history.History()
+    if imported:
+        kept.adopt(read_profile(imported), f"Imported from {imported.name}".encode(errors="replace").decode())
     if note:
         kept.change(note[0], note=note[1].encode(errors="replace").decode())
     for number, deleted in ((delete, True), (restore, False)):

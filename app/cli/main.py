@@ -7,7 +7,22 @@ from pathlib import Path
 
 import click
 
-from rigtune.app.cli import bandwidth, bench, doctor, export, history, inspect, monitor, run, serve, topology, tune
+from rigtune.app.cli import (
+    attached,
+    bandwidth,
+    bench,
+    desktop,
+    doctor,
+    experts,
+    export,
+    history,
+    inspect,
+    monitor,
+    run,
+    serve,
+    topology,
+    tune,
+)
 from rigtune.app.cli.options import sysroot_option
 from rigtune.app.cli.output import JsonOutput, Output, TerminalOutput
 from rigtune.engine.errors import INTERRUPTED_STATUS, RigtuneError
@@ -18,9 +33,11 @@ from rigtune.engine.machine.lifetime import die_with_parent
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @sysroot_option
 @click.option("--theme", type=click.Choice(["system", "light", "dark"]), default="system", help="The window's colours.")
+@click.option("--host", metavar="NAME", help="Work on this machine, as ssh knows it, in the window here.")
+@click.option("--host-program", metavar="COMMAND", help="How to start rigtune there, if it is not on the path.")
 @click.version_option(package_name="rigtune")
 @click.pass_context
-def rigtune(context: click.Context, sysroot: Path, theme: str) -> None:
+def rigtune(context: click.Context, sysroot: Path, theme: str, host: str | None, host_program: str | None) -> None:
     """Find the fastest way to run a GGUF model on this machine. With no command, open the window.
 
     MODEL is a GGUF file (any shard) or hf:OWNER/REPO/FILE. Leave it out for the built-in synthetic model.
@@ -28,12 +45,28 @@ def rigtune(context: click.Context, sysroot: Path, theme: str) -> None:
     if context.invoked_subcommand is None:
         from rigtune.app.launch import open_window
 
-        context.exit(open_window(sysroot, theme))
+        context.exit(open_window(sysroot, theme, host, host_program))
+    if host or host_program:
+        raise click.UsageError("--host is for the window. For a command, write ssh NAME rigtune COMMAND.")
     if sysroot != Path("/"):
         raise click.UsageError("--sysroot before a command has no effect. Write rigtune topology --sysroot DIR.")
 
 
-for module in (inspect, topology, bandwidth, monitor, doctor, bench, run, serve, tune, export, history):
+for module in (
+    inspect,
+    topology,
+    bandwidth,
+    monitor,
+    doctor,
+    bench,
+    experts,
+    run,
+    serve,
+    tune,
+    export,
+    history,
+    desktop,
+):
     rigtune.add_command(module.command)
 
 
@@ -42,9 +75,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # No BLAS is used, and its idle threads would spin beside the pinned workers.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    output: Output = JsonOutput() if "--json" in sys.argv[1:] else TerminalOutput()
+    if "_RIGTUNE_COMPLETE" in os.environ:
+        rigtune.main(prog_name="rigtune")
+    is_attached = sys.argv[1:] == [attached.COMMAND]
+    output: Output = JsonOutput() if is_attached or "--json" in sys.argv[1:] else TerminalOutput()
     try:
-        with rigtune.make_context("rigtune", sys.argv[1:], obj=output) as context:
+        with rigtune.make_context("rigtune", attached.attach() if is_attached else sys.argv[1:], obj=output) as context:
             rigtune.invoke(context)
         return
     except click.exceptions.Exit as done:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from rigtune.app.cli.options import Duration, json_option, pid_option, unlock_option
-from rigtune.app.cli.output import JsonOutput, Output
+from rigtune.app.cli.output import JsonOutput, Output, printable
 from rigtune.engine.errors import INTERRUPTED_STATUS, InputError
 from rigtune.engine.events import Notice
 
@@ -17,11 +17,19 @@ _RECALL_SECONDS = 10
 @pid_option
 @click.option("--seconds", type=Duration(), help="Stop after this long, such as 30 or 10m. Default: at Ctrl-C.")
 @click.option("--csv", "csv_path", type=click.Path(path_type=Path), help="Also write every figure to this new file.")
+@click.option("--list", "listing", is_flag=True, help="List the largest processes, and stop.")
 @unlock_option
 @json_option
 @click.pass_obj
-def command(output: Output, pid: int | None, seconds: float | None, csv_path: Path | None, unlock: bool) -> None:
+def command(
+    output: Output, pid: int | None, seconds: float | None, csv_path: Path | None, listing: bool, unlock: bool
+) -> None:
     """Watch memory bandwidth, DIMM temperatures, GPUs, cores and token rates, once a second."""
+    if listing:
+        from rigtune.engine.machine.processes import largest_processes
+
+        listed = largest_processes()
+        return output.result({"processes": listed}, lambda: print(*(printable(p.describe()) for p in listed), sep="\n"))
     from rigtune.app.cli.live_table import LiveTable
     from rigtune.engine.machine.topology import read_topology
     from rigtune.engine.telemetry.figures import CsvLog, Tallies, core_figures, figures_of

@@ -76,7 +76,7 @@ def command(
 
     limit = max_tokens or (_SYNTHETIC_TOKENS if choice.model.synthetic else None)
     with Runner(choice.model, choice.settings, output.report) as runner:
-        with reporting_rates(runner, output.report):
+        with runner.remembering_experts(), reporting_rates(runner, output.report):
             answer = Generator(runner, tokenizer).answer(Question(tokens, sampling, limit), output.report)
         assert answer
         evidence = gather_evidence(runner, choice.comparison)

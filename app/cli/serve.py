@@ -44,7 +44,8 @@ def command(
     from rigtune.engine.serving.server import Service
 
     with Runner(choice.model, choice.settings, output.report) as runner, reporting_rates(runner, output.report):
-        service = Service(runner, tokenizer, door, queue)
-        service.run(output.report)
+        service = Service(runner, tokenizer, door, queue, output.report)
+        with runner.remembering_experts():
+            service.run()
     answered = service.line.totals["answered"]
     output.result({"answered": answered}, lambda: output.say(f"Stopped. Requests answered: {answered}."))

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from rigtune.app.cli.options import json_option, sysroot_option
+from rigtune.app.cli.options import json_option, setting_options, sysroot_option
 from rigtune.app.cli.output import Output, print_table, printable
 from rigtune.engine.idlist import format_ids
+from rigtune.engine.settings import Settings
 from rigtune.engine.units import format_bytes
 
 if TYPE_CHECKING:
@@ -17,13 +18,22 @@ _NO_DIMMS = "unavailable: no memory modules are listed. Try rigtune doctor --unl
 
 @click.command("topology")
 @sysroot_option
+@click.option("--pick", type=click.IntRange(1), metavar="N", help="Print the best N CPUs for threads, as a list.")
+@setting_options("nodes")
 @json_option
 @click.pass_obj
-def command(output: Output, sysroot: Path) -> None:
+def command(output: Output, sysroot: Path, pick: int | None, nodes: str | None) -> None:
     """Show sockets, NUMA nodes, cores and GPUs, and what this process may use."""
     from rigtune.engine.machine.topology import read_topology
 
     topology = read_topology(sysroot)
+    if pick:
+        from rigtune.engine.machine.cores import choose_cpus
+
+        cpus = format_ids(cpu.id for cpu in choose_cpus(topology, "smt", Settings(nodes=nodes).nodes).order[:pick])
+        return output.result({"cpus": cpus}, lambda: print(cpus))
+    if nodes:
+        raise click.UsageError("--nodes is for --pick.")
     values = msgspec.structs.asdict(topology) | {"dimms_source": "firmware" if topology.dimms else _NO_DIMMS}
     output.result(values, lambda: _show(topology))
 

@@ -15,12 +15,11 @@ from rigtune.app.cli.options import (
 )
 from rigtune.app.cli.output import Output, print_table, printable
 from rigtune.engine.errors import INTERRUPTED_STATUS, InputError
-from rigtune.engine.events import Event, Notice
+from rigtune.engine.events import Event
 from rigtune.engine.settings import DECLARATIONS
 from rigtune.engine.units import format_bytes
 
 if TYPE_CHECKING:
-    from rigtune.engine.machine.topology import Topology
     from rigtune.engine.tuning.tuner import Tuned
 
 _LATEST = 0
@@ -50,6 +49,12 @@ _FREE_WITH_A_RUN = ("budget", "soak", "out", "plan", "wait", "unlock", "resume",
 )
 @click.option("--rerun", type=click.IntRange(1, 2**62), metavar="RUN", help="Repeat a run of the history afresh.")
 @click.option("--out", type=click.Path(path_type=Path), help="Write the profile here, not where run looks for it.")
+@click.option("--sbatch", is_flag=True, help="Print a SLURM job that tunes so, or write it to --out.")
+@click.option("--partition", help="For --sbatch.")
+@click.option("--account", help="For --sbatch.")
+@click.option("--reservation", help="For --sbatch.")
+@click.option("--module", "modules", multiple=True, help="For --sbatch: a module to load.")
+@click.option("--slurm", multiple=True, metavar="OPTION", help="For --sbatch: any other, such as cpus-per-task=32.")
 @all_settings
 @workload_options(fewest_tokens=1)
 @unlock_option
@@ -70,7 +75,11 @@ def command(
 ) -> None:
     """Find the fastest settings and write a profile. Settings given here are the baseline to beat."""
     from rigtune.app.cli.tune_request import Asked, request_of
+    from rigtune.engine.files import write_text
+    from rigtune.engine.machine.topology import read_topology
     from rigtune.engine.runtime.sources import find_model
+    from rigtune.engine.telemetry.bandwidth import known_or_measured_total
+    from rigtune.engine.tuning.exclusion import sole_tuner
     from rigtune.engine.tuning.history import History
     from rigtune.engine.tuning.tuner import plan_of, tune
 
@@ -78,6 +87,18 @@ def command(
     typed = [
         name for name in context.params if context.get_parameter_source(name) != click.core.ParameterSource.DEFAULT
     ]
+    if flags["sbatch"]:
+        from rigtune.app.cli.tune_job import job_text
+
+        text = job_text(context, typed, output.report)
+        if out:
+            if out.suffix == ".gguf":
+                raise InputError(f"{out} is a model. Give --out a file for the job.")
+            write_text(out, text)
+        return output.result({"text": text}, lambda: print("" if out else text, end=""))
+    of_jobs = [flags.pop(name) for name in ("sbatch", "partition", "account", "reservation", "modules", "slurm")]
+    if any(of_jobs):
+        raise click.UsageError("--partition, --account, --reservation, --module and --slurm need --sbatch.")
     run = None
     if resume is not None or rerun:
         if set(typed) - set(_FREE_WITH_A_RUN) or (rerun and resume is not None):
@@ -100,31 +121,22 @@ def command(
         output.result(msgspec.structs.asdict(planned), lambda: print(printable(planned.describe())))
         return
 
-    tuned = tune(
-        model, request, _Commentary(output), None if rerun else run, wait, unlock, lambda t: _ceiling(t, output)
-    )
+    with sole_tuner(read_topology(), wait, output.report):
+        tuned = tune(
+            model,
+            request,
+            _Commentary(output),
+            None if rerun else run,
+            wait,
+            unlock,
+            lambda t: known_or_measured_total(t, output.report),
+        )
     assert tuned.profile.measurements
     values = {"profile": tuned.profile, "profile_path": tuned.saved_at and str(tuned.saved_at), "run": tuned.run}
     outcome = msgspec.structs.asdict(tuned.profile.measurements)
     output.result(outcome | values | {"synthetic": model.synthetic}, lambda: _show(tuned))
     if tuned.interrupted:
         raise click.exceptions.Exit(INTERRUPTED_STATUS)
-
-
-def _ceiling(topology: "Topology", output: Output) -> float | None:
-    """The remembered one, or else a quick measurement."""
-    from rigtune.engine.errors import RigtuneError
-    from rigtune.engine.telemetry.records import Records
-
-    if known := Records(topology, output.report).bandwidth():
-        return known.total_bytes_per_second
-    from rigtune.engine.telemetry.bandwidth import measure_total
-
-    try:
-        return measure_total(topology, output.report)
-    except RigtuneError as error:
-        output.report(Notice(f"The bandwidth ceiling is unavailable. {error}", "note"))
-        return None
 
 
 class _Commentary:

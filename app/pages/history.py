@@ -6,6 +6,8 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QHBoxLayout, QInputDialog, QPushButton, QVBoxLayout, QWidget
 
+from rigtune.app.hosts import Host, Remote
+from rigtune.app.remote_history import RemoteHistory
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.tuning.history import COLUMNS, History, Run, compare
 from rigtune.widgets.banner import Banner
@@ -17,9 +19,10 @@ class HistoryPage(QWidget):
     opened = Signal(object)  # a run with a profile
     tune = Signal(list)  # arguments for the tuner, or none to show its page
 
-    def __init__(self) -> None:
+    def __init__(self, host: Host) -> None:
         super().__init__()
-        self._history, self._runs, self._deleted = History(), list[Run](), list[int]()
+        self._history = RemoteHistory(host) if isinstance(host, Remote) else History()
+        self._runs, self._deleted = list[Run](), list[int]()
         self.problem, self.hint, self.warning = Banner(), label(role="quiet"), label(role="heading")
         self.table, self.comparison = Table(visible_rows=10), Table(visible_rows=40)
         self.table.itemSelectionChanged.connect(self._show_selection)

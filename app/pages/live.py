@@ -21,6 +21,7 @@ from rigtune.engine.telemetry.timeline import Timeline
 from rigtune.engine.tuning.results import TrialEnded
 from rigtune.widgets.banner import Banner
 from rigtune.widgets.heat_strips import HeatStrips
+from rigtune.widgets.layer_strip import LayerStrip
 from rigtune.widgets.live_charts import LiveCharts
 from rigtune.widgets.table import Table
 from rigtune.widgets.text import label
@@ -44,7 +45,7 @@ class LivePage(QWidget):
         self.sample: MachineSample | None = None
         self._monitor: Job | None = None
         self._unlock, self._tuning, self._undrawn = False, False, 0
-        self.picker, self.range, self.paused = ProcessPicker(), QComboBox(), QCheckBox("&Pause")
+        self.picker, self.range, self.paused = ProcessPicker(jobs.host), QComboBox(), QCheckBox("&Pause")
         self.range.addItems(list(_RANGES))
         self.range.setAccessibleName("Time range")
         self.headline, self.problem, self.news, self.process = (
@@ -54,6 +55,7 @@ class LivePage(QWidget):
             label(),
         )
         self.charts, self.strips, self.table = LiveCharts(), HeatStrips(), Table(visible_rows=1000)
+        self.layers = LayerStrip()
         self.all_figures = QCheckBox("&All figures")
         actions = {
             "&Diagnose": lambda: self.examine.emit(self.picker.arguments()),
@@ -85,7 +87,7 @@ class LivePage(QWidget):
         job.reported.connect(self.show_event)
         job.failed.connect(self.problem.show_error)
         job.ended.connect(self._show_end)
-        job.start()
+        job.start(self._jobs.host)
 
     def stop(self) -> None:
         if job := self._monitor:
@@ -117,7 +119,16 @@ class LivePage(QWidget):
         for button in self.buttons.values():
             controls.addWidget(button)
         column.addLayout(controls)
-        for widget in (self.problem, self.headline, self.news, self.process, self.table, self.charts, self.strips):
+        for widget in (
+            self.problem,
+            self.headline,
+            self.news,
+            self.process,
+            self.table,
+            self.charts,
+            self.layers,
+            self.strips,
+        ):
             column.addWidget(widget, widget is self.charts)
         for not_yet in (self.process, self.table, self.buttons["Unlock…"], self.buttons["Diagnose"]):
             not_yet.hide()
@@ -146,6 +157,7 @@ class LivePage(QWidget):
         self.buttons["Diagnose"].setVisible(bool(sample.process and self._monitor))
         self.buttons["Unlock…"].setVisible(any(problem.unlockable for problem in sample.unavailable.values()))
         self.strips.show_cores(sample.cores, list(self._limits.node_sockets))
+        self.layers.show_rates(sample.experts)
         self.charts.setVisible(not self.all_figures.isChecked())
         self.table.setVisible(self.all_figures.isChecked())
         if self.all_figures.isChecked():
@@ -172,6 +184,7 @@ class LivePage(QWidget):
 
     def _restart_unlocked(self) -> None:
         self._unlock = True
+        self._jobs.host.forget_password()
         self.watch()
 
     def _follow(self, job: Job) -> None:

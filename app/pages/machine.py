@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import msgspec
-from PySide6.QtWidgets import QFileDialog, QPushButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFileDialog, QInputDialog, QPushButton, QVBoxLayout, QWidget
 
 from rigtune.app.jobs import Job, JobQueue
 from rigtune.engine.machine.sysfs import LIVE_ROOT
@@ -71,10 +71,19 @@ class MachinePage(QWidget):
 
     def _unlock(self) -> None:
         self._unlocked = True
+        self._jobs.host.forget_password()
         self.examine()
 
     def _save_snapshot(self) -> None:
-        path, _ = QFileDialog.getSaveFileName(self, "Save a snapshot", "rigtune-snapshot.json", "Snapshots (*.json)")
+        if host := self._jobs.host.name:
+            path, agreed = QInputDialog.getText(
+                self, "Save a snapshot", f"Path on {host}", text="rigtune-snapshot.json"
+            )
+            path *= agreed
+        else:
+            path, _ = QFileDialog.getSaveFileName(
+                self, "Save a snapshot", "rigtune-snapshot.json", "Snapshots (*.json)"
+            )
         if path:
             self.examine(f"--snapshot={path}")
 

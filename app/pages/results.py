@@ -34,7 +34,7 @@ class ResultsPage(QWidget):
         self.save_button, open_button = QPushButton("&Export…"), QPushButton("Open &profile…")
         self.save_button.setProperty("role", "primary")
         self.save_button.setEnabled(False)
-        self.save_button.clicked.connect(lambda: ExportDialog(self._profile, self).open())
+        self.save_button.clicked.connect(lambda: ExportDialog(self._profile, jobs.host, self).open())
         open_button.clicked.connect(self._choose_profile)
         self.contenders, self.placements, self.trials = Table(), Table(), TrialTable(visible_rows=12)
         self._curve, self.breakdown = ThreadCurve(), BreakdownChart()

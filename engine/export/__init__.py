@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rigtune.engine.export import html_page, llama_swap, markdown, ollama, preset, shell, systemd, tables
+from rigtune.engine.export import html_page, llama_swap, markdown, ollama, preset, shell, slurm, systemd, tables
 from rigtune.engine.tuning.profile import Profile, profile_text
 
 # Each with a usual name for its file.
@@ -13,7 +13,7 @@ FORMATS: dict[str, tuple[Callable[[Profile], str], str]] = {
     "llama-swap": (llama_swap.config, "config.yaml"),
     "llama-preset": (preset.preset, "presets.ini"),
     "ollama": (ollama.modelfile, "Modelfile"),
-    "sbatch": (shell.batch_job, "serve.sbatch"),
+    "sbatch": (slurm.serving_job, "serve.sbatch"),
     "json": (tables.as_json, "rigtune.json"),
     "csv": (tables.trials_csv, "trials.csv"),
     "markdown": (markdown.post, "rigtune.md"),

@@ -61,10 +61,8 @@ def launch_of(profile: Profile) -> Launch:
         *([profile.measurements.headline()] if profile.measurements else []),
     ]
     if profile.backend == "embedded":
-        beside = Path(sys.executable).with_name("rigtune")
-        program = [str(beside)] if beside.exists() else [sys.executable, "-m", "rigtune"]
         return Launch(
-            name, [*program, "serve", *filter(None, [path]), "--no-profile"], _flags(profile), remarks=remarks
+            name, [*own_program(), "serve", *filter(None, [path]), "--no-profile"], _flags(profile), remarks=remarks
         )
     command = required(profile.llama)
     if not path:
@@ -84,6 +82,11 @@ def launch_of(profile: Profile) -> Launch:
         [str(Path(path).with_name(shard)) for shard in shard_names(Path(path).name)] * profile.evict,
         remarks,
     )
+
+
+def own_program() -> list[str]:
+    beside = Path(sys.executable).with_name("rigtune")
+    return [str(beside)] if beside.exists() else [sys.executable, "-P", "-m", "rigtune"]
 
 
 def serve_arguments(profile: Profile) -> list[str]:

@@ -1,29 +1,18 @@
-"""A shell script, by itself or as a SLURM job."""
+"""A shell script, and the statements that other launchers share with it."""
 
+import re
 import shlex
 
 from rigtune.engine.export.launch import Launch, comments, launch_of
 from rigtune.engine.tuning.profile import Profile
+
+NODE, PORT = "\0node", "\0port"  # no path or name can hold these
 
 
 def script(profile: Profile) -> str:
     launch = launch_of(profile)
     notes = [*launch.remarks, "Further arguments go to the server. CPU and node numbers are this machine's."]
     return "\n".join(["#!/bin/sh", *comments(notes), *statements(launch, launch.host, str(launch.port)), ""])
-
-
-def batch_job(profile: Profile) -> str:
-    launch = launch_of(profile)
-    requests = [f"--job-name={launch.name}", "--nodes=1", "--ntasks=1", "--exclusive", "--mem=0"]
-    if getattr(profile.settings, "gpu_layers", None):
-        requests.append(f"--gpus-per-node={(profile.settings.tensor_split or '').count(',') + 1}")
-    notes = [
-        *launch.remarks,
-        "It asks for a whole node, since CPU and node numbers are those of the tuned machine.",
-        "It cannot know your partition, account, time limit or modules: add them.",
-    ]
-    lines = [*(f"#SBATCH {request}" for request in requests), *comments(notes)]
-    return "\n".join(["#!/bin/sh", *lines, *statements(launch, launch.host, str(launch.port)), ""])
 
 
 def command_line(profile: Profile) -> str:
@@ -44,7 +33,17 @@ def statements(launch: Launch, host: str, port: str, line_break: str = " \\\n  "
     if launch.evicted:
         key = ' -H "Authorization: Bearer ${LLAMA_API_KEY%%,*}"' * ("LLAMA_API_KEY" in launch.secrets.values())
         # The warm-up would wait an hour for a server that has failed, so it ends with this process.
-        lines.append(f"setpriv --pdeathsig TERM {shlex.join(launch.warm_up(host, port))}{key} &")
-    parts = [shlex.join(launch.start), *map(shlex.join, launch.options), shlex.join(["--host", host, "--port", port])]
+        lines.append(f"setpriv --pdeathsig TERM {_with_address(launch.warm_up(host, port))}{key} &")
+    parts = [
+        shlex.join(launch.start),
+        *map(shlex.join, launch.options),
+        _with_address(["--host", host, "--port", port]),
+    ]
     parts += [f'{flag} "${variable}"' for flag, variable in launch.secret_flags.items()]
     return [*lines, "exec " + line_break.join([*parts, '"$@"'])]
+
+
+def _with_address(words: list[str]) -> str:
+    """A job knows its address only once it runs, as the variables `node` and `port`."""
+    pieces = (filter(None, re.split(f"({NODE}|{PORT})", word)) for word in words)
+    return " ".join("".join(f'"${p[1:]}"' if p in (NODE, PORT) else shlex.quote(p) for p in word) for word in pieces)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from rigtune.engine.kernels import simd
+from rigtune.engine.kernels.memory import floats_at
 from rigtune.engine.kernels.staging import F32, Float, Int, Pointer, Value, loop, staged
 from rigtune.engine.kernels.vectors import WIDTH
 from rigtune.engine.operations import Activation
@@ -34,3 +35,7 @@ def activate(row: Pointer, activation: Int, limit: Float, count: Int) -> None:
         is_asked_for = builder.icmp_signed("==", activation.llvm, activation.like(int(kind)).llvm)
         with builder.if_then(is_asked_for), loop(count, WIDTH) as index:
             (row + index * 4).store(formula((row + index * 4).load(F32, WIDTH), limit.spread(WIDTH)))
+
+
+def activate_row(row: int, activation: int, limit_address: int, count: int) -> None:
+    activate(row, activation, floats_at(limit_address)[0], count)

@@ -40,7 +40,7 @@ def book(name: str) -> tuple[int, ...]:
 
 
 @cache
-def _levels(name: str) -> tuple[int, ...]:
+def levels(name: str) -> tuple[int, ...]:
     if _layout(name).index_bits:  # a code is the rank of a magnitude, under a sign bit
         magnitudes = np.resize(np.unique(_grid(name)), 8)
         values = [*magnitudes, *-magnitudes]
@@ -57,4 +57,4 @@ def final_codes(name: str, stored: Value | None, entry: Value | None, quad: int)
             entry = (entry >> 4 * (quad % 2)) & simd.each_byte(15)
         stored = entry if stored is None else stored | entry
     assert stored is not None
-    return simd.look_up(_levels(name), stored) if layout.level_bits else stored
+    return simd.look_up(levels(name), stored) if layout.level_bits else stored

@@ -1,10 +1,8 @@
 """Sparse attention's indexer: a key for each block of positions, and each token's choice among the blocks."""
 
-import numpy as np
-
 from rigtune.engine.kernels import vectors
 from rigtune.engine.kernels.heads import HEAD, copy_padded, normalise_and_rotate, store_key
-from rigtune.engine.kernels.memory import Record, bytes_at, call_at, ints_at, record, viewer
+from rigtune.engine.kernels.memory import Record, bytes_at, call_at, ints_at, record, words_at
 from rigtune.engine.kernels.rows import BUFFER, row_address
 from rigtune.engine.kernels.staging import compiled
 from rigtune.engine.kernels.worker import first_task, my_share, next_task
@@ -20,7 +18,6 @@ INDEX = record(
     kept=BUFFER,  # a byte for each block
 )
 _PRODUCT_BYTES = 4 * TILE_ROWS
-_score_bits_at = viewer(np.int32)  # floats from zero up are ordered as their bits are
 
 
 def store_blocks(worker: Record, step: Record) -> None:
@@ -60,7 +57,7 @@ def _score(worker: Record, step: Record, token: int, blocks: int) -> None:
 def _count_from(scores: int, blocks: int, least: int) -> int:
     count = 0
     for block in range(blocks):
-        count += _score_bits_at(scores)[block] >= least
+        count += words_at(scores)[block] >= least
     return count
 
 
@@ -75,13 +72,15 @@ def choose_blocks(worker: Record, step: Record) -> None:
             kept[block] = 1
         if blocks > step.blocks_kept:
             _score(worker, step, token, blocks)
-            least = 0  # the lowest score that is kept, found a bit at a time
+            least = (
+                0  # the lowest score that is kept, found a bit at a time: floats from 0 up are ordered as their bits
+            )
             for bit in range(30, -1, -1):
                 if _count_from(scores, blocks, least | 1 << bit) >= step.blocks_kept:
                     least |= 1 << bit
             ties_left = step.blocks_kept - _count_from(scores, blocks, least + 1)
             for block in range(blocks):
-                score = _score_bits_at(scores)[block]
+                score = words_at(scores)[block]
                 ties_left -= score == least
                 kept[block] = score > least or (score == least and ties_left >= 0)
         task = next_task(worker, worker.team)

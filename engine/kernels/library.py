@@ -3,10 +3,13 @@
 import ctypes
 import hashlib
 import inspect
+import os
+import shutil
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +18,14 @@ import numba
 import numpy as np
 
 from rigtune.engine import operations
-from rigtune.engine.events import Progress, Report
+from rigtune.engine.events import Notice, Progress, Report
 from rigtune.engine.files import cache_directory
 from rigtune.engine.kernels import target
 from rigtune.engine.kernels.worker import WORKER
 from rigtune.engine.model import header, kv_layout, layouts
 
 COMPILING = "Compiling kernels (once per machine)"
+_SPARE_BYTES = 2**20
 _loaded: dict["Kernel", Any] = {}
 _compiling = threading.Lock()
 
@@ -46,6 +50,12 @@ class Kernel:
 def prepare(kernels: Iterable[Kernel], report: Report) -> None:
     """Compile or load the kernels now, showing progress."""
     missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in _loaded]
+    if missing and not _can_keep():
+        report(
+            Notice(
+                f"{cache_directory()} is full or read-only, so kernels are compiled at every start. Set RIGTUNE_CACHE."
+            )
+        )
     on_disk = {index.name.split("-")[0].partition(".")[2] for index in _directory().glob("*/*.nbi")}
     stage = "Loading kernels" if on_disk >= set(map(_name, missing)) else COMPILING
     for done, kernel in enumerate(missing):
@@ -90,8 +100,24 @@ def _compile(kernel: Kernel) -> Any:
         signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
     else:
         signature = numba.void(numba.from_dtype(WORKER), numba.from_dtype(kernel.arguments))
+    build = partial(numba.cfunc, signature, error_model="numpy", _nrt=False)
     hosts_directory, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_directory())
     try:
-        return numba.cfunc(signature, cache=True, error_model="numpy", _nrt=False)(function)
+        for _ in range(
+            2 if _can_keep() else 0
+        ):  # numba would otherwise keep it beside the source, under no key of ours
+            with suppress(Exception):  # a damaged file raises whatever unpickling it does
+                return build(cache=True)(function)
+            with suppress(OSError):
+                for damaged in _directory().glob(f"*/*.{_name(kernel)}-*"):
+                    damaged.unlink()
+        return build(cache=False)(function)
     finally:
         numba.config.CACHE_DIR = hosts_directory
+
+
+def _can_keep() -> bool:
+    with suppress(OSError):
+        _directory().mkdir(parents=True, exist_ok=True)
+        return os.access(_directory(), os.W_OK) and shutil.disk_usage(_directory()).free > _SPARE_BYTES
+    return False

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from rigtune.engine.kernels.staging import I64, Int, Pointer, Value, staged
+from rigtune.engine.kernels.staging import I32, I64, Int, Pointer, Value, staged
 
 Record = Any  # inside a kernel: a struct in shared memory, whose fields are attributes
 
@@ -32,7 +32,8 @@ def viewer(dtype: Any) -> Any:
     return intrinsic(view)
 
 
-floats_at, halves_at, ints_at, bytes_at = map(viewer, (np.float32, np.uint16, np.int64, np.uint8))
+floats_at, halves_at, bytes_at = map(viewer, (np.float32, np.uint16, np.uint8))
+ints_at, words_at = viewer(np.int64), viewer(np.int32)
 
 
 @intrinsic
@@ -46,6 +47,18 @@ def call_at(typing_context: Any, address: Any, arguments: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(types.int64, types.UniTuple(types.int64, count)), generate
+
+
+@intrinsic
+def call_driver(typing_context: Any, address: Any, arguments: Any) -> Any:
+    """Call a C function with a tuple of integers, and return its status."""
+    count = len(arguments)
+
+    def generate(context: Any, builder: Any, signature: Any, given: list[Any]) -> Any:
+        function = builder.inttoptr(given[0], ir.FunctionType(I32, [I64] * count).as_pointer())
+        return builder.sext(builder.call(function, [builder.extract_value(given[1], at) for at in range(count)]), I64)
+
+    return types.int64(types.int64, types.UniTuple(types.int64, count)), generate
 
 
 @staged

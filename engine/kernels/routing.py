@@ -6,7 +6,7 @@ A slot is one visit of a token to an expert, numbered token * used + rank.
 import numpy as np
 
 from rigtune.engine.kernels import vectors
-from rigtune.engine.kernels.memory import Record, floats_at, ints_at, record, viewer
+from rigtune.engine.kernels.memory import Record, floats_at, ints_at, record, viewer, words_at
 from rigtune.engine.kernels.rows import BUFFER, row_address
 from rigtune.engine.kernels.staging import compiled
 from rigtune.engine.kernels.worker import my_share
@@ -21,16 +21,22 @@ GROUP = record("expert first count")  # a run of the sorted slots
 GROUPING = record("groups slots")
 
 ROUTE = record("used softmax normalise bias groups groups_used expert_scales scratch", scores=BUFFER, out=BUFFER)
-SORT = record("experts used counts", choices=BUFFER, grouping=GROUPING)
-COMBINE = record("used accumulate", source=BUFFER, choices=BUFFER, out=BUFFER, scale=np.float32)
+# `cached` lists each expert's place on a GPU, or -1, and `answers` are the GPU's weighted sums. Both may be 0.
+SORT = record("experts used counts cached", choices=BUFFER, grouping=GROUPING)
+COMBINE = record("used accumulate cached answers", source=BUFFER, choices=BUFFER, out=BUFFER, scale=np.float32)
 
 _choice_at, _group_at = viewer(CHOICE), viewer(GROUP)
 _CHOICE_BYTES, _GROUP_BYTES = CHOICE.itemsize, GROUP.itemsize
 
 
 @compiled
-def _choice(row: int, rank: int) -> Record:
+def choice_of(row: int, rank: int) -> Record:
     return _choice_at(row + rank * _CHOICE_BYTES)
+
+
+@compiled
+def _is_cached(step: Record, expert: int) -> bool:
+    return step.cached != 0 and words_at(step.cached)[expert] >= 0
 
 
 @compiled
@@ -60,12 +66,12 @@ def _choose_best(step: Record, merits: int, row: int) -> None:
     merit = floats_at(merits)
     for expert in range(step.scores.columns):
         rank = min(expert, step.used)
-        while rank > 0 and merit[expert] > merit[_choice(row, rank - 1).expert]:
+        while rank > 0 and merit[expert] > merit[choice_of(row, rank - 1).expert]:
             if rank < step.used:
-                _choice(row, rank).expert = _choice(row, rank - 1).expert
+                choice_of(row, rank).expert = choice_of(row, rank - 1).expert
             rank -= 1
         if rank < step.used:
-            _choice(row, rank).expert = expert
+            choice_of(row, rank).expert = expert
 
 
 def route(worker: Record, step: Record) -> None:
@@ -88,9 +94,9 @@ def route(worker: Record, step: Record) -> None:
         _choose_best(step, merits, row)
         total = np.float32(0)
         for rank in range(step.used):
-            total += floats_at(weights)[_choice(row, rank).expert]
+            total += floats_at(weights)[choice_of(row, rank).expert]
         for rank in range(step.used):
-            choice = _choice(row, rank)
+            choice = choice_of(row, rank)
             choice.weight = floats_at(weights)[choice.expert] / (max(total, _SMALLEST_TOTAL) if step.normalise else 1)
             if step.expert_scales:
                 choice.weight *= floats_at(step.expert_scales)[choice.expert]
@@ -104,7 +110,7 @@ def sort_slots(worker: Record, step: Record) -> None:
     for token in range(worker.first_token, worker.end_token):
         row = row_address(worker, step.choices, token)
         for rank in range(step.used):
-            counts[_choice(row, rank).expert] += 1
+            counts[choice_of(row, rank).expert] += not _is_cached(step, choice_of(row, rank).expert)
 
     start = group_count = 0
     for expert in range(step.experts):
@@ -120,9 +126,10 @@ def sort_slots(worker: Record, step: Record) -> None:
     for token in range(worker.first_token, worker.end_token):
         row = row_address(worker, step.choices, token)
         for rank in range(step.used):
-            expert = _choice(row, rank).expert
-            slots[counts[expert]] = token * step.used + rank
-            counts[expert] += 1
+            expert = choice_of(row, rank).expert
+            if not _is_cached(step, expert):
+                slots[counts[expert]] = token * step.used + rank
+                counts[expert] += 1
 
 
 def combine(worker: Record, step: Record) -> None:
@@ -135,7 +142,14 @@ def combine(worker: Record, step: Record) -> None:
         count = min(_COMBINE_COLUMNS, columns - column)
         if not step.accumulate:
             vectors.fill(out, 0.0, count)
+        any_cached = False
         for rank in range(step.used):
+            if _is_cached(step, choice_of(row, rank).expert):
+                any_cached = True
+                continue
             answer = row_address(worker, step.source, token * step.used + rank) + 4 * column
-            weight = step.scale * _choice(row, rank).weight
+            weight = step.scale * choice_of(row, rank).weight
             vectors.add_scaled(out, answer, weight, count)
+        if any_cached:
+            answer = step.answers + 4 * ((token - worker.first_token) * columns + column)
+            vectors.add_scaled(out, answer, step.scale, count)

@@ -1,15 +1,18 @@
-"""Fetches `hf:OWNER/REPO/FILE` into the Hugging Face cache, with every shard."""
+"""Finds `hf:OWNER/REPO/FILE` in a cache, or else fetches it with every shard."""
 
 import logging
+import os
 import time
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import errors, hf_hub_download
+import platformdirs
+from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 from tqdm import tqdm
 
 from rigtune.engine.errors import InputError, RigtuneError
 from rigtune.engine.events import Progress, Report
+from rigtune.engine.files import moved_cache
 from rigtune.engine.model.file import shard_names
 
 _REPORT_SECONDS = 0.2
@@ -21,10 +24,15 @@ def download(name: str, report: Report) -> Path:
         raise InputError(f"{name} does not name a file. Write it as hf:OWNER/REPO/FILE.gguf.")
     repository = "/".join(parts[:2])
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    shards, folder = shard_names(parts[2]), moved / "huggingface" if (moved := moved_cache()) else None
     try:
+        if found := _already_here(repository, shards, folder):
+            return found
         paths = [
-            hf_hub_download(repository, shard, tqdm_class=_bar(f"Downloading {Path(shard).name}", report))
-            for shard in shard_names(parts[2])
+            hf_hub_download(
+                repository, shard, cache_dir=folder, tqdm_class=_bar(f"Downloading {Path(shard).name}", report)
+            )
+            for shard in shards
         ]
     except errors.GatedRepoError as error:
         raise InputError(f"{repository} is gated. Accept its terms on huggingface.co, then set HF_TOKEN.") from error
@@ -36,6 +44,16 @@ def download(name: str, report: Report) -> Path:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
         raise RigtuneError(f"Cannot download {name}: {cause}. Check the network and disk, then try again.") from error
     return Path(paths[0])
+
+
+def _already_here(repository: str, shards: list[str], own_folder: Path | None) -> Path | None:
+    """llama.cpp's older builds keep flat names in their folder, and its later ones the hub's layout."""
+    llama_folder = Path(os.environ.get("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp"))
+    places: list[list[Any]] = [[llama_folder / f"{repository}/{shard}".replace("/", "_") for shard in shards]]
+    for folder in (own_folder, None, llama_folder):
+        places.append([try_to_load_from_cache(repository, shard, folder) for shard in shards])
+    whole = (paths for paths in places if all(isinstance(p, str | Path) and Path(p).is_file() for p in paths))
+    return next((Path(paths[0]) for paths in whole), None)
 
 
 def _bar(stage: str, report: Report) -> Any:

@@ -10,9 +10,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rigtune.engine.events import Progress, Report, Text
+from rigtune.engine.events import Notice, Progress, Report, Text
 from rigtune.engine.model.markers import MarkerScanner
 from rigtune.engine.model.tokenizer import Tokenizer
+from rigtune.engine.runtime.caching.cache import CacheLostError
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.runtime.sampling import Sampler, Sampling
 
@@ -79,7 +80,7 @@ class Generator:
                 break
             if not wanted():
                 return None
-            logits = self._evaluate([token], 1)
+            logits = self._evaluate([token], 1, report)
         if not stopped and meets_a_stop(b"", final=True):
             reason = "stop"
         decoded, seconds = runner.position - len(prompt), time.perf_counter() - started
@@ -101,13 +102,17 @@ class Generator:
             if runner.position == bookmark > 0:
                 runner.bookmark()
             end = min(runner.position + runner.settings.batch, bookmark if runner.position < bookmark else len(prompt))
-            logits = self._evaluate(prompt[runner.position : end], int(end == len(prompt)))
+            logits = self._evaluate(prompt[runner.position : end], int(end == len(prompt)), report)
             report(Progress("Reading the prompt", end, len(prompt)))
             if end == len(prompt):
                 return logits
         return None
 
-    def _evaluate(self, tokens: list[int], outputs: int) -> NDArray[np.float32]:
-        logits = self._runner.evaluate(tokens, outputs)
+    def _evaluate(self, tokens: list[int], outputs: int, report: Report) -> NDArray[np.float32]:
+        try:
+            logits = self._runner.evaluate(tokens, outputs)
+        except CacheLostError as error:
+            report(Notice(f"{error} The CPU has taken over its experts."))
+            logits = self._runner.evaluate(self._context[self._runner.rewind(len(self._context)) :] + tokens, outputs)
         self._context += tokens
         return logits

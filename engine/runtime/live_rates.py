@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rigtune.engine.events import Report, Sample
+from rigtune.engine.runtime.caching.rates import RateMeter
 from rigtune.engine.runtime.evidence import bytes_read, locate
 from rigtune.engine.runtime.rate_board import Post, posting
 from rigtune.engine.runtime.runner import Runner
@@ -26,15 +27,15 @@ def reporting_rates(runner: Runner, report: Report, interval_seconds: float = 1.
         return time.perf_counter(), runner.prompt_tokens, runner.decode_tokens, served, time.process_time()
 
     def watch() -> None:
-        before = counters()
+        before, meter = counters(), RateMeter(runner.experts)
         with posting() as post:
             while not stopped.wait(interval_seconds):
                 now = counters()
                 seconds = now[0] - before[0]
                 rates = {node: (served - before[3][node]) / seconds for node, served in now[3].items()}
                 figures = ((now[1] - before[1]) / seconds, (now[2] - before[2]) / seconds, rates or None, source)
-                report(Sample(*figures))
-                post(Post(*figures, busy_cpus=(now[4] - before[4]) / seconds))
+                report(Sample(*figures, experts := meter.read()))
+                post(Post(*figures, busy_cpus=(now[4] - before[4]) / seconds, experts=experts))
                 before = now
 
     stopped, watcher = threading.Event(), threading.Thread(target=watch, daemon=True)

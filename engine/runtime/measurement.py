@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigtune.engine.events import Progress, Report
+from rigtune.engine.model.sample_text import random_tokens, sample_tokens
 from rigtune.engine.runtime.figures import Speeds, StepCost, Workload
 from rigtune.engine.runtime.runner import Runner
 
-_WARM_UP_DECODE_TOKENS = 8
+_WARM_UP_DECODE_TOKENS, _CACHE_WARM_UP_TOKENS, _TEXT_TOKENS = 8, 256, 8192
 Tallies = dict[str, NDArray[np.float64]]  # by kind of step: busy seconds, waiting seconds, bytes
 
 
@@ -21,7 +22,12 @@ class Bench:
     def __init__(self, runner: Runner, workload: Workload, report: Report) -> None:
         self._runner, self._workload, self._report = runner, workload, report
         # Greedy output would loop and reuse a few experts.
-        self._tokens = np.random.default_rng(0).integers(runner.plan.logits.columns, size=workload.context).tolist()
+        vocabulary, cache = runner.plan.logits.columns, runner.experts
+        self._tokens, self._decoded = random_tokens(vocabulary, workload.context), 0
+        # Where a cache may be compared, decoding reads on through real text: repeated tokens would be all hits.
+        self._text = None
+        if cache and (runner.topology.gpus or runner.settings.expert_cache != "off"):
+            self._text = sample_tokens(runner.model, vocabulary, _TEXT_TOKENS)[0]
         runner.position = 0
         while runner.position < workload.depth:
             end = min(workload.depth, runner.position + runner.settings.batch)
@@ -29,6 +35,10 @@ class Bench:
             report(Progress("Filling the context", end, workload.depth))
         self._prompt(workload.prompt_tokens)
         self._decode(min(workload.decode_tokens, _WARM_UP_DECODE_TOKENS))
+        if cache and runner.settings.expert_cache != "off":
+            for _ in range(0, _CACHE_WARM_UP_TOKENS, count := max(1, workload.decode_tokens)):
+                self._decode(count)
+                cache.settle()
 
     def measure(self, repeats: int, breakdown: bool = False) -> Speeds:
         speeds = Speeds([], [])
@@ -68,5 +78,6 @@ class Bench:
 
     def _decode(self, count: int) -> None:
         self._runner.position = depth = self._workload.depth
-        for token in self._tokens[depth : depth + count]:
-            self._runner.evaluate([token])
+        for index in range(count):
+            text, self._decoded = self._text, self._decoded + 1
+            self._runner.evaluate([text[self._decoded % len(text)] if text else self._tokens[depth + index]])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rigtune.engine import operations
+from rigtune.engine.experts.policy import LEARN
 from rigtune.engine.kernels import worker
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.tile_product import tile_product
@@ -24,7 +25,7 @@ _BINDINGS: dict[type, tuple[Callable[[Binder, Any], None], list[Kernel]]] = {
     operations.Agreement: (rows.agreement, [rows.AGREEMENT]),
     operations.Project: (products.project, [products.PROJECT]),
     operations.GatedProject: (products.gated_project, [products.GATED_PROJECT]),
-    operations.Route: (products.route, [products.ROUTE, products.SORT]),
+    operations.Route: (products.route, [products.ROUTE, products.NOTE, products.SORT, LEARN]),
     operations.Combine: (products.combine, [products.COMBINE]),
     operations.Convolve: (recurrence.convolve, [recurrence.CONVOLVE]),
     operations.DeltaRule: (recurrence.delta_rule, [recurrence.DELTA_RULE]),

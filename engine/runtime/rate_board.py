@@ -10,6 +10,8 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
+from rigtune.engine.events import ExpertRates
+
 _FRESH_SECONDS = 2.5
 _ABANDONED_SECONDS = 600
 
@@ -21,6 +23,7 @@ class Post(msgspec.Struct, frozen=True):
     node_bytes_source: str
     busy_cpus: float
     pids: tuple[int, ...] = ()  # its own and its parent's, since a tuner is watched through its trials
+    experts: ExpertRates | None = None
 
 
 def board_directory() -> Path:

@@ -1,7 +1,8 @@
 """A loaded model, ready to evaluate tokens."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from rigtune.engine.architectures import build_plan
 from rigtune.engine.errors import InputError, RigtuneError
 from rigtune.engine.events import Notice, Report, ignore
+from rigtune.engine.experts.banks import mixtures_of
 from rigtune.engine.kernels.library import prepare
 from rigtune.engine.machine.arrangement import Arrangement, arrange
 from rigtune.engine.machine.free_memory import read_free_memory
@@ -19,6 +21,7 @@ from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.binding.binder import Loaded
 from rigtune.engine.runtime.binding.buffers import padded
+from rigtune.engine.runtime.caching.cache import ExpertCache
 from rigtune.engine.runtime.footprint import check_fit, check_length, context_of, footprint
 from rigtune.engine.runtime.kv_cache import KvCache
 from rigtune.engine.runtime.program import Program, step_kernels
@@ -41,17 +44,31 @@ class Runner:
         self.prompt_tokens = self.decode_tokens = 0  # evaluated so far
         arrangement = arrange(self.topology, settings)
         check_fit(footprint(self.plan, arrangement), settings, read_free_memory())
-        prepare([*loading_kernels(self.plan), *step_kernels(self.plan), LEAD, FOLLOW], report)
-        allocator = Allocator(arrangement, report)
-        self.weights = Weights(self.plan, arrangement, allocator, report)
-        self._start(arrangement, allocator)
+        self._stoppers = ExitStack()
+        self._stop = weakref.finalize(self, self._stoppers.close)
+        self._stop.atexit = False  # at exit a worker may be waiting for a caller that was interrupted
+        try:
+            self.experts = self._open_cache(arrangement.settings)
+            prepare([*loading_kernels(self.plan), *step_kernels(self.plan), LEAD, FOLLOW], report)
+            allocator = Allocator(arrangement, report)
+            self.weights = Weights(self.plan, arrangement, allocator, report)
+            self._start(arrangement, allocator)
+        except BaseException:
+            self._stop()
+            raise
 
     def rearrange(self, settings: Settings) -> None:
         """Change the settings that leave the weights where they are. The context is lost."""
         arrangement = arrange(self.topology, settings)
         assert arrangement.weight_layout == self.weights.layout
-        self._stop_teams()
+        self._stoppers.close()
+        self.experts = self._open_cache(arrangement.settings)
         self._start(arrangement, Allocator(arrangement, self._report))
+
+    def _open_cache(self, settings: Settings) -> ExpertCache | None:
+        if settings.expert_cache == "off" and not mixtures_of(self.plan):
+            return None
+        return self._stoppers.enter_context(closing(ExpertCache(self.model, self.plan, settings)))
 
     def _start(self, arrangement: Arrangement, allocator: Allocator) -> None:
         self.arrangement, self.position = arrangement, 0
@@ -63,10 +80,11 @@ class Runner:
             self._report(Notice(f"The model was trained on {self.plan.trained_context} tokens; past that it degrades."))
         self.cache = KvCache(self.plan, self.context, arrangement, allocator, self.weights)
         self._states = States(self.plan, self.context, arrangement, allocator)
-        loaded = Loaded(self.plan, self.context, self.weights, self.cache, self._states)
+        if self.experts:
+            self.experts.start(self.weights, arrangement, self.topology, allocator, self._report)
+        loaded = Loaded(self.plan, self.context, self.weights, self.cache, self._states, self.experts)
         self.teams: list[Team] = []  # decode, then prompt unless the batch is one token
-        self._stop_teams = weakref.finalize(self, _close_all, self.teams)
-        self._stop_teams.atexit = False  # at exit a worker may be waiting for a caller that was interrupted
+        self._stoppers.callback(_close_all, self.teams)
         for tokens in sorted({1, min(self.settings.batch, self.context)}):
             seats = arrangement.decode if tokens == 1 else arrangement.prompt
             program_for = partial(Program, loaded, tokens)
@@ -92,7 +110,20 @@ class Runner:
                 self.prompt_tokens += len(batch)
             else:
                 self.decode_tokens += 1
+            if self.experts:
+                self.experts.after_batch(decoded=len(batch) == 1)
         return logits[:, :vocabulary]
+
+    @contextmanager
+    def remembering_experts(self) -> Iterator[None]:
+        """For real use, as against benchmarks: start the cache with the experts that were hot last time."""
+        if self.experts:
+            self.experts.load_hot_set()
+        try:
+            yield
+        finally:
+            if self.experts:
+                self.experts.save_hot_set()
 
     def bookmark(self) -> None:
         """Keep a recurrent model's state, so that `rewind` can come back here."""
@@ -105,9 +136,9 @@ class Runner:
 
     def close(self) -> None:
         """Stop the workers and give the memory back."""
-        if self._stop_teams.alive:
-            self._stop_teams()
-            del self.weights, self.cache, self._states
+        if self._stop.alive:
+            self._stop()
+            del self.weights, self.cache, self._states, self.experts
 
     def __enter__(self) -> Self:
         return self

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from rigtune.engine.events import Report
+from rigtune.engine.files import moved_cache
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.model.file import ModelFile, open_model
 from rigtune.engine.model.synthetic import built_in_model
@@ -14,6 +15,8 @@ def find_model(name: str | os.PathLike[str] | None, report: Report) -> ModelFile
     if name is None:
         return open_model(built_in_model(sum(l3.size_bytes or 0 for l3 in read_topology().l3_domains), report))
     if isinstance(name, str) and name.startswith("hf:"):
+        if moved := moved_cache():  # the hub reads this as it is imported
+            os.environ.setdefault("HF_XET_CACHE", str(moved / "huggingface-xet"))
         from rigtune.engine.model.hub import download  # slow to import
 
         return open_model(download(name, report))

@@ -65,6 +65,14 @@ class Weights:
     def vector_address(self, vector: Tensor | None) -> int:
         return self.vectors[vector].ctypes.data if vector else 0
 
+    def copy_expert(self, matrix: Tensor, expert: int, into: NDArray[np.uint8]) -> None:
+        """Gather an expert's tiles, which row split has dealt among the homes."""
+        size, copied = tile_bytes(matrix), 0
+        for held, region in zip(self.holdings, self.regions, strict=True):
+            if (part := held.slices[matrix]).tiles.start == copied:
+                start, copied = part.offset_bytes + expert * len(part.tiles) * size, part.tiles.stop
+                into[part.tiles.start * size : copied * size] = region.bytes[start : start + len(part.tiles) * size]
+
     def _load_matrices(self, files: dict[Path, int], arrangement: Arrangement, report: Report) -> None:
         lock, cancelled = threading.Lock(), threading.Event()
         total_bytes, taken_bytes = sum(held.size_bytes for held in self.holdings), 0
@@ -134,6 +142,14 @@ def _expand(file: int, vector: Tensor, transposed: bool) -> NDArray[np.float32]:
     rows = floats.reshape(-1, vector.rows if vector.picks else vector.columns)  # part of a merged bias is a column
     rows = rows.T if transposed else rows
     return np.pad(np.ascontiguousarray(rows), ((0, 0), (0, -rows.shape[1] % TILE_ROWS)))
+
+
+def read_expert(matrix: Tensor, expert: int) -> NDArray[np.float32]:
+    raw, floats = np.empty(matrix.rows * matrix.row_bytes, np.uint8), np.empty(matrix.shape[1::-1], np.float32)
+    with matrix.path.open("rb") as file:
+        _read(file.fileno(), matrix, expert * matrix.rows, raw)
+    Kernel(repack.expand, weight_type=matrix.type)(floats.ctypes.data, raw.ctypes.data, floats.size)
+    return floats
 
 
 def _map(file: int, table: Tensor) -> NDArray[np.uint8]:

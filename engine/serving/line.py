@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from http import HTTPStatus
 
 from rigtune.engine.errors import RigtuneError
-from rigtune.engine.events import Event, Text
+from rigtune.engine.events import Event, Notice, Report, Text
 from rigtune.engine.runtime.generation import Answer, Generator, Question
 from rigtune.engine.serving.requests import Refusal
 
@@ -32,8 +32,8 @@ class Ticket:
 
 
 class Line:
-    def __init__(self, generator: Generator, most_waiting: int) -> None:
-        self._generator, self._most_waiting = generator, most_waiting
+    def __init__(self, generator: Generator, most_waiting: int, report: Report) -> None:
+        self._generator, self._most_waiting, self._report = generator, most_waiting, report
         self._tickets: deque[Ticket] = deque()  # in order of arrival, including the one being answered
         self._changed, self._open = threading.Condition(), True
         self.answering = False
@@ -98,6 +98,8 @@ class Line:
         def report(event: Event) -> None:
             if ticket.streamed and isinstance(event, Text):
                 ticket.send(event.text)
+            elif isinstance(event, Notice):
+                self._report(event)
 
         assert ticket.question
         try:

@@ -33,13 +33,14 @@ _CLIENT_LEFT = 499
 
 
 class Service:
-    def __init__(self, runner: Runner, tokenizer: Tokenizer, door: Door, most_waiting: int) -> None:
+    def __init__(self, runner: Runner, tokenizer: Tokenizer, door: Door, most_waiting: int, report: Report) -> None:
+        self._report = report
         self._runner, self._door, self._started = runner, door, int(time.time())
         self._prompter = Prompter(runner.model, tokenizer, runner.context, runner.plan.logits.columns)
-        self.line = Line(Generator(runner, tokenizer, reuses_prefixes=True), most_waiting)
+        self.line = Line(Generator(runner, tokenizer, reuses_prefixes=True), most_waiting, report)
         self._watchers: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
 
-    def run(self, report: Report) -> None:
+    def run(self) -> None:
         """Answer until a signal says to stop."""
         routes = [
             self._route("POST", "/v1/chat/completions", partial(self._answer, Chat)),
@@ -58,7 +59,7 @@ class Service:
                 super().handle_exit(sig, frame)
 
         with line.served(), suppress(KeyboardInterrupt):
-            report(Serving(self._door.url))
+            self._report(Serving(self._door.url))
             Server(config).run([self._door.listener])
 
     def _route(

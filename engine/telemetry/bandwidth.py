@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from rigtune.engine.errors import RigtuneError
-from rigtune.engine.events import Progress, Report
+from rigtune.engine.events import Notice, Progress, Report
 from rigtune.engine.kernels.simd import LINE_BYTES
 from rigtune.engine.machine import pages
 from rigtune.engine.machine.arrangement import Seat, arrange
@@ -20,7 +20,7 @@ from rigtune.engine.runtime.regions import Region
 from rigtune.engine.settings import Settings
 from rigtune.engine.telemetry.probe import CHASE, READ, Probe
 from rigtune.engine.telemetry.readings import Bandwidth, Cell, CurvePoint
-from rigtune.engine.telemetry.records import timestamp
+from rigtune.engine.telemetry.records import Records, timestamp
 
 _STREAM_COUNTS = (0, 1, 2, 4, 8)  # which is fastest depends on the CPU
 _ROUNDS = 7
@@ -54,6 +54,16 @@ def measure_bandwidth(topology: Topology, settings: Settings, report: Report) ->
     matrix = [cell(crew, node) for crew, node in pairs]
     curve = [CurvePoint(n, rate(list(arrange(topology, replace(settings, threads=n)).decode))) for n in fewer]
     return Bandwidth(matrix, total, len(seats), [*curve, CurvePoint(len(seats), total)], timestamp())
+
+
+def known_or_measured_total(topology: Topology, report: Report) -> float | None:
+    if known := Records(topology, report).bandwidth():
+        return known.total_bytes_per_second
+    try:
+        return measure_total(topology, report)
+    except RigtuneError as error:
+        report(Notice(f"The bandwidth ceiling is unavailable. {error}", "note"))
+        return None
 
 
 def measure_total(topology: Topology, report: Report) -> float:

@@ -13,6 +13,7 @@ from rigtune.engine.telemetry.readings import GpuReading, MachineSample, Process
 
 PANELS = {
     "tokens": "Tokens",
+    "experts": "Expert cache",
     "bandwidth": "Memory bandwidth",
     "links": "Socket link",
     "dimms": "DIMMs",
@@ -65,6 +66,10 @@ def _readings(sample: MachineSample) -> Iterator[_Reading]:
     if tokens := sample.tokens:
         yield Series("tokens", "decode", "tokens/s"), tokens.decode_tps, tokens.source
         yield Series("tokens", "prompt", "tokens/s"), tokens.prompt_tps, tokens.source
+    if experts := sample.experts:
+        yield Series("experts", "hit rate", "%"), 100 * experts.hit_rate, experts.source
+        yield Series("experts", "uploads", "a token"), experts.uploads_per_token, experts.source
+        yield Series("experts", "PCIe", "GB/s"), _times(experts.pcie_bytes_per_second, 1e-9), experts.source
     for panel, traffic in (("bandwidth", sample.bandwidth), ("links", sample.links)):
         for part in traffic:
             yield Series(panel, part.place, "GB/s", part.place), part.bytes_per_second / 1e9, part.source

@@ -117,6 +117,7 @@ class Monitor:
             "cache_hit_rate": max(0.0, 1 - misses / accesses) if accesses and counted("cache_misses") else None,
             "gpus": found.get("gpus", []),
             "tokens": found.get("server") or _posted_tokens(posts),
+            "experts": next((post.experts for post in posts if post.experts), None),
         }
         reasons = {
             "bandwidth": _joined(uncounted, failed.get("resctrl")),
@@ -124,6 +125,7 @@ class Monitor:
             "cache_hit_rate": uncounted,
             "gpus": failed.get("gpus"),
             "tokens": failed.get("server", _NO_ENGINE),
+            "experts": Unavailable("The embedded engine is not generating with a mixture of experts."),
         }
         problems = {panel: reason for panel, reason in reasons.items() if values[panel] in (None, [])}
         problems |= {"dimms": dimm_problem, "pages": failed.get("pages")}

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from rigtune.engine.events import Event
+from rigtune.engine.events import Event, ExpertRates
 from rigtune.engine.telemetry.sources.problem import UNLOCK
 
 
@@ -150,6 +150,7 @@ class MachineSample(Event, tag="sample", frozen=True):
     process: ProcessReading | None = None
     workload_cpus: float | None = None  # kept busy by that process, or by Rigtune's engine or soak
     tokens: TokenRates | None = None
+    experts: ExpertRates | None = None
     drops: list[Drop] = []  # those recognised with this sample
     unavailable: dict[str, Unavailable] = {}  # by panel
 

@@ -16,6 +16,7 @@ from rigtune.engine.telemetry.sources.problem import UNLOCK, SourceError
 
 T = TypeVar("T")
 _PKEXEC_DECLINED = (126, 127)
+_PACKAGED_HOME, _PACKAGED_HELPER = "/usr/lib/rigtune", "/usr/libexec/rigtune-helper"  # which the polkit policy names
 _STALE_SECONDS = {"counters": 3.0, "bmc": 30.0, "pages": 60.0}
 
 
@@ -27,6 +28,8 @@ class _Message(msgspec.Struct):
 
 
 class Unlocked:
+    sudo_password: str | None = None  # from a window on another machine
+
     def __init__(self, pid: int | None) -> None:
         self._latest: dict[str, tuple[float, _Message]] = {}
         self._changed = threading.Condition()
@@ -34,17 +37,24 @@ class Unlocked:
         self._process: subprocess.Popen[str] | None = None
         self.in_terminal = sys.stdin is not None and sys.stdin.isatty()
         launcher = [] if os.geteuid() == 0 else ["sudo"] if self.in_terminal else ["pkexec", "--disable-internal-agent"]
+        if launcher and self.sudo_password is not None:
+            launcher = ["sudo", "-k", "-S", "-p", ""] if self.sudo_password else ["sudo", "-n"]
         if launcher and not shutil.which(launcher[0]):
             self._failure = SourceError(f"Unlocking needs {launcher[0]}.", f"Install the package {launcher[0]}.")
             return
         # No variable or installed package can steer it, and it leaves no bytecode that root would own.
         helper = [sys.executable, "-I", "-S", "-B", str(Path(__file__).with_name("helper.py"))]
+        if Path(__file__).is_relative_to(_PACKAGED_HOME):
+            helper = [_PACKAGED_HELPER]
         self._process = subprocess.Popen(
             [*launcher, *helper, *([] if pid is None else [str(pid)])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             errors="replace",
         )
+        if "-S" in launcher and self._process.stdin:
+            with suppress(BrokenPipeError):  # the blank lines use up sudo's further tries, so that it cannot wait
+                print(self.sudo_password, end="\n" * 9, file=self._process.stdin, flush=True)
         threading.Thread(target=self._listen, args=(self._process,), daemon=True).start()
 
     def wait_for_authorisation(self) -> None:
@@ -83,7 +93,7 @@ class Unlocked:
         with self._changed:
             if self._latest:
                 self._failure = SourceError(f"The helper ended with status {status}.", UNLOCK)
-            elif status in _PKEXEC_DECLINED or self.in_terminal:
+            elif status in _PKEXEC_DECLINED or self.in_terminal or self.sudo_password is not None:
                 self._failure = SourceError("Authorisation was declined, or could not be asked for.", UNLOCK)
             else:
                 self._failure = SourceError(f"The helper did not start (status {status}).", UNLOCK)

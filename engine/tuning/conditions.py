@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from rigtune.engine.errors import RigtuneError
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.monitor import Monitor
 from rigtune.engine.telemetry.readings import MachineSample
@@ -84,15 +85,26 @@ def is_unsettled(runs: list[float]) -> bool:
     return len(runs) > 2 and one_way and max(runs) > (1 + _UNSETTLED) * min(runs)
 
 
+def _stamps_of(paths: tuple[Path, ...]) -> list[tuple[int, int, int]]:
+    with suppress(OSError):
+        return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in map(Path.stat, paths)]
+    return []
+
+
 class Supervisor:
     """Hands each trial to its back end, one of which is loaded at a time."""
 
     def __init__(
-        self, backends: Mapping[type, Backend], topology: Topology, throttle_celsius: float | None, unlock: bool
+        self,
+        backends: Mapping[type, Backend],
+        paths: tuple[Path, ...],
+        topology: Topology,
+        throttle_celsius: float | None,
+        unlock: bool,
     ) -> None:
         self._backends, self._topology, self._throttle_celsius = backends, topology, throttle_celsius
         self._samples: deque[MachineSample] = deque(maxlen=3600)
-        self._closed = False
+        self._closed, self._paths, self._stamps = False, paths, _stamps_of(paths)
         threading.Thread(target=self._watch, args=(Monitor(topology, unlock=unlock),), daemon=True).start()
 
     def measure(self, stage: str, settings: Config, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
@@ -102,6 +114,11 @@ class Supervisor:
         self._samples.clear()
         competition = Competition(self._topology)
         trial = self._backends[type(settings)].measure(stage, settings, repeats, fresh, limit_seconds)
+        if _stamps_of(self._paths) != self._stamps:
+            raise RigtuneError(
+                f"{self._paths[0]} was changed or removed during the run. The trials so far are kept: "
+                "restore it and use --resume, or tune afresh."
+            )
         marks = throttling_in(list(self._samples), self._throttle_celsius)
         marks += [f"{name} competed for the CPUs" for name in filter(None, [competition.busiest()])]
         marks += ["its speed had not settled"] * is_unsettled(trial.decode_runs)

@@ -112,6 +112,26 @@ class History:
             insert = "INSERT INTO runs (state, owner, setup, started_at) VALUES ('running', ?, ?, ?)"
             return database.execute(insert, (*values, timestamp())).lastrowid or 0
 
+    def adopt(self, profile: Profile, note: str) -> None:
+        """Add a run that was made elsewhere, unless it is here already."""
+        if not (profile.measurements and profile.model and profile.machine):
+            raise InputError("That profile holds no measurements. Give one that rigtune tune wrote.")
+        outcome = profile.measurements
+        if any(run.profile and run.profile.measurements == outcome for run in self.runs()):
+            return
+        request = Request(workload=outcome.workload, goal=outcome.goal, command=profile.llama)
+        if profile.backend == "embedded":
+            own = (trial.settings for trial in (*outcome.trials, outcome.best) if trial.backend == "embedded")
+            request.embedded = next(own)
+        else:
+            request.llama = outcome.baseline.settings
+        build = f"llama.cpp {profile.llama.build}" if profile.llama else "Rigtune, elsewhere"
+        run = self.begin(Setup(request, profile.model, profile.machine, build))
+        for trial in outcome.trials:
+            self.add_trial(run, trial)
+        self.change(run, note)
+        self.end(run, "finished", profile)
+
     def add_trial(self, run: int, trial: Trial) -> None:
         with self._open() as database:
             database.execute(

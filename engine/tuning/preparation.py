@@ -20,6 +20,7 @@ from rigtune.engine.runtime.footprint import check_fit, footprint, with_room_for
 from rigtune.engine.tuning.campaign import default_budget_seconds
 from rigtune.engine.tuning.conditions import Competition, largest_process, mappers_of
 from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
+from rigtune.engine.tuning.embedded.cache_sizes import cache_sizes
 from rigtune.engine.tuning.embedded.space import EmbeddedSpace
 from rigtune.engine.tuning.ledger import Backend
 from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS, LlamaBackend
@@ -92,8 +93,8 @@ def _add_embedded(prepared: Prepared, model: ModelFile, request: Request, topolo
             return False
         return True
 
-    dropped: set[str] = set()
-    space = EmbeddedSpace(arrangement.settings, topology, request.workload, fits)
+    dropped, sizes = set[str](), cache_sizes(model, plan, start, report)
+    space = EmbeddedSpace(arrangement.settings, topology, request.workload, fits, sizes)
     prepared.spaces.append(Steered(space, request.steering))
     prepared.backends[type(start)] = EmbeddedBackend(model, topology, request.workload, report)
     prepared.builds.append(f"Rigtune {version('rigtune')}")

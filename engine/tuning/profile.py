@@ -1,6 +1,8 @@
 """Profiles: tuned settings, what they were tuned for, and the measurements behind them."""
 
+import sys
 import tomllib
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import tomli_w
 from rigtune.engine.declarations import declarations_of
 from rigtune.engine.errors import InputError, suggestion
 from rigtune.engine.files import data_directory
+from rigtune.engine.machine.allocation import Allocation
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.results import SETTINGS_OF, BackendName, Outcome, typed_settings
 
@@ -27,6 +30,7 @@ class ModelIdentity(msgspec.Struct, forbid_unknown_fields=True):
 class MachineIdentity(msgspec.Struct, forbid_unknown_fields=True):
     description: str
     fingerprint: str
+    allocation: Allocation | None = None
 
 
 class Profile(msgspec.Struct, kw_only=True):
@@ -84,7 +88,7 @@ def read_profile(path: Path) -> Profile:
 
 def _read_table(path: Path) -> dict[str, Any]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with nullcontext(sys.stdin) if str(path) == "-" else path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_PROFILE_BYTES + 1)
         if len(text) > MAX_PROFILE_BYTES:
             raise InputError(f"{path} is too large to be a profile. Give the .toml file that rigtune tune wrote.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from rigtune.engine.errors import InputError, RigtuneError
 from rigtune.engine.events import Event, Notice, Report
 from rigtune.engine.files import write_text
+from rigtune.engine.machine.allocation import read_allocation
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.description import describe
@@ -88,7 +89,10 @@ def tune(
         model.name, model.fingerprint, None if model.synthetic else str(model.paths[0]), model.synthetic
     )
     setup = Setup(
-        request, identity, MachineIdentity(topology.describe(), topology.fingerprint), ", ".join(prepared.builds)
+        request,
+        identity,
+        MachineIdentity(topology.describe(), topology.fingerprint, read_allocation(topology)),
+        ", ".join(prepared.builds),
     )
     if resumed and resumed.setup and (unlike := setup.unlike(resumed.setup)):
         raise InputError(f"Run {resumed.id} had another {' and '.join(unlike)}. Use --rerun {resumed.id} instead.")
@@ -98,7 +102,7 @@ def tune(
     journal = _Journal(setup, resumed, report)
     try:
         with closing(
-            Supervisor(prepared.backends, topology, throttle.celsius if throttle else None, unlock)
+            Supervisor(prepared.backends, model.paths, topology, throttle.celsius if throttle else None, unlock)
         ) as backend:
             ledger = Ledger(backend, request.workload, journal.report)
             bytes_per_second = None if prepared.uses_gpu else ceiling(topology)
@@ -130,7 +134,7 @@ def _soak_seconds(request: Request, records: Records) -> float:
 
 def _explain(outcome: Outcome, model: ModelFile, request: Request, prepared: Prepared, ceiling: float | None) -> None:
     best, described = outcome.best, describe(model)
-    if ceiling and best.decode_tps:
+    if ceiling and best.decode_tps and getattr(best.settings, "expert_cache", "off") == "off":
         token_bytes = described.active_bytes_per_token + request.workload.depth * (described.kv_bytes_per_token or 0)
         outcome.ceiling_share = best.decode_tps * token_bytes / ceiling
     if (best.disk_bytes_per_token or 0) * (best.decode_tps or 0) > _DISK_BOUND_BYTES_PER_SECOND:

@@ -1,4 +1,5 @@
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ from rigtune.app.export_dialog import ExportDialog
 from rigtune.app.window import Window
 from rigtune.engine.tuning.profile import read_profile
 from support import scenes
-from support.llama import fake_server
+from support.commands import free_port
+from support.llama import fake_server, post
 from support.machines import extract_capture, needs_captures, udev_slots, write_two_sockets
 from support.models import DATA, write_chat_model
 
@@ -79,6 +81,34 @@ def test_one_click_tunes_and_the_profile_can_be_saved(qtbot, open_window, chat_m
     results.save_button.click()
     results.findChild(ExportDialog).save_button.click()
     assert read_profile(tmp_path / "saved.toml").model.path == str(chat_model)
+
+    bar, port = results.serve_bar, free_port()
+    bar.port.setValue(port)
+    bar.button.click()
+    qtbot.waitUntil(lambda: f"Serving at http://127.0.0.1:{port}/v1" in bar.status.text(), timeout=PATIENCE_MS)
+    window.open_page("live")
+    chat, panels = {"messages": [{"role": "user", "content": "hello"}], "ignore_eos": True}, window.live.charts.panels
+    with ThreadPoolExecutor(1) as client:
+        while not all(panels[name].curves for name in ("decode", "experts")):
+            answer = client.submit(post, port, "/v1/chat/completions", **chat, max_tokens=999)
+            qtbot.waitUntil(answer.done, timeout=PATIENCE_MS)
+            assert answer.result()["usage"]["completion_tokens"] == 999
+    assert "with no GPU in use" in panels["experts"].note.text() and list(window.live.layers.rates) == [0, 1]
+    bar.button.click()
+    wait_until_idle(qtbot, window)
+    assert bar.port.isEnabled()
+
+
+def test_the_experts_page_draws_a_trace_and_names_a_bad_one(qtbot, open_window):
+    window = open_window()
+    window.open_page("experts")
+    page = window.experts
+    page.study(["--trace", str(DATA / "traces" / "granite.npy")])
+    wait_until_idle(qtbot, window)
+    assert page.charts.image.image.shape == (24, 32) and page.table.item(1, 3).text() == "0.0%"
+    page.study(["--trace", __file__])
+    wait_until_idle(qtbot, window)
+    assert "malformed" in page.problem.message.text() and page.record_button.isEnabled()
 
 
 def test_stop_keeps_finished_trials_as_provisional(qtbot, open_window, chat_model):

@@ -45,7 +45,18 @@ def spread(values, form):
 def compare(case, options, program):
     name, _, depth = case.partition("@")
     path = options.models / f"{name}.gguf"
-    flags = ["-p", options.prompt_tokens, "-n", "64", "-d", depth or "0", "-r", str(options.repeats), "--threads", options.threads]
+    flags = [
+        "-p",
+        options.prompt_tokens,
+        "-n",
+        "64",
+        "-d",
+        depth or "0",
+        "-r",
+        str(options.repeats),
+        "--threads",
+        options.threads,
+    ]
     sides = {mode: partial(run_peer, program, path, flags, mode) for mode in ("on", "off")}
     sides |= {"rigtune": partial(run_rigtune, path, flags), "memory": partial(run_bandwidth, options.threads)}
     runs = defaultdict(list)

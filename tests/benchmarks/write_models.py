@@ -19,20 +19,27 @@ def resized(name, settings, shapes, layers=4, type_of=lambda name: "Q4_K"):
     last = max(int(name.split(".")[1]) for name in model.tensors if name.startswith("blk."))
     names = [name for name in model.tensors if not name.startswith("blk.") or int(name.split(".")[1]) < layers]
     names += [n.replace(str(last), str(new), 1) for new in range(last + 1, layers) for n in names if f".{last}." in n]
-    model.metadata = {key: value for key, value in model.metadata.items() if "nextn" not in key and "recurrent" not in key}
+    model.metadata = {
+        key: value for key, value in model.metadata.items() if "nextn" not in key and "recurrent" not in key
+    }
     for key, value in (settings | {"block_count": layers, "vocab_size": VOCABULARY}).items():
         model.set(key, value)
     shapes = shapes | dict.fromkeys(["token_embd", "output"], (VOCABULARY, width))
     model.tensors = {}
     for name in names:
-        shape = shapes.get((name.split(".", 2)[2] if name.startswith("blk.") else name).removesuffix(".weight"), (width,))
+        shape = shapes.get(
+            (name.split(".", 2)[2] if name.startswith("blk.") else name).removesuffix(".weight"), (width,)
+        )
         if len(shape) == 1 or "bias" in name or "gate_inp" in name or "conv" in name:
             values = random.normal(0, 0.02, shape) + ("norm" in name) - name.endswith("ssm_a")
             model.tensors[name] = ("F32", values.astype(np.float32))
             continue
         kind = type_of(name) if shape[-1] % 256 == 0 or type_of(name) == "MXFP4" else "Q4_0"
         rows = random_weights(kind, (min(509, shape[-2]), shape[-1]), random, shape[-1] ** -0.5)
-        model.tensors[name] = (kind, rows[random.integers(len(rows), size=math.prod(shape[:-1]))].reshape(*shape[:-1], -1))
+        model.tensors[name] = (
+            kind,
+            rows[random.integers(len(rows), size=math.prod(shape[:-1]))].reshape(*shape[:-1], -1),
+        )
     return model
 
 
@@ -68,7 +75,13 @@ def qwen35moe():
     settings |= {"rope.dimension_count": 64, "rope.dimension_sections": [11, 11, 10, 0]}
     settings |= {"expert_shared_feed_forward_length": 512}
     shapes = {"attn_qkv": (8192, 2048), "attn_gate": (4096, 2048), "ssm_out": (2048, 4096), "ssm_conv1d": (8192, 4)}
-    shapes |= {"ssm_beta": (32, 2048), "ssm_alpha": (32, 2048), "ssm_dt.bias": (32,), "ssm_a": (32,), "ssm_norm": (128,)}
+    shapes |= {
+        "ssm_beta": (32, 2048),
+        "ssm_alpha": (32, 2048),
+        "ssm_dt.bias": (32,),
+        "ssm_a": (32,),
+        "ssm_norm": (128,),
+    }
     return resized("qwen35moe", *joined(mixture(2048, 512, 256, 8), attention(2048, 16, 2, 256, 2), (settings, shapes)))
 
 
@@ -82,7 +95,9 @@ def gpt_oss():
 def deepseek2():
     """GLM-4.7-Flash"""
     sizes = {"head_count": 20, "q_lora_rank": 768, "kv_lora_rank": 512, "key_length": 576, "value_length": 512}
-    settings = {f"attention.{name}": size for name, size in (sizes | {"key_length_mla": 256, "value_length_mla": 256}).items()}
+    settings = {
+        f"attention.{name}": size for name, size in (sizes | {"key_length_mla": 256, "value_length_mla": 256}).items()
+    }
     settings |= {"rope.dimension_count": 64, "feed_forward_length": 10240}
     settings |= {"expert_group_count": 1, "expert_group_used_count": 1}
     shapes = {"attn_q_a": (768, 2048), "attn_q_a_norm": (768,), "attn_q_b": (5120, 768), "attn_output": (2048, 5120)}

@@ -4,13 +4,16 @@ import ctypes
 import errno
 import hashlib
 import os
+import re
 import struct
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import msgspec
 import numpy as np
+import psutil
 
 from rigtune import RigtuneError, Settings
 from rigtune.engine.events import Notice, Progress, ignore
@@ -22,6 +25,10 @@ from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.telemetry import bandwidth, probe
 from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
 from rigtune.engine.telemetry.monitor import Monitor
+from rigtune.engine.tuning.llama import build
+from rigtune.engine.tuning.llama.backend import LlamaBackend
+from rigtune.engine.tuning.llama.command import LlamaCommand
+from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.request import Request
 from rigtune.engine.tuning.tuner import tune
 
@@ -118,6 +125,26 @@ def examine(model_path):
             Path("/proc/sys/vm/zone_reclaim_mode").write_text("0")
 
 
+def place_llama_server(program, path):
+    """For each policy in turn, the trial and the kernel's own count of the model's pages."""
+    model, command, found = open_model(path), LlamaCommand(program=program, options=[["--fit", "off"]]), {}
+    backend = LlamaBackend(command, build.probe(program, {}, []), model, read_topology(), Workload(2, 2), ignore)
+    for memory, cpus in (("bind:1", "4"), ("interleave:0-1", "0,4"), ("bind:0", "0")):
+        trial = backend.measure(
+            "placement", LlamaSettings(threads=1, context=256, memory=memory, cpus=cpus), 1, True, 900
+        )
+        pages = Counter()
+        for child in psutil.Process().children():
+            lines = [
+                line for line in Path(f"/proc/{child.pid}/numa_maps").read_text().splitlines() if path.name in line
+            ]
+            for node, count in re.findall(r" N(\d+)=(\d+)", " ".join(lines)):
+                pages[node] += int(count)
+        found[memory] = {"trial": trial, "pages": pages}
+    backend.close()
+    return found
+
+
 def stop_after_placement(event):
     if isinstance(event, Progress) and event.stage == "Tuning: threads":
         raise KeyboardInterrupt
@@ -148,6 +175,8 @@ def main(layout, small_path, large_path):
         found["cpuset"] = run_in_cgroup(small, cpuset_cpus="4-7", cpuset_mems="1", cpu_max="150000 100000")
         found["memory limit"] = run_in_cgroup(open_model(Path(large_path)), memory_max="600M")
         found |= {"dimms": watch_dimms(), "doctor": examine("/dev/shm/model.gguf")}
+        if program := os.environ["RIGTUNE_LLAMA_SERVER"]:
+            found["llama-server"] = place_llama_server(program, Path(small_path).with_name("chat.gguf"))
     if layout == "odd":
         bandwidth._ROUNDS, bandwidth._STREAM_COUNTS, probe._MIN_TOTAL_BYTES = 1, (1,), 2**24  # emulation is slow
         found["bandwidth"] = bandwidth.measure_bandwidth(read_topology(), Settings(), ignore)

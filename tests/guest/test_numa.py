@@ -13,7 +13,8 @@ import pytest
 
 from rigtune.engine.tuning.profile import read_profile
 from support.commands import result_of
-from support.models import random_model
+from support.llama import REAL_SERVER, needs_real_server
+from support.models import random_model, write_chat_model
 
 pytestmark = pytest.mark.guest
 HERE = Path(__file__).parent
@@ -30,6 +31,8 @@ def guest(tmp_path_factory):
     large = model.write(folder / "large.gguf")  # over 1 GiB of weights
     result_of("bench", small, "-p", 2, "-n", 1, env=os.environ | GUEST_CPU)  # compiling in the guest is very slow
     variables = GUEST_CPU | {"XDG_CACHE_HOME": os.environ["XDG_CACHE_HOME"], "OPENBLAS_NUM_THREADS": "1"}
+    variables["RIGTUNE_LLAMA_SERVER"] = REAL_SERVER or ""
+    write_chat_model(folder / "chat.gguf", experts=512, used=1)
 
     @cache
     def boot(layout):
@@ -153,6 +156,18 @@ def test_the_tuner_compares_placements_and_each_socket_alone(guest):
     assert observed["row-split", "1"].startswith("weights 100.0% local (on node 1)")
     assert observed["mirror", None].startswith("weights 100.0% local (on node 0-1)")
     assert len(outcome.placement_comparison().details["trials"]) == 4
+
+
+@needs_real_server
+@pytest.mark.parametrize(
+    ("memory", "on_node_1", "cpus"), [("bind:1", 1, "4"), ("interleave:0-1", 0.5, "0,4"), ("bind:0", 0, "0")]
+)
+def test_a_real_llama_servers_cached_model_follows_each_new_policy(guest, memory, on_node_1, cpus):
+    trial, pages = guest("2s")["llama-server"][memory].values()
+    assert not trial["error"] and not trial["marks"] and trial["observed_placement"].endswith(f"on CPUs {cpus}")
+    assert sum(pages.values()) > 10_000 and pages.get("1", 0) / sum(pages.values()) == pytest.approx(
+        on_node_1, abs=0.05
+    )
 
 
 def test_both_dimms_are_read_and_a_change_shows_within_two_samples(guest):

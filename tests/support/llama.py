@@ -8,6 +8,7 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -41,13 +42,15 @@ def fake_server(folder, dialect="new", devices=""):
     return program
 
 
+def post(port, path, **body):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://127.0.0.1:{port}{path}", json.dumps(body).encode() if body else None) as answer:
+        return json.load(answer)
+
+
 @contextmanager
 def asking(command, port):
-    def ask(path, **body):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://127.0.0.1:{port}{path}", json.dumps(body).encode() if body else None) as answer:
-            return json.load(answer)
-
+    ask = partial(post, port)
     with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
         try:
             while server.poll() is None:

@@ -2,6 +2,7 @@
 
 import math
 
+from rigtune.engine.events import ExpertRates
 from rigtune.engine.telemetry.interpretation import Limits
 from rigtune.engine.telemetry.readings import (
     CoreReading,
@@ -49,6 +50,9 @@ def sample_at(second, start=0.0):
             )
             for n in range(2)
         ],
+        experts=ExpertRates(
+            0.6 * ripple, {n: 0.4 + n % 5 / 10 for n in range(48)}, 2.5, 2e8, "synthetic: a made-up cache"
+        ),
         cache_hit_rate=0.12 * ripple,
         cores=[CoreReading((n,), n // 14, 1 - n % 5 / 5, 1, 2.9e9 * ripple) for n in range(28)],
         process=ProcessReading(4242, "llama-server", 27.5, 0, {0: 2**30}, {0: 2**36, 1: 2**36}, ["interleave:0-1"]),

@@ -10,6 +10,7 @@ from rigtune.engine.kernels.rows import SHARED
 from rigtune.engine.operations import Buffer, Operation
 from rigtune.engine.plan import Plan
 from rigtune.engine.runtime.binding.buffers import Buffers, pack
+from rigtune.engine.runtime.caching.cache import ExpertCache
 from rigtune.engine.runtime.kv_cache import KvCache
 from rigtune.engine.runtime.states import States
 from rigtune.engine.runtime.weights import Weights
@@ -24,6 +25,7 @@ class Loaded:
     weights: Weights
     cache: KvCache
     states: States
+    experts: ExpertCache | None
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,11 @@ class Binder:
         self.decoding, self._outputs_only, plan = tokens == 1, False, loaded.plan
         keepers = set(map(id, [*plan.attentions, *plan.recurrences]))
         self._last_keeper = [operation for operation in plan.operations if id(operation) in keepers][-1]
-        self.buffers, self.steps = Buffers(loaded.plan, tokens), list[Step]()
+        self.buffers, self.steps = (
+            Buffers(plan, tokens, bool(loaded.experts and loaded.experts.executors)),
+            list[Step](),
+        )
+        self.mixtures_routed = 0
         self.buffer, self.scratch, self.vector = (
             self.buffers.record,
             self.buffers.scratch,

@@ -11,7 +11,7 @@ from rigtune.engine.kernels.rows import BUFFER, PRIVATE, RESULTS, SHARED
 from rigtune.engine.kernels.simd import LINE_BYTES
 from rigtune.engine.kernels.vectors import CODES_BYTES
 from rigtune.engine.model.layouts import LAYOUTS, STEP_COLUMNS, CodeLayout
-from rigtune.engine.operations import Buffer, Product
+from rigtune.engine.operations import Buffer, GatedProject, Product
 from rigtune.engine.plan import Plan, inputs_of, outputs_of
 from rigtune.engine.tensor import Tensor
 from rigtune.engine.units import round_up
@@ -32,7 +32,7 @@ def padded(columns: int) -> int:
 
 
 class Buffers:
-    def __init__(self, plan: Plan, tokens: int) -> None:
+    def __init__(self, plan: Plan, tokens: int, offloads: bool) -> None:
         self.size_bytes = {SHARED: 0, PRIVATE: 0}
         self._tokens, self._logits = tokens, plan.logits
         self._records: dict[Buffer, NDArray[Any]] = {}
@@ -40,6 +40,8 @@ class Buffers:
         self._read_as_codes: dict[Buffer, set[bool]] = defaultdict(set)
         for operation, matrix in plan.products():
             self._read_as_codes[operation.source].add(reads_codes(matrix))
+            if offloads and isinstance(operation, GatedProject) and operation.routing:
+                self._read_as_codes[operation.source].add(False)  # a GPU takes floats
         for step in plan.operations:
             added_to = outputs_of(step) if getattr(step, "accumulate", False) else []
             for buffer in added_to + ([] if isinstance(step, Product) else inputs_of(step)):

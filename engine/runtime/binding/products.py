@@ -5,19 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rigtune.engine.kernels import matmul, routing
+from rigtune.engine.kernels import matmul, offload, routing
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.tile_product import tile_product
 from rigtune.engine.model.layouts import tile_bytes
 from rigtune.engine.operations import Buffer, Combine, GatedProject, Linear, Product, Project, Route, Routing
 from rigtune.engine.runtime.binding.binder import Binder
 from rigtune.engine.runtime.binding.buffers import pack, padded, reads_codes
+from rigtune.engine.runtime.caching.executor import Executor
 
 PROJECT = Kernel(matmul.project, matmul.PROJECT)
 GATED_PROJECT = Kernel(matmul.gated_project, matmul.GATED_PROJECT)
 ROUTE = Kernel(routing.route, routing.ROUTE)
 SORT = Kernel(routing.sort_slots, routing.SORT)
 COMBINE = Kernel(routing.combine, routing.COMBINE)
+NOTE = Kernel(offload.note, offload.NOTE)
+SUBMIT = Kernel(offload.submit, offload.SUBMIT)
+WAIT = Kernel(offload.wait, offload.WAIT)
 
 
 def project(b: Binder, op: Project) -> None:
@@ -27,6 +31,9 @@ def project(b: Binder, op: Project) -> None:
 
 
 def gated_project(b: Binder, op: GatedProject) -> None:
+    if op.routing and (gpu := _offloading(b)):
+        values: dict[str, Any] = {"exchange": gpu[1], "slots": _cached(b), "used": op.routing.used}
+        b.add("GPU submit", SUBMIT, repeated=True, source=op.source, choices=_choices(op.routing), **values)
     _add(b, op, GATED_PROJECT, gate=_matrix(b, op.gate), up=_matrix(b, op.up), out=op.out)
 
 
@@ -47,13 +54,32 @@ def route(b: Binder, op: Route) -> None:
         scores=op.scores,
         out=choices,
     )
-    counts, grouping = b.scratch("expert counts", 8 * experts), _grouping(b, op.routing)
-    b.add("routing", SORT, repeated=True, experts=experts, used=used, counts=counts, choices=choices, grouping=grouping)
+    b.mixtures_routed += 1
+    cache = b.loaded.experts
+    assert cache
+    log = cache.log[0, b.mixtures_routed - 1].ctypes.data
+    b.add("routing", NOTE, repeated=True, log=log, layer_count=len(cache.mixtures), used=used, choices=choices)
+    values: dict[str, Any] = {"counts": b.scratch("expert counts", 8 * experts), "grouping": _grouping(b, op.routing)}
+    b.add("routing", SORT, repeated=True, experts=experts, used=used, cached=_cached(b), choices=choices, **values)
 
 
 def combine(b: Binder, op: Combine) -> None:
-    values: dict[str, Any] = {"used": op.routing.used, "accumulate": op.accumulate, "scale": op.scale}
-    b.add("expert sum", COMBINE, source=op.source, choices=_choices(op.routing), out=op.out, **values)
+    values: dict[str, Any] = {"used": op.routing.used, "accumulate": op.accumulate, "scale": op.scale, "answers": 0}
+    if gpu := _offloading(b):
+        b.add("GPU wait", WAIT, link=gpu[0].link.ctypes.data)
+        values["answers"] = gpu[0].answers.address
+    b.add(
+        "expert sum", COMBINE, cached=_cached(b), source=op.source, choices=_choices(op.routing), out=op.out, **values
+    )
+
+
+def _offloading(b: Binder) -> tuple[Executor, int] | None:
+    return b.loaded.experts.offloading(b.mixtures_routed - 1) if b.loaded.experts else None
+
+
+def _cached(b: Binder) -> int:
+    cache = b.loaded.experts
+    return cache.policy.slots[b.mixtures_routed - 1].ctypes.data if cache and _offloading(b) else 0
 
 
 def _add(b: Binder, op: Product, kernel: Kernel, **values: Any) -> None:

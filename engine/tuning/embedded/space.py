@@ -21,11 +21,13 @@ class EmbeddedSpace:
     topology: Topology
     workload: Workload
     fits: Callable[[Settings], bool] = lambda settings: True
+    cache_sizes: tuple[str, ...] = ()
 
     def stages(self) -> list[Stage]:
         return [
             Stage("start", lambda s: [self.with_threads(s, *[self._counts(s).suggested] * 2)], ("prompt", "decode")),
             Stage("placement", lambda settings: list(filter(self.fits, self.placements(settings)))),
+            Stage("expert cache", lambda s: [replace(s, expert_cache=size) for size in self.cache_sizes]),
             *ThreadCounts.stages(self._counts, self.with_threads),
             Stage("cores", self.core_sets),
             Stage("batch", self.batches, ("prompt",)),

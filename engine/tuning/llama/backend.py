@@ -10,11 +10,11 @@ import psutil
 from rigtune.engine.events import Notice, Report, Sample
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.model.file import ModelFile
+from rigtune.engine.model.sample_text import CHARACTERS_PER_TOKEN, loops, prompt_text
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tuning.llama import observation, page_cache
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import LlamaCommand
-from rigtune.engine.tuning.llama.prompts import loops, prompt_text
 from rigtune.engine.tuning.llama.server import GarbledOutputError, Server, TrialError
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.results import FRESH_STAGES, FULL_CONTEXT, Trial
@@ -24,7 +24,6 @@ _WARM_UP_TOKENS = 32
 _MOST_WARM_UPS = 4
 _SETTLED_BYTES_PER_TOKEN = 2**20
 _ATTEMPTS = 4
-_CHARACTERS_PER_TOKEN = 8  # more than any tokenizer reaches
 _STAYED_SHARE = 0.1
 _DEPTH_PROMPT, _WARM_UP_PROMPT = -1, -2
 # The request's own sampling, so that neither a pasted --temp 0 nor a penalty changes what is measured.
@@ -158,7 +157,7 @@ class LlamaBackend:
     def _prompt(self, number: int, unseen: bool, count: int) -> list[int]:
         assert self._server
         if count > 0 and (number, unseen, count) not in self._tokens:
-            text = prompt_text(number, unseen, _CHARACTERS_PER_TOKEN * count + 100)
+            text = prompt_text(number, unseen, CHARACTERS_PER_TOKEN * count + 100)
             tokens = self._server.post("/tokenize", {"content": text}, self._deadline)["tokens"]
             self._tokens[number, unseen, count] = tokens[:count]
         return self._tokens.get((number, unseen, count), [])

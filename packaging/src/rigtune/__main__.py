@@ -1,3 +1,3 @@
-from rigtune.app.cli.main import main
+from rigtune.app.entry import main
 
 main()

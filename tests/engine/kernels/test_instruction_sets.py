@@ -8,6 +8,7 @@ import pytest
 
 from rigtune.engine.kernels import target
 
+pytestmark = pytest.mark.exhaustive
 OTHERS = [other for other in target.INSTRUCTION_SETS if other is not target.TARGET and target.X86]
 CPU_NAMES = {"avx512-vnni": "cascadelake", "avx512": "skylake-avx512", "avx2": "haswell", "portable": "x86-64"}
 SUITES = ["tests/engine/kernels/test_weight_types.py", "tests/engine/architectures/test_reference_logits.py"]

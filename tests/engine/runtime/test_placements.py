@@ -1,17 +1,13 @@
 """Placement on made-up machines, whose CPUs all stand for this one's. guest/ asks a real kernel where pages lie."""
 
-import os
-
 import numpy as np
 import pytest
 
 from rigtune import InputError, Settings
 from rigtune.engine.architectures import build_plan
-from rigtune.engine.machine import pages
 from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.machine.free_memory import FreeMemory
 from rigtune.engine.model.file import open_model
-from rigtune.engine.runtime import runner as runner_module
 from rigtune.engine.runtime.footprint import check_fit, footprint
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.runtime.slicing import divide
@@ -25,13 +21,6 @@ MACHINE = made_up_machine(sockets=2, nodes_per_socket=2, l3_per_node=2, cores_pe
 def model(tmp_path_factory):
     shape = {"width": 256, "hidden": 160, "experts": 6, "used": 3, "shared": 96, "layers": 4, "bias": True}
     return open_model(random_model("granitemoe", ["Q8_0", "F16"], **shape).write(tmp_path_factory.mktemp("m") / "m"))
-
-
-@pytest.fixture
-def pretend(monkeypatch):
-    monkeypatch.setattr(os, "sched_setaffinity", lambda pid, cpus: None)
-    monkeypatch.setattr(pages, "set_policy", lambda *arguments: None)
-    monkeypatch.setattr(runner_module, "read_free_memory", lambda: FreeMemory(None, {}))
 
 
 def logits_of(model, **settings):

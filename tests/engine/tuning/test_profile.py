@@ -12,9 +12,10 @@ from support.models import DATA
 SAMPLE = DATA / "profiles" / "format-1.toml"
 
 
+@pytest.mark.parametrize("backend", ["", "-llama"])
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_profile_of_every_format_opens_whole(version):
-    sample = DATA / "profiles" / f"format-{version}.toml"
+def test_a_profile_of_every_format_opens_whole(version, backend):
+    sample = DATA / "profiles" / f"format-{version}{backend}.toml"
     assert tomllib.loads(profile_text(read_profile(sample))) == tomllib.loads(sample.read_text())
 
 

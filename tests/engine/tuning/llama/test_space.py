@@ -6,12 +6,12 @@ import pytest
 
 from rigtune.engine.machine.free_memory import FreeMemory
 from rigtune.engine.model.file import ModelFile
+from rigtune.engine.model.sample_text import loops, prompt_text
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tensor import Tensor
 from rigtune.engine.tuning.llama import page_cache, vram
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import LlamaCommand
-from rigtune.engine.tuning.llama.prompts import loops, prompt_text
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.llama.space import LlamaSpace
 from rigtune.engine.tuning.search import candidates_of

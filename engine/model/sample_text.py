@@ -6,8 +6,15 @@ from functools import cache
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import numpy as np
+
+from rigtune.engine.errors import InputError, UnsupportedModelError
+from rigtune.engine.model.file import ModelFile
+from rigtune.engine.model.tokenizer import load_tokenizer
+
 _MODULES = ("argparse", "difflib", "statistics", "tarfile", "smtplib", "heapq", "calendar", "configparser")
 _PASSAGE_CHARACTERS = 1500
+CHARACTERS_PER_TOKEN = 8  # more than any tokenizer reaches
 
 
 @cache
@@ -24,6 +31,24 @@ def prompt_text(number: int, unseen: bool, characters: int) -> str:
     while sum(map(len, parts)) < characters:
         parts += chooser.sample(passages, len(passages))
     return "\n\n".join(parts)[:characters]
+
+
+def random_tokens(vocabulary: int, count: int) -> list[int]:
+    return list(np.random.default_rng(0).integers(vocabulary, size=count).tolist())
+
+
+def sample_tokens(model: ModelFile, vocabulary: int, count: int, text: str | None = None) -> tuple[list[int], str]:
+    """Return tokens of real text if the model can read any, and what they are."""
+    try:
+        tokenizer = load_tokenizer(model)
+    except UnsupportedModelError:
+        if text is not None:
+            raise
+        return random_tokens(vocabulary, count), "random ids, since the model has no usable tokenizer"
+    if text is not None and not text.strip():
+        raise InputError("The text is empty. Give --text a file with some.")
+    tokens = tokenizer.encode(text or prompt_text(0, False, CHARACTERS_PER_TOKEN * count + 100), most_tokens=count)
+    return tokens[:count], "your text" if text else "prose and code"
 
 
 def loops(text: str) -> bool:

@@ -1,0 +1,95 @@
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from rigtune.app.cli.options import json_option, model_argument, setting_options
+from rigtune.app.cli.output import Output, print_table, printable
+from rigtune.engine.errors import InputError
+
+_MOST_TOKENS = 2**17
+
+
+def _fractions(context: click.Context, parameter: click.Parameter, text: str) -> list[float]:
+    try:
+        words = [word.strip() for word in text.split(",") if word.strip()]
+        values = sorted({float(word[:-1]) / 100 if word.endswith("%") else float(word) for word in words})
+    except ValueError:
+        values = []
+    if not 0 < len(values) <= 64 or not all(0 < value <= 1 for value in values):
+        raise click.BadParameter("Give up to 64 fractions above 0 and at most 1, such as 0.1,0.5.")
+    return values
+
+
+@click.command("experts")
+@model_argument
+@click.option("--trace", type=click.Path(path_type=Path), help="Replay this: a .npy file, or LLAMA_MOE_CACHE_TRACE's.")
+@click.option(
+    "--text", type=click.File(encoding="utf-8-sig", errors="replace"), help="Record on this text of your own."
+)
+@click.option(
+    "-n", "--tokens", type=click.IntRange(2, _MOST_TOKENS), default=4096, metavar="N", help="Tokens to record."
+)
+@click.option("--save", type=click.Path(path_type=Path), help="Write the trace here, as a .npy file.")
+@click.option(
+    "--fractions", default="0.05,0.1,0.25,0.5,0.75", callback=_fractions, help="Sizes, as shares of the experts."
+)
+@click.option(
+    "--pcie", type=click.FloatRange(0.01, 10_000), metavar="GB/s", help="Default: measured, if there is a GPU."
+)
+@setting_options("threads", "cores", "placement", "nodes")
+@json_option
+@click.pass_obj
+def command(
+    output: Output,
+    model: str | None,
+    trace: Path | None,
+    text: Any,
+    tokens: int,
+    save: Path | None,
+    fractions: list[float],
+    pcie: float | None,
+    **flags: Any,
+) -> None:
+    """Show what a GPU cache of experts would buy, at each size."""
+    import numpy as np
+
+    from rigtune.app.cli.choice import choose
+    from rigtune.engine.architectures import build_plan
+    from rigtune.engine.experts.banks import require_mixtures
+    from rigtune.engine.experts.traces import read_trace
+    from rigtune.engine.files import replacing
+    from rigtune.engine.machine.topology import read_topology
+    from rigtune.engine.model.sample_text import sample_tokens
+    from rigtune.engine.runtime.caching.study import add_estimates, measure_pcie, record, study
+    from rigtune.engine.telemetry.bandwidth import known_or_measured_total
+
+    if trace and text:
+        raise click.UsageError("--trace is already recorded, so it takes no --text.")
+    choice = choose(model, None, flags, output.report) if model or not trace else None
+    plan = build_plan(choice.model) if choice else None
+    if save and choice and save.exists() and any(map(save.samefile, choice.model.paths)):
+        raise InputError(f"{save} is the model itself. Give --save another file.")
+    if trace:
+        routing, source = read_trace(trace), f"the trace {trace.name}"
+    else:
+        assert choice and plan
+        require_mixtures(plan)
+        ids, source = sample_tokens(choice.model, plan.logits.columns, tokens, text and text.read(16 * tokens))
+        routing = record(choice.model, ids, choice.settings, output.report)
+    if save:
+        with replacing(save) as partial, partial.open("wb") as file:
+            np.save(file, routing.choices.astype(np.int16))
+    found = study(routing, fractions, plan, source, output.report)
+    found.synthetic = bool(choice and choice.model.synthetic and not trace)
+    found.pcie_bytes_per_second, found.pcie_source = (1e9 * pcie, "as given") if pcie else (measure_pcie(), "measured")
+    if plan or found.pcie_bytes_per_second:
+        found.host_bytes_per_second = known_or_measured_total(read_topology(), output.report)
+    add_estimates(found, plan)
+
+    def show() -> None:
+        print_table(found.rows())
+        print(*map(printable, found.remarks()), sep="\n")
+
+    output.result(msgspec.structs.asdict(found), show)

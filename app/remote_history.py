@@ -1,0 +1,22 @@
+"""Another machine's history, with the methods of this one's that the History page uses."""
+
+import msgspec
+
+from rigtune.app.hosts import Remote
+from rigtune.engine.tuning.history import Run
+
+
+class _Listed(msgspec.Struct):
+    runs: list[Run]
+
+
+class RemoteHistory:
+    def __init__(self, host: Remote) -> None:
+        self._host = host
+
+    def runs(self) -> list[Run]:
+        return self._host.call(["history"], _Listed).runs
+
+    def change(self, run: int, note: str | None = None, deleted: bool | None = None) -> None:
+        flags = ["--note", str(run), note] if note is not None else ["--delete" if deleted else "--restore", str(run)]
+        self._host.call(["history", *flags], _Listed)

@@ -1,0 +1,1 @@
+"""What runs on a GPU, and the driver calls that get it there."""

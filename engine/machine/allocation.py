@@ -1,0 +1,39 @@
+"""What a machine, or a SLURM job on it, had to work with: enough to ask for the same again."""
+
+import os
+
+import msgspec
+
+from rigtune.engine.machine.topology import Topology
+
+
+class Allocation(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    cpus: int | None = None  # None: the whole node
+    memory_mib: int | None = None
+    gpus: int = 0
+    partition: str | None = None
+    account: str | None = None
+    reservation: str | None = None
+    modules: list[str] = []
+    login_host: str | None = None
+
+
+def read_allocation(topology: Topology) -> Allocation:
+    variable, allowed = os.environ.get, len(topology.allowed_cpus)
+    if not variable("SLURM_JOB_ID"):
+        return Allocation(cpus=allowed if allowed < sum(len(core.cpus) for core in topology.cores) else None)
+
+    def number(name: str) -> int:
+        return int(text) if (text := variable(name, "")).isdecimal() else 0
+
+    cpus = number("SLURM_CPUS_ON_NODE") or allowed
+    return Allocation(
+        cpus=cpus if cpus < sum(len(core.cpus) for core in topology.cores) else None,
+        memory_mib=number("SLURM_MEM_PER_NODE") or cpus * number("SLURM_MEM_PER_CPU") or None,
+        gpus=number("SLURM_GPUS_ON_NODE"),
+        partition=variable("SLURM_JOB_PARTITION"),
+        account=variable("SLURM_JOB_ACCOUNT"),
+        reservation=variable("SLURM_JOB_RESERVATION"),
+        modules=list(filter(None, variable("LOADEDMODULES", "").split(":"))),
+        login_host=variable("SLURM_SUBMIT_HOST"),
+    )

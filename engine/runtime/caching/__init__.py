@@ -1,0 +1,1 @@
+"""Joins the expert cache to a loaded model."""

@@ -1,0 +1,36 @@
+"""The sizes of expert cache that are worth trying on this machine's GPUs."""
+
+from rigtune.engine.events import Notice, Report
+from rigtune.engine.experts.banks import expert_bytes, mixtures_of
+from rigtune.engine.experts.cuda import compiler
+from rigtune.engine.idlist import parse_ids
+from rigtune.engine.model.file import ModelFile
+from rigtune.engine.plan import Plan
+from rigtune.engine.settings import Settings
+from rigtune.engine.telemetry.sources.nvml import Nvml
+from rigtune.engine.telemetry.sources.problem import SourceError
+
+_MARGIN_BYTES = 3 * 2**29  # of each GPU: its context, a batch's rows, and the desktop
+
+
+def cache_sizes(model: ModelFile, plan: Plan, settings: Settings, report: Report) -> tuple[str, ...]:
+    if not (mixtures := mixtures_of(plan)) or settings.gpus == "none":
+        return ()
+    try:
+        gpus = [gpu for gpu in Nvml().read() if not settings.gpus or gpu.index in parse_ids(settings.gpus)]
+    except SourceError:
+        return ()
+    free = [(gpu.memory_total_bytes or 0) - (gpu.memory_used_bytes or 0) for gpu in gpus]
+    room_bytes, whole_bytes = sum(max(0, size - _MARGIN_BYTES) for size in free), expert_bytes(mixtures)
+    obstacles = {
+        "the GPUs have no memory to spare": not room_bytes,
+        "synthetic routing says nothing of the size that a real model needs": model.synthetic,
+        "numba-cuda is missing. Install it with: pip install 'rigtune[cuda]'": not compiler.is_installed(),
+    }
+    for obstacle in (obstacle for obstacle, stands in obstacles.items() if stands):
+        report(Notice(f"No expert cache is tried: {obstacle}.", "note"))
+        return ()
+    sizes = [
+        "100%" if size >= whole_bytes else f"{size >> 20}MiB" for size in (room_bytes // part for part in (4, 2, 1))
+    ]
+    return tuple(dict.fromkeys(["off", *["10%"] * (whole_bytes / 10 <= room_bytes), *sizes]))

@@ -1,0 +1,30 @@
+"""Keeps two tuners off the same CPUs, where each would measure the other."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from rigtune.engine.errors import InputError
+from rigtune.engine.events import Notice, Report
+from rigtune.engine.machine.topology import Topology
+from rigtune.engine.runtime.rate_board import board_directory
+
+
+@contextmanager
+def sole_tuner(topology: Topology, wait: bool, report: Report) -> Iterator[None]:
+    """Locks a byte for each CPU. The kernel lets go of them however the tuner ends."""
+    with ExitStack() as stack:
+        file = None
+        with suppress(OSError):  # competing load is still noticed without it
+            file = stack.enter_context((board_directory() / f"tuner-{os.uname().nodename}.lock").open("a"))
+        for cpu in topology.allowed_cpus if file else ():
+            assert file
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, cpu)
+            except (BlockingIOError, PermissionError) as error:
+                if not wait:
+                    raise InputError("Another rigtune tune is using these CPUs. Stop it, or add --wait.") from error
+                report(Notice("Waiting: another rigtune tune is using these CPUs.", "note"))
+                fcntl.lockf(file, fcntl.LOCK_EX, 1, cpu)
+        yield

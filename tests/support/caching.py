@@ -1,0 +1,28 @@
+"""Checks of the expert cache that run alike on a fake driver and on a GPU."""
+
+import numpy as np
+
+from rigtune import Settings
+from rigtune.engine.model.file import open_model
+from rigtune.engine.runtime.runner import Runner
+from support.models import some_tokens
+
+TOKENS = some_tokens(60)
+
+
+def open_runner(path, **settings):
+    return Runner(open_model(path), Settings(context=256, **settings))
+
+
+def logits_of(runner):
+    """Decode, so that the cache fills, and then read a prompt with it full."""
+    decoded = [runner.evaluate([token]) for token in TOKENS[:40]]
+    runner.experts.settle()
+    decoded += [runner.evaluate([token]) for token in TOKENS[40:45]]
+    return np.vstack([*decoded, runner.evaluate(TOKENS[45:], outputs=9)])
+
+
+def typical_error(got, expected):
+    """The median, since a rounding can flip a near tie between experts."""
+    assert np.isfinite(got).all()
+    return np.median(np.sum((got - expected) ** 2, 1) / np.sum(expected**2, 1))
