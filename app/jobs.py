@@ -49,7 +49,7 @@ class Job(QObject):
         self._host = host
         if isinstance(host, Remote) and "--unlock" in self._arguments and host.sudo_password is None:
             question = f"Your password for sudo on {host.name}, or nothing if it needs none"
-            host.sudo_password = QInputDialog.getText(None, "Unlock", question, QLineEdit.EchoMode.Password)[0]  # type: ignore[arg-type]
+            host.sudo_password = QInputDialog.getText(None, "Unlock", question, QLineEdit.EchoMode.Password)[0]
         invocation = host.invocation(self._arguments, self._input_text)
         self._process.setEnvironment([f"{name}={value}" for name, value in child_environment().items()])
         self._process.start(invocation.words[0], invocation.words[1:])

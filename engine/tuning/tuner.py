@@ -122,7 +122,11 @@ def tune(
     if outcome.verdict == "provisional" and _is_worth_keeping(out):
         report(Notice(f"The result is provisional, so {out} is kept as it was."))
         return Tuned(profile, None, journal.run, campaign.interrupted)
-    write_text(out, profile_text(profile))
+    try:
+        write_text(out, profile_text(profile))
+    except RigtuneError as error:
+        kept = f" The result is in the history: rigtune export --run {journal.run}" * bool(journal.run)
+        raise RigtuneError(f"{error}{kept}") from error
     return Tuned(profile, out, journal.run, campaign.interrupted)
 
 

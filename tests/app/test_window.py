@@ -16,8 +16,7 @@ from support.commands import free_port
 from support.llama import fake_server, post
 from support.machines import extract_capture, needs_captures, udev_slots, write_two_sockets
 from support.models import DATA, write_chat_model
-
-PATIENCE_MS = 300_000  # the first job may have to compile kernels
+from support.window import PATIENCE_MS, choose_model, start_tuning, wait_until_idle
 
 
 @pytest.fixture
@@ -30,23 +29,6 @@ def open_window(qtbot):
         return window
 
     return open_window
-
-
-def wait_until_idle(qtbot, window):
-    qtbot.waitUntil(lambda: not window.footer.stop_button.isEnabled(), timeout=PATIENCE_MS)
-
-
-def choose_model(qtbot, window, path):
-    window.model_bar.field.setText(str(path))
-    window.model_bar.field.editingFinished.emit()
-    wait_until_idle(qtbot, window)
-
-
-def start_tuning(window, **fields):
-    window.open_page("tune")
-    for name, text in fields.items():
-        window.tune.form.settings.fields[name].setCurrentText(text)
-    window.tune.start_button.click()
 
 
 def test_the_machine_page_measures_bandwidth(qtbot, open_window):

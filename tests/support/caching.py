@@ -14,12 +14,19 @@ def open_runner(path, **settings):
     return Runner(open_model(path), Settings(context=256, **settings))
 
 
+def decode(runner, tokens):
+    """So small a model would outrun its uploads, so it lets them end now and then."""
+    logits = []
+    for count, token in enumerate(tokens):
+        logits.append(runner.evaluate([token]))
+        if count % 2:
+            runner.experts.settle()
+    return np.vstack(logits)
+
+
 def logits_of(runner):
     """Decode, so that the cache fills, and then read a prompt with it full."""
-    decoded = [runner.evaluate([token]) for token in TOKENS[:40]]
-    runner.experts.settle()
-    decoded += [runner.evaluate([token]) for token in TOKENS[40:45]]
-    return np.vstack([*decoded, runner.evaluate(TOKENS[45:], outputs=9)])
+    return np.vstack([decode(runner, TOKENS[:45]), runner.evaluate(TOKENS[45:], outputs=9)])
 
 
 def typical_error(got, expected):

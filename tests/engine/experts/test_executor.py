@@ -10,7 +10,7 @@ from rigtune.engine.runtime.caching.rates import RateMeter
 from rigtune.engine.runtime.generation import Generator, Question
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.runtime.sampling import Sampling
-from support.caching import TOKENS, logits_of, open_runner, typical_error
+from support.caching import TOKENS, decode, logits_of, open_runner, typical_error
 from support.fake_cuda import FakeCuda
 from support.forward import worst_nmse
 from support.machines import made_up_machine
@@ -60,8 +60,8 @@ def test_the_cache_changes_no_logit(cuda, float_model, settings):
 def test_every_kind_of_mixture_is_cached(cuda, name, tmp_path):
     model, tokens, expected = reference(name)
     with open_runner(model.write(tmp_path / "m.gguf"), expert_cache="50%") as runner:
-        assert worst_nmse(np.vstack([runner.evaluate([token]) for token in tokens]), expected) <= 1e-4
-        assert runner.experts.policy.hits.all()
+        assert worst_nmse(decode(runner, tokens), expected) <= 1e-4
+        assert runner.experts.policy.hits.sum() > len(tokens)
 
 
 @pytest.mark.parametrize("placement", ["row-split", "mirror"])
@@ -71,7 +71,7 @@ def test_quantised_experts_are_gathered_from_every_node(cuda, pretend, placement
     )
     with Runner(
         open_model(path),
-        Settings(expert_cache="60%", placement=placement),
+        Settings(expert_cache="60%", placement=placement, threads=2),
         topology=made_up_machine(2, 1, 1, 1, cpu_quota=1.0),
     ) as runner:
         assert len(runner.weights.regions) == len(runner.experts.banks) == 2

@@ -17,6 +17,7 @@ from markdown_it import MarkdownIt
 
 from rigtune import InputError, Settings
 from rigtune.engine.export import FORMATS
+from rigtune.engine.machine.allocation import Allocation
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.profile import ModelIdentity, Profile, read_profile
@@ -71,11 +72,33 @@ def assert_starts_exactly(command, profile, port="8080"):
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
-@pytest.mark.parametrize("name", ["sh", "sbatch"])
-def test_a_script_passes_every_word_as_it_is_and_needs_its_key(profile, tmp_path, name, shell):
-    (tmp_path / "serve.sh").write_text(text := export(name, profile))
+def test_a_script_passes_every_word_as_it_is_and_needs_its_key(profile, tmp_path, shell):
+    (tmp_path / "serve.sh").write_text(text := export("sh", profile))
     assert "iflag=nocache" in text and "/completion" in text
     assert_starts_exactly([shell, tmp_path / "serve.sh"], profile)
+
+
+def test_a_job_chooses_its_cpus_port_and_key_when_it_starts(profile, tmp_path):
+    profile.settings = LlamaSettings(cpus="900")
+    profile.machine.allocation = Allocation(cpus=4, memory_mib=9, partition="big", modules=["cuda/12"])
+    text = export("sbatch", profile)
+    assert all(
+        f"#SBATCH --{x}\n" in text for x in ("cpus-per-task=4", "mem=9M", "partition=big")
+    ) and "900" not in text.split("set -e")[1].replace(str(tmp_path), "")
+    script, variables = (
+        'module() { echo "loaded $2"; }\n' + text,
+        os.environ | {"SLURM_JOB_ID": "7", "SLURM_SUBMIT_HOST": "front"},
+    )
+    said = subprocess.check_output(["bash", "-c", script], cwd=tmp_path, env=variables, text=True)
+    start = json.loads((tmp_path / AWKWARD / "starts.jsonl").read_text())
+    host, port = start["arguments"][-3::2]
+    assert (
+        "loaded cuda/12" in said
+        and f"-L 8080:{host}:{port} " in said
+        and "@front" in said
+        and AWKWARD in start["arguments"]
+    )
+    assert start["environment"]["LLAMA_API_KEY"] == (tmp_path / "rigtune-7.key").read_text().strip() not in said
 
 
 @needs("shellcheck")

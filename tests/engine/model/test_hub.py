@@ -46,6 +46,17 @@ def test_one_shard_fetches_all_with_progress(hub):
     assert result["embedded_support"] and len(result["files"]) == 3
 
 
+def test_a_model_that_is_already_here_is_not_fetched(hub, tmp_path):
+    name, variables = "hf:owner/repo/q/m-00001-of-00003.gguf", hub | {"LLAMA_CACHE": str(tmp_path)}
+    moved = variables | {"RIGTUNE_CACHE": str(tmp_path / "big")}
+    assert events_of("inspect", name, env=moved)[-1]["files"][0].startswith(f"{tmp_path}/big/huggingface/")
+    offline = variables | {"HF_HUB_OFFLINE": "1"}
+    assert len(events_of("inspect", name, env=offline | {"LLAMA_CACHE": str(tmp_path / "big/huggingface")})) == 1
+    for shard in tmp_path.glob("m-*"):
+        shard.rename(tmp_path / f"owner_repo_q_{shard.name}")
+    assert events_of("inspect", name, env=offline)[0]["files"][2] == f"{tmp_path}/owner_repo_q_m-00003-of-00003.gguf"
+
+
 @pytest.mark.parametrize(
     ("name", "cause"),
     [

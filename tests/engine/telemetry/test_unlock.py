@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
@@ -27,6 +28,18 @@ def test_readings_come_through_pkexec_without_serial_numbers(pkexec):
     unlocked.wait_for_authorisation()
     assert unlocked.read("memory table", str) == "Memory Device\n\tSize: 8 GB"
     assert all(isinstance(node, int) for node in unlocked.read("pages", Pages)["own_bytes"])
+    unlocked.close()
+
+
+@pytest.mark.parametrize("password", ["se same", "wrong"])
+def test_a_remote_windows_password_goes_to_sudo_by_its_input(pkexec, monkeypatch, tmp_path, password):
+    install_program(
+        monkeypatch, tmp_path, "sudo", 'read -r given; [ "$given" = "se same" ] || exit 1; shift 4; exec "$@"'
+    )
+    monkeypatch.setattr(Unlocked, "sudo_password", password)
+    (unlocked := Unlocked(None)).wait_for_authorisation()
+    with pytest.raises(SourceError, match="declined") if password == "wrong" else nullcontext():
+        assert "8 GB" in unlocked.read("memory table", str)
     unlocked.close()
 
 
