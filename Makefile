@@ -8,7 +8,7 @@ MODELS ?=
 # For the benchmark of make gpu.
 MODEL ?=
 
-.PHONY: run wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-models benchmark-scale benchmark-watching
+.PHONY: run wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-models benchmark-overheads benchmark-scale benchmark-watching
 
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
@@ -52,6 +52,9 @@ benchmark: .venv/installed
 
 benchmark-models: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.write_models "$(MODELS)"
+
+benchmark-overheads: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.overheads "$(MODELS)/granite-Q4_K_M.gguf"
 
 benchmark-scale: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.scale --models="$(MODELS)" $(ARGS)

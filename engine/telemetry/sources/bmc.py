@@ -13,6 +13,7 @@ from rigtune.engine.telemetry.sources.programs import output_of
 REST_SECONDS = 4  # a scan takes the BMC seconds, and it refreshes no faster
 _DEVICES = ("dev/ipmi0", "dev/ipmi/0", "dev/ipmidev/0")
 _MEMORY_ENTITIES = ("8", "32")
+_NUMBER = r"\d{1,3}(?:\.\d+)?"
 _SENSOR_COLUMNS, _ELIST_COLUMNS = 10, 5
 
 
@@ -31,11 +32,11 @@ def parse_dimms(listing: str) -> list[Row]:
     for row, label, socket in zip(rows, numbered_apart(names), sockets_named(names), strict=True):
         name, reading, limits = row[0], row[1], []
         if len(row) == _SENSOR_COLUMNS:
-            reading, limits = f"{row[1]} {row[2]}", [float(cell) for cell in row[7:] if re.fullmatch(r"[\d.]+", cell)]
+            reading, limits = f"{row[1]} {row[2]}", [float(cell) for cell in row[7:] if re.fullmatch(_NUMBER, cell)]
         elif len(row) == _ELIST_COLUMNS:
             reading = row[4]
             name += " DIMM" if row[3].partition(".")[0] in _MEMORY_ENTITIES else ""
-        degrees = re.fullmatch(r"(\d+(?:\.\d+)?) degrees C", reading)
+        degrees = re.fullmatch(f"({_NUMBER}) degrees C", reading)
         if degrees and float(degrees[1]) > 0 and is_module(name):
             limit_celsius = min(filter(None, limits), default=None)
             dimms.append(Row(label=label, celsius=float(degrees[1]), socket=socket, limit_celsius=limit_celsius))
