@@ -51,7 +51,7 @@ def submit(script):
     return subprocess.check_output(["sbatch", "--parsable", script], text=True).strip()
 
 
-def test_a_job_tunes_and_its_export_serves_through_a_tunnel(cluster, sshd, chat_model, tmp_path):
+def test_a_job_tunes_and_its_export_serves_through_a_tunnel(cluster, sshd, chat_model, tmp_path, monkeypatch):
     flags = ["--partition", "lab", "--account", "ours", "--slurm", "cpus-per-task=1", "-p", 64, "-n", 8]
     result_of("tune", chat_model, "--sbatch", *flags, "--pin", "huge_pages", "--budget", "2m", "--out", "tune.sh")
     job = submit("tune.sh")
@@ -59,8 +59,9 @@ def test_a_job_tunes_and_its_export_serves_through_a_tunnel(cluster, sshd, chat_
     profile = tmp_path / f"rigtune-{job}.toml"
     assert profile.exists(), (tmp_path / f"slurm-{job}.out").read_text()
     assert read_profile(profile).settings.threads == 1
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "at home"))
     for _ in range(2):
-        (run,) = (run for run in result_of("history", "--import", profile)["runs"] if "Imported" in run["note"])
+        (run,) = result_of("history", "--import", profile)["runs"]
     result_of("export", "--run", run["id"], "--format", "sbatch", "--out", "serve.sh")
 
     job, port = submit("serve.sh"), free_port()
