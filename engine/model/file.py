@@ -42,7 +42,9 @@ class ModelFile:
 
     @property
     def name(self) -> str:
-        return self.get("general.name", str, self.paths[0].stem)
+        # The converter names a model after its folder, which in the Hugging Face cache is a commit's hash.
+        name = self.get("general.name", str, "")
+        return self.paths[0].stem if re.fullmatch(r"([0-9a-f]{40})?", name, re.IGNORECASE) else name
 
     @property
     def synthetic(self) -> bool:

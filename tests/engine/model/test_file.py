@@ -24,6 +24,13 @@ def test_the_header_agrees_with_gguf(chat_model):
     }
 
 
+@pytest.mark.parametrize("name", ["", "0Da7a48b" * 5])
+def test_a_model_with_no_telling_name_takes_its_files(name, tmp_path):
+    model = random_model()
+    model.metadata["general.name"] = name
+    assert open_model(model.write(tmp_path / "granite.gguf")).name == "granite"
+
+
 @pytest.fixture
 def shards(tmp_path):
     random_model().write(tmp_path / "split.gguf", split_max_tensors=8)
