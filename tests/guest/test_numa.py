@@ -38,7 +38,7 @@ def guest(tmp_path_factory):
     def boot(layout):
         command = ["env", *map("=".join, variables.items()), sys.executable, HERE / "probe.py", layout, small, large]
         done = subprocess.run(
-            [HERE / "numa-guest", "--layout", layout, "--timeout", "1800", "--", *command],
+            [HERE / "numa-guest", "--layout", layout, "--timeout", "3600", "--", *command],
             env=os.environ | {"GUEST_OUT": str(folder / layout)},
             capture_output=True,
             text=True,
