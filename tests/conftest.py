@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A script's background job ignores Ctrl-C, and the programs under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Compiled kernels are kept from one run to the next, apart from the user's own.
     os.environ["XDG_CACHE_HOME"] = str(Path(config.rootpath, ".pytest_cache", "xdg"))
 

@@ -57,20 +57,24 @@ def compare(case, options, program):
         "--threads",
         options.threads,
     ]
-    sides = {mode: partial(run_peer, program, path, flags, mode) for mode in ("on", "off")}
-    sides |= {"rigtune": partial(run_rigtune, path, flags), "memory": partial(run_bandwidth, options.threads)}
+    sides = {mode: partial(run_peer, program, path, flags, mode) for mode in options.flash_attention}
+    sides["rigtune"] = partial(run_rigtune, path, flags)
+    if not options.no_bandwidth:
+        sides["memory"] = partial(run_bandwidth, options.threads)
     runs = defaultdict(list)
     for turn in range(options.runs):
         for side in ("on", "rigtune", "memory", "off")[:: -1 if turn % 2 else 1]:
-            for phase, speed in sides[side]().items():
+            for phase, speed in sides.get(side, dict)().items():
                 runs[side, phase].append(speed)
 
     cells = [name + (f", depth {depth}" if depth else "")]
     for phase in PHASES:
         ours = runs["rigtune", phase]
-        theirs = max(runs["on", phase], runs["off", phase], key=statistics.median)
+        theirs = max((runs[mode, phase] for mode in options.flash_attention), key=statistics.median)
         cells.append(f"{statistics.median(ours):.0f} / {statistics.median(theirs):.0f}")
         cells.append(spread([a / b for a, b in zip(ours, theirs, strict=True)], ".2f"))
+    if options.no_bandwidth:
+        return [*cells, "not measured"]
     sizes = result_of("inspect", path)
     token_bytes = sizes["active_bytes_per_token"] + int(depth or 0) * sizes["kv_bytes_per_token"]
     reads = runs["memory", "read"]
@@ -87,6 +91,8 @@ def main():
     parser.add_argument("--runs", type=int, default=5, help="alternations")
     parser.add_argument("--repeats", type=int, default=2, help="timed tests within a run")
     parser.add_argument("--prompt-tokens", default="512")
+    parser.add_argument("--flash-attention", type=lambda text: text.split(","), default="on,off", help="the peer's")
+    parser.add_argument("--no-bandwidth", action="store_true")
     parser.add_argument("cases", nargs="*", default=CASES, metavar="MODEL[@DEPTH]")
     options = parser.parse_args()
     program = options.llama_cpp / options.build / "bin" / "llama-bench"
