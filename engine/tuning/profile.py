@@ -73,6 +73,8 @@ def read_profile(path: Path) -> Profile:
             raise InputError(f"The profile {path} has an unknown key {key!r}. {advice}")
     if "format" not in table:
         raise InputError(f"{path} is not a profile: it lacks the line `format = {FORMAT}`. Make one with rigtune tune.")
+    if not isinstance(table["format"], int):
+        raise InputError(f"The format of {path} is not a whole number. Write `format = {FORMAT}`, without quotes.")
     if table["format"] != FORMAT:
         raise InputError(f"{path} has format {table['format']!r}, and this Rigtune reads {FORMAT}. Upgrade Rigtune.")
     try:

@@ -120,3 +120,8 @@ def test_neither_inspect_nor_the_window_imports_numba(chat_model):
         done = subprocess.run([sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True)
         imported = set(done.stderr.split())
         assert done.returncode == 0 and "rigtune.engine.settings" in imported and "numba" not in imported
+
+
+def test_experts_leaves_out_sizes_below_one_expert(chat_model):
+    assert [point["fraction"] for point in result_of("experts", chat_model, "-n", 16)["curve"]] == [0.25, 0.5, 0.75]
+    assert "less than one of 8 experts" in rigtune("experts", chat_model, "-n", 16, "--fractions", "5%").stderr

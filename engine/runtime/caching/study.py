@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rigtune.engine.errors import InputError, RigtuneError
-from rigtune.engine.events import Progress, Report
+from rigtune.engine.events import Notice, Progress, Report
 from rigtune.engine.experts import banks
 from rigtune.engine.experts.cuda.driver import Device, Driver
 from rigtune.engine.experts.figures import Point, Study
@@ -49,14 +49,15 @@ def study(trace: Trace, fractions: list[float], plan: Plan | None, source: str, 
                 f"{len(mixtures)} that use {routing.used} of {routing.experts}. Leave out the model, or give its own."
             )
         trace = Trace(trace.choices, routing.experts, [mixture.layer for mixture in mixtures])
-    replay, curve = Replay(trace), list[Point]()
-    for fraction in fractions:
+    replay, curve, total = Replay(trace), list[Point](), layers * trace.experts
+    sizes = {fraction: slots for fraction in fractions if (slots := int(fraction * total + 1e-9))}
+    for fraction in (fraction for fraction in fractions if fraction not in sizes):
+        too_small = f"A fraction of {fraction:g} is less than one of {total} experts."
+        if not sizes:
+            raise InputError(f"{too_small} Raise it.")
+        report(Notice(f"{too_small} It is left out."))
+    for fraction, slots in sizes.items():
         report(Progress("Replaying", len(curve), len(fractions)))
-        slots = int(fraction * layers * trace.experts + 1e-9)
-        if not slots:
-            raise InputError(
-                f"A fraction of {fraction:g} is less than one of {layers * trace.experts} experts. Raise it."
-            )
         divided = banks.divide(mixtures, f"{100 * fraction:f}%") if mixtures else [banks.Bank([*range(layers)], slots)]
         curve.append(point := replay.point(fraction, divided))
         point.size_bytes = sum(bank.slots * bank.slot_bytes for bank in divided) if mixtures else None

@@ -48,6 +48,7 @@ def test_a_name_stays_text(tmp_path):
     [
         ("", "lacks the line `format = 1`"),
         ("format = 2", "Upgrade Rigtune"),
+        ("format = '1'", "without quotes"),
         ("format = 1\nthreads = 2", r"Move it under \[settings\]"),
         ("format = 1\n[setings]", "Did you mean settings"),
         ("format = 1\n[settings]\nthreds = 2", "Did you mean threads"),
