@@ -4,7 +4,7 @@ from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QProgressBar, QPushButton
 
 from rigtune.app.jobs import Job, JobQueue
-from rigtune.engine.events import Event, Progress
+from rigtune.engine.events import Event, Progress, Serving
 from rigtune.widgets.text import label
 
 _BAR_STEPS = 1000
@@ -43,3 +43,6 @@ class Footer(QFrame):
             self.status.setText(event.stage)
             self._bar.setMaximum(_BAR_STEPS)
             self._bar.setValue(round(_BAR_STEPS * event.done / event.total))
+        elif isinstance(event, Serving):
+            self.status.setText(f"Serving at {event.url}/v1")
+            self._bar.hide()

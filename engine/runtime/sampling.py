@@ -1,6 +1,7 @@
 """Chooses the next token from logits. The order is llama.cpp's: bias, penalties, top-k, top-p, min-p, temperature."""
 
 import math
+import random
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -46,7 +47,7 @@ class Sampling:
 
 class Sampler:
     def __init__(self, sampling: Sampling) -> None:
-        self._sampling, self._random = sampling, np.random.default_rng(sampling.seed)
+        self._sampling, self._random = sampling, random.Random(sampling.seed)
         self._chosen: list[int] = []
         self._counts: Counter[int] = Counter()
 
@@ -58,8 +59,8 @@ class Sampler:
 
     def _adjusted(self, logits: NDArray[np.float32]) -> NDArray[np.float32]:
         rules, logits = self._sampling, logits.copy()
-        if rules.biases:
-            logits[list(rules.biases)] += list(rules.biases.values())
+        for token, bias in rules.biases.items():
+            logits[token] += bias
         if rules.repeat_penalty != 1 and (recent := self._chosen[-_REPEAT_WINDOW:]):
             logits[recent] *= np.where(logits[recent] > 0, 1 / rules.repeat_penalty, rules.repeat_penalty)
         if self._counts and (rules.presence_penalty or rules.frequency_penalty):
@@ -77,11 +78,13 @@ class Sampler:
         # The k-th largest of the blocks' peaks is at most the k-th largest logit, and far quicker to find.
         whole = len(logits) // _BLOCKS * _BLOCKS
         peaks = logits[:whole].reshape(-1, _BLOCKS).max(0) if whole and kept <= _BLOCKS else logits
-        tokens = np.flatnonzero(logits >= np.partition(peaks, -kept)[-kept])
-        tokens = tokens[np.argsort(-logits[tokens], kind="stable")][:kept]
-        gaps = logits[tokens].astype(np.float64) - logits[best]
-        odds = np.exp(gaps)  # against the likeliest token
-        within_top_p = int(np.searchsorted(np.cumsum(odds), rules.top_p * odds.sum())) + 1
-        kept = min(within_top_p, int(np.count_nonzero(odds >= rules.min_p)))
-        weights = np.exp(gaps[:kept] / rules.temperature)
-        return int(self._random.choice(tokens[:kept], p=weights / weights.sum()))
+        tokens = (logits >= np.partition(peaks, -kept)[-kept]).nonzero()[0]
+        # A token leaves the caches cold, where each new NumPy routine costs more than its work. Methods are leanest.
+        gaps = np.float64(logits[best]) - logits[tokens]
+        order = gaps.argsort(kind="stable")[:kept]
+        gaps = gaps[order]
+        odds = np.exp(-gaps).cumsum()  # against the likeliest token
+        within_min_p = gaps.searchsorted(-math.log(rules.min_p), "right") if rules.min_p else kept
+        kept = min(int(odds.searchsorted(rules.top_p * odds[-1])) + 1, int(within_min_p))
+        weights = np.exp(gaps[:kept] / -rules.temperature).cumsum()
+        return int(tokens[order[weights.searchsorted(self._random.random() * weights[-1])]])

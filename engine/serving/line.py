@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,14 +13,25 @@ from rigtune.engine.events import Event, Notice, Report, Text
 from rigtune.engine.runtime.generation import Answer, Generator, Question
 from rigtune.engine.serving.requests import Refusal
 
+# Each send wakes the event loop on a core that a worker is pinned to, and the other workers wait for that one.
+_SEND_SECONDS = 0.06
+
 
 class Ticket:
-    """One request's place. Its methods are for the event loop, and `send` for the engine's thread."""
+    """One request's place. Its methods are for the event loop, and `write` and `send` for the engine's thread."""
 
     def __init__(self) -> None:
         self.question: Question | None = None
         self.streamed, self.wanted = False, True
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Queue[str | Answer | Refusal]()
+        self._held_text, self._due_at = "", 0.0
+
+    def write(self, text: str, final: bool = False) -> None:
+        """Tokens that come faster than anyone reads go out together."""
+        self._held_text += text
+        if self._held_text and (final or time.monotonic() >= self._due_at):
+            self.send(self._held_text)
+            self._held_text, self._due_at = "", time.monotonic() + _SEND_SECONDS
 
     def send(self, news: str | Answer | Refusal) -> None:
         with suppress(RuntimeError):  # the server has stopped
@@ -91,13 +103,14 @@ class Line:
             news = self._answer(ticket)
             self.answering = False
             self.leave(ticket)
+            ticket.write("", final=True)
             if news:
                 ticket.send(news)
 
     def _answer(self, ticket: Ticket) -> Answer | Refusal | None:
         def report(event: Event) -> None:
             if ticket.streamed and isinstance(event, Text):
-                ticket.send(event.text)
+                ticket.write(event.text)
             elif isinstance(event, Notice):
                 self._report(event)
 

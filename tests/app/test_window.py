@@ -68,6 +68,7 @@ def test_one_click_tunes_and_the_profile_can_be_saved(qtbot, open_window, chat_m
     bar.port.setValue(port)
     bar.button.click()
     qtbot.waitUntil(lambda: f"Serving at http://127.0.0.1:{port}/v1" in bar.status.text(), timeout=PATIENCE_MS)
+    assert window.footer.status.text().startswith("Serving at")
     window.open_page("live")
     chat, panels = {"messages": [{"role": "user", "content": "hello"}], "ignore_eos": True}, window.live.charts.panels
     with ThreadPoolExecutor(1) as client:

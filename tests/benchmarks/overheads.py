@@ -13,7 +13,7 @@ from rigtune.engine.model.sample_text import sample_tokens
 from rigtune.engine.runtime.runner import Runner
 from support.commands import result_of, serving
 
-PAIRS, TOKENS = 11, 128
+PAIRS, TOKENS = 15, 128
 
 
 def streamed_tps(url, seed):
