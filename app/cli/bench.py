@@ -76,7 +76,7 @@ def command(
         evidence = gather_evidence(runner, choice.comparison)
 
     def show() -> None:
-        asked_for = settings.expert_cache != "off"
+        cached = experts if settings.expert_cache != "off" else None
         applied = {name: getattr(runner.settings, name) for name in DECLARATIONS}
         print_table(
             [
@@ -85,11 +85,7 @@ def command(
                 ("Settings", " ".join(f"{flag_of(n)} {text_of(v)}" for n, v in applied.items() if v is not None)),
                 *_speed_rows(speeds, workload),
                 *then,
-                *(
-                    [("Expert cache", f"{experts.hit_rate:.1%} hits, {experts.source}")]
-                    if experts and asked_for
-                    else []
-                ),
+                *([("Expert cache", f"{cached.hit_rate:.1%} hits, {cached.source}")] if cached else []),
                 ("Placement", f"{evidence.requested} requested"),
                 *((f"  {name}", f"{rung.status}: {rung.summary}") for name, rung in evidence.rungs()),
             ]

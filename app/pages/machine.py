@@ -79,7 +79,7 @@ class MachinePage(QWidget):
             path, agreed = QInputDialog.getText(
                 self, "Save a snapshot", f"Path on {host}", text="rigtune-snapshot.json"
             )
-            path *= agreed
+            path = path if agreed else ""
         else:
             path, _ = QFileDialog.getSaveFileName(
                 self, "Save a snapshot", "rigtune-snapshot.json", "Snapshots (*.json)"

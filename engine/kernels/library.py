@@ -103,9 +103,9 @@ def _compile(kernel: Kernel) -> Any:
     build = partial(numba.cfunc, signature, error_model="numpy", _nrt=False)
     hosts_directory, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_directory())
     try:
-        for _ in range(
-            2 if _can_keep() else 0
-        ):  # numba would otherwise keep it beside the source, under no key of ours
+        # Given a folder that it cannot write, numba would keep the kernel beside its source, under no key of ours.
+        cached_attempts = 2 if _can_keep() else 0
+        for _ in range(cached_attempts):
             with suppress(Exception):  # a damaged file raises whatever unpickling it does
                 return build(cache=True)(function)
             with suppress(OSError):
