@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 from rigtune.engine.kernels import simd
 from rigtune.engine.kernels.code_books import book, final_codes
+from rigtune.engine.kernels.simd import LANES
 from rigtune.engine.kernels.staging import F32, I8, I16, I32, Int, Pointer, Value, loop, staged
+from rigtune.engine.kernels.strip import CHUNK_BYTES, strip_at
 from rigtune.engine.kernels.unpackers import UNPACKERS, Unpacked
 from rigtune.engine.model.header import TENSOR_TYPES
 from rigtune.engine.model.layouts import (
@@ -38,22 +40,36 @@ def expand(type_index: int) -> Callable[..., None]:
 def _repack(type_index: int, tiles: Pointer, rows: Pointer, row_count: Int, columns: Int) -> None:
     name, layout = list(LAYOUTS.items())[type_index]
     if isinstance(layout, FloatLayout):
-        blocks, block_bytes = columns, layout.tile_bytes(1)
-    else:
-        blocks, block_bytes = columns // layout.block_columns, layout.block_bytes
-    with loop(row_count, TILE_ROWS) as first_row, loop(blocks) as block_index:
-        block = tiles + (first_row // TILE_ROWS * blocks + block_index) * block_bytes
+        _repack_floats(layout, tiles, rows, row_count, columns)
+        return
+    blocks, file_bytes = columns // layout.block_columns, _FILE_BLOCK_BYTES[name]
+    with loop(row_count, TILE_ROWS) as first_row, loop(blocks) as index, loop(blocks.like(TILE_ROWS), LANES) as lane:
+        block = tiles + (first_row // TILE_ROWS * blocks + index) * layout.block_bytes
+        source = strip_at(rows + index * file_bytes, file_bytes, blocks * file_bytes, first_row + lane, row_count)
+        for step in range(layout.steps_per_block):
+            _store_step(layout, block, lane, step, UNPACKERS[name](source, step))
+
+
+def _repack_floats(layout: FloatLayout, tiles: Pointer, rows: Pointer, row_count: Value, columns: Value) -> None:
+    size, element = layout.weight_bytes, I32 if layout.weight_bytes == 4 else I16
+    row_bytes = columns * size
+    chunked_bytes = row_bytes // CHUNK_BYTES * CHUNK_BYTES
+    with loop(row_count, TILE_ROWS) as first_row:
+        tile = tiles + first_row * row_bytes
+        with loop(chunked_bytes, CHUNK_BYTES) as start, loop(columns.like(TILE_ROWS), LANES) as lane:
+            source = strip_at(rows + start, CHUNK_BYTES, row_bytes, first_row + lane, row_count)
+            for offset in range(0, CHUNK_BYTES, size):
+                (tile + (start + offset) * TILE_ROWS + lane * size).store((source + offset).load(element))
         left = row_count - first_row
-        with loop(left.where(left < TILE_ROWS, TILE_ROWS)) as lane:
-            source = rows + ((first_row + lane) * blocks + block_index) * _FILE_BLOCK_BYTES[name]
-            if isinstance(layout, FloatLayout):
-                (block + lane * layout.weight_bytes).store(source.load(I32 if layout.weight_bytes == 4 else I16))
-            else:
-                for step in range(layout.steps_per_block):
-                    _store_step(layout, block, lane, step, UNPACKERS[name](source, step))
+        with loop(row_bytes - chunked_bytes, size) as extra, loop(left.where(left < TILE_ROWS, TILE_ROWS)) as lane:
+            start = chunked_bytes + extra
+            (tile + start * TILE_ROWS + lane * size).store(
+                (rows + (first_row + lane) * row_bytes + start).load(element)
+            )
 
 
 def _store_step(layout: CodeLayout, block: Pointer, lane: Value, step_index: int, unpacked: Unpacked) -> None:
+    """Write the strip of rows that starts at `lane`."""
     step = block + (layout.block_header_bytes + step_index * layout.step_bytes)
     words: dict[int, Value] = {}
     for index, quad in enumerate(unpacked.quads):
@@ -73,7 +89,7 @@ def _store_step(layout: CodeLayout, block: Pointer, lane: Value, step_index: int
         at = step + group * layout.group_factor_bytes
         if layout.odd_factors:
             nibble, pair = factors[0] >> 1, at + lane % 16
-            pair.store(nibble.where(lane < 16, pair.load(I8) | (nibble << 4)))
+            pair.store(nibble.where(lane < 16, pair.load(I8, LANES) | (nibble << 4)))
             continue
         for index, byte in enumerate([factors[0] | (factors[1] << 4)] if layout.factor_bits == 4 else factors):
             (at + index * TILE_ROWS + lane).store(byte)

@@ -73,8 +73,10 @@ class Value:
         first = self.builder.insert_element(vector(self.type, lanes)(None), self.llvm, I32(0))
         return self.wrap(first).pick([0] * lanes)
 
-    def pick(self, lanes: range | list[int]) -> "Value":
-        return self.wrap(self.builder.shuffle_vector(self.llvm, self.llvm, vector(I32, len(lanes))(list(lanes))))
+    def pick(self, lanes: range | list[int], following: "Value | None" = None) -> "Value":
+        """Make a vector of these lanes, which count on into `following`."""
+        order = vector(I32, len(lanes))(list(lanes))
+        return self.wrap(self.builder.shuffle_vector(self.llvm, (following or self).llvm, order))
 
     def convert(self, instruction: str, element: Type) -> "Value":
         """Convert each lane by an LLVM cast, such as zext or sitofp."""

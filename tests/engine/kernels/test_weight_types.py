@@ -1,5 +1,8 @@
 """Every weight type, from the file's bytes to products, against the gguf package."""
 
+import ctypes
+import mmap
+
 import gguf
 import numpy as np
 import pytest
@@ -67,6 +70,29 @@ def test_a_tile_holds_every_weight_and_zeros_past_the_last_row(type_name):
     held = multiply(type_name, raw, np.eye(COLUMNS)).T
     np.testing.assert_allclose(held[:29], dequantise(raw, type_name), rtol=0, atol=4e-6)
     assert not held[29:].any()
+
+
+@pytest.mark.parametrize("type_name", ["F32", "F16"])
+@pytest.mark.parametrize("columns", [1, 3, 8, 21])
+def test_floats_of_any_width_are_transposed(type_name, columns):
+    rows = np.random.default_rng(3).normal(size=(40, columns)).astype("f4" if type_name == "F32" else "f2")
+    tiles = np.zeros((2, columns, TILE_ROWS), rows.dtype)
+    Kernel(repack.repack, weight_type=type_name)(tiles.ctypes.data, rows.ctypes.data, len(rows), columns)
+    np.testing.assert_array_equal(tiles.transpose(0, 2, 1).reshape(-1, columns), np.pad(rows, ((0, 24), (0, 0))))
+
+
+@pytest.mark.parametrize("type_name", TYPES)
+def test_repacking_reads_nothing_outside_its_rows(type_name):
+    raw = random_weights(type_name, (3, 256), np.random.default_rng(4))
+    size_bytes, page = LAYOUTS[type_name].tile_bytes(256), mmap.PAGESIZE
+    fenced = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
+    for fence in (0, 2 * page):  # touching either kills the process
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fenced.ctypes.data + fence), page, 0) == 0
+    first, last = np.zeros((2, size_bytes), np.uint8)
+    for start, tile in ((page, first), (2 * page - raw.nbytes, last)):
+        fenced[start : start + raw.nbytes] = raw.view(np.uint8).ravel()
+        Kernel(repack.repack, weight_type=type_name)(tile.ctypes.data, fenced.ctypes.data + start, 3, 256)
+    np.testing.assert_array_equal(first, last)
 
 
 @pytest.mark.parametrize("type_name", TYPES)
