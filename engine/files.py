@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from rigtune.engine.errors import RigtuneError
+from rigtune.engine.errors import InputError, RigtuneError
 
 RESOURCES = Path(__file__).parents[1] / "resources"
 _ABANDONED_SECONDS = 3600
@@ -27,9 +27,19 @@ def data_directory() -> Path:
     return platformdirs.user_data_path("rigtune")
 
 
+def spare_model(path: Path) -> None:
+    """Refuse to write over any GGUF file: a slip of tab completion would cost a download of hours."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(4) == b"GGUF":
+                    raise InputError(f"{path} is a model, and would be overwritten. Choose another file.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a file to fill, which takes the place of `path` only once it is whole and on disk."""
+    spare_model(path)
     target = path.resolve()  # a symbolic link stays one
     partial = target.with_name(f".rigtune-{secrets.token_hex(6)}.partial")
     try:

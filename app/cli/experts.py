@@ -6,7 +6,6 @@ import msgspec
 
 from rigtune.app.cli.options import json_option, model_argument, setting_options
 from rigtune.app.cli.output import Output, print_table, printable
-from rigtune.engine.errors import InputError
 
 _MOST_TOKENS = 2**17
 
@@ -59,7 +58,7 @@ def command(
     from rigtune.engine.architectures import build_plan
     from rigtune.engine.experts.banks import require_mixtures
     from rigtune.engine.experts.traces import read_trace
-    from rigtune.engine.files import replacing
+    from rigtune.engine.files import replacing, spare_model
     from rigtune.engine.machine.topology import read_topology
     from rigtune.engine.model.sample_text import sample_tokens
     from rigtune.engine.runtime.caching.study import add_estimates, measure_pcie, record, study
@@ -69,8 +68,8 @@ def command(
         raise click.UsageError("--trace is already recorded, so it takes no --text.")
     choice = choose(model, None, flags, output.report) if model or not trace else None
     plan = build_plan(choice.model) if choice else None
-    if save and choice and save.exists() and any(map(save.samefile, choice.model.paths)):
-        raise InputError(f"{save} is the model itself. Give --save another file.")
+    if save:
+        spare_model(save)
     if trace:
         routing, source = read_trace(trace), f"the trace {trace.name}"
     else:

@@ -31,10 +31,7 @@ def command(output: Output, profile: Path | None, run: int | None, format_name: 
         raise InputError(f"Run {run} has no result yet. Go on with rigtune tune --resume {run}.")
     text = FORMATS[format_name][0](source)
     if out:
-        precious = [profile if format_name != "profile" else None, source.model and source.model.path]
-        if out.exists() and any(
-            Path(path).exists() and out.samefile(path) for path in precious if isinstance(path, str | Path)
-        ):
-            raise InputError(f"{out} is the profile or its model. Give --out another file.")
+        if profile and format_name != "profile" and out.exists() and out.samefile(profile):
+            raise InputError(f"{out} is the profile itself. Give --out another file.")
         write_text(out, text)
     output.result({"text": text, "path": out and str(out)}, lambda: print("" if out else text, end=""))

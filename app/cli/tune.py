@@ -92,8 +92,6 @@ def command(
 
         text = job_text(context, typed, output.report)
         if out:
-            if out.suffix == ".gguf":
-                raise InputError(f"{out} is a model. Give --out a file for the job.")
             write_text(out, text)
         return output.result({"text": text}, lambda: print("" if out else text, end=""))
     of_jobs = [flags.pop(name) for name in ("sbatch", "partition", "account", "reservation", "modules", "slurm")]

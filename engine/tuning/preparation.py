@@ -10,6 +10,7 @@ from pathlib import Path
 from rigtune.engine.architectures import build_plan
 from rigtune.engine.errors import InputError, UnsupportedModelError
 from rigtune.engine.events import Notice, Progress, Report
+from rigtune.engine.files import spare_model
 from rigtune.engine.idlist import format_ids
 from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.machine.cores import choose_cpus
@@ -163,10 +164,9 @@ def wait_for_machine(model: ModelFile, request: Request, topology: Topology, wai
         announced = obstacle
 
 
-def check_destination(out: Path, model: ModelFile) -> None:
+def check_destination(out: Path) -> None:
     """Refuse now what would otherwise fail, or do harm, after the whole search."""
     folder = next(folder for folder in out.resolve().parents if os.path.exists(folder))  # noqa: PTH110 (never raises)
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK) or out.is_dir():
         raise InputError(f"Cannot write a profile to {out}. Give --out a file in a folder that you can write to.")
-    if out.exists() and any(out.samefile(path) for path in model.paths):
-        raise InputError(f"{out} is the model itself. Give --out another file.")
+    spare_model(out)

@@ -81,7 +81,7 @@ def tune(
     ceiling: Callable[[Topology], float | None] = lambda topology: None,
 ) -> Tuned:
     topology = read_topology()
-    check_destination(Path(request.out or saved_profile_path(model.fingerprint, topology.fingerprint)), model)
+    check_destination(Path(request.out or saved_profile_path(model.fingerprint, topology.fingerprint)))
     if request.llama or wait:
         wait_for_machine(model, request, topology, wait, report)
     prepared, records = prepare(model, request, topology, report), Records(topology, report)

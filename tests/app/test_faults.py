@@ -173,3 +173,22 @@ def test_a_memory_limit_that_is_hit_while_loading_is_named(chat_model):
 def test_another_system_is_told_at_once():
     script = "import sys; sys.platform = 'darwin'; from rigtune.app.entry import main; main()"
     assert "needs Linux" in subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["tune", "blob", "--out"],
+        ["tune", "blob", "--sbatch", "--out"],
+        ["experts", "blob", "--save"],
+        ["doctor", "--snapshot"],
+        ["export", DATA / "profiles" / "format-1.toml", "--out"],
+    ],
+    ids=["tune", "sbatch", "experts", "doctor", "export"],
+)
+def test_no_command_writes_over_a_model(command, tmp_path):
+    blob = tmp_path / "blob"  # Ollama's models have no suffix either
+    write_chat_model(blob)
+    before = blob.read_bytes()
+    assert "is a model, and would be overwritten" in refusal_of(*command, blob, cwd=tmp_path)
+    assert blob.read_bytes() == before
