@@ -1,12 +1,15 @@
 """Measures start-up, loading, idling and oversubscription, and how they change on a model ten times the size."""
 
 import argparse
+import mmap
 import os
 import statistics
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.against_llama_cpp import spread
 from rigtune import Engine
@@ -18,6 +21,7 @@ BRIEF = ("-p", 1, "-n", 1, "-r", 1)
 DECODE = ("-p", 0, "-n", 64)
 LARGE_LAYERS = 48
 IDLE_SECONDS = 5
+RECLAIM_SECONDS = 40  # for a hypervisor to take back what its guest has freed
 
 
 def stage_seconds(path, **variables):
@@ -31,6 +35,26 @@ def stage_seconds(path, **variables):
                     seen_at.setdefault(stage, []).append(time.perf_counter() - started)
     weights = seen_at["Loading weights"]
     return seen_at["Measuring"][0], weights[-1] - weights[0]
+
+
+def touch_seconds(size_bytes):
+    """Fault in that much memory on one core, and free it. A hypervisor then has it mapped for the next process."""
+    memory = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    started = time.perf_counter()
+    np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE] = 1
+    return time.perf_counter() - started
+
+
+def load_once(path, size_bytes, cores):
+    """Return the time until ready, then GB/s per core: of loading, of loading after a rest, of touching after one."""
+    time.sleep(RECLAIM_SECONDS)
+    rested = stage_seconds(path)[1]
+    time.sleep(RECLAIM_SECONDS)
+    touch = touch_seconds(size_bytes)
+    touch_seconds(size_bytes * 3 // 2)  # the process needs room of its own, and some is taken back while it starts
+    ready, loading = stage_seconds(path)
+    return ready, *(size_bytes / seconds / 1e9 for seconds in (loading * cores, rested * cores, touch))
 
 
 def decode_tps(path, threads):
@@ -49,7 +73,7 @@ def idle_cpu_share(path):
 def row_of(name, path, cores, runs):
     sizes = result_of("inspect", path)
     stage_seconds(path)  # brings the file into the page cache
-    ready, loading = zip(*(stage_seconds(path) for _ in range(runs)), strict=True)
+    ready, *rates = zip(*(load_once(path, sizes["tensor_bytes"], cores) for _ in range(runs)), strict=True)
     shares = [
         decode_tps(path, cores) * sizes["active_bytes_per_token"] / result_of("bandwidth")["total_bytes_per_second"]
         for _ in range(runs)
@@ -58,7 +82,7 @@ def row_of(name, path, cores, runs):
         name,
         f"{sizes['tensor_bytes'] / 1e9:.2f} GB",
         f"{statistics.median(ready):.1f} s",
-        spread([sizes["tensor_bytes"] / seconds / cores / 1e9 for seconds in loading], ".1f"),
+        *(spread(values, ".1f") for values in rates),
         f"{peak_memory_bytes('bench', path, '-r', 1) / 1e9:.2f} GB",
         spread(shares, ".0%"),
     ]
@@ -77,8 +101,9 @@ def main():
         kept = [decode_tps(granite, 2 * cores) / decode_tps(granite, cores) for _ in range(options.runs)]
         print(f"Decode speed kept with {2 * cores} threads on {cores} cores: {spread(kept, '.0%')}\n")
 
-        print("| Model | Tensors | Ready in | Loading, GB/s per core | Peak memory | Decode's share of plain reads |")
-        print("|---" * 6 + "|")
+        print("Rates are GB/s per core. The share is decode's, of plain reads.\n")
+        print("| Model | Tensors | Ready in | Loading | Loading, rested | Touching, rested | Peak memory | Share |")
+        print("|---" * 8 + "|")
         print(row_of(granite.stem, granite, cores, options.runs), flush=True)
         large, expert_bytes = Path(folder, "large.gguf"), synthetic.BYTES_PER_EXPERT * LARGE_LAYERS // synthetic.LAYERS
         synthetic.write_synthetic(large, 10 * granite.stat().st_size // expert_bytes, ignore, LARGE_LAYERS)
