@@ -45,9 +45,9 @@ def magnitude(value: Value) -> Value:
 
 
 def prefetch(at: Pointer) -> None:
-    """Fetch into the L2 cache. Fetching into L1 ties up its few miss buffers, and streams a fifth slower."""
-    read, into_l2, data = (constant(at, I32, number) for number in (0, 2, 1))
-    call("llvm.prefetch.p0", ir.VoidType(), at, read, into_l2, data)
+    """Fetch into the L1 cache. Stopping at L2 decodes about 5% slower, on Skylake and on Zen 5."""
+    read, into_l1, data = (constant(at, I32, number) for number in (0, 3, 1))
+    call("llvm.prefetch.p0", ir.VoidType(), at, read, into_l1, data)
 
 
 def from_halves(halves: Value) -> Value:

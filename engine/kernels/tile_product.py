@@ -12,7 +12,7 @@ from rigtune.engine.kernels.target import TARGET
 from rigtune.engine.kernels.vectors import CODES_BYTES, CODES_HALF_SUMS, CODES_SCALE, CODES_SUM
 from rigtune.engine.model.layouts import HALF_FIELD_BYTES, LAYOUTS, TILE_ROWS, CodeLayout, FloatLayout
 
-PREFETCH_AHEAD_BYTES = 1536
+PREFETCH_AHEAD_BYTES = 4096  # nearer lines come late from busy memory, and further ones gain nothing
 
 # A strip is the rows of a tile that one register holds, named by its first row. Totals are indexed [token][strip].
 Totals = list[list[Variable]]
