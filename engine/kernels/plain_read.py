@@ -2,9 +2,9 @@
 
 from rigtune.engine.kernels import simd
 from rigtune.engine.kernels.memory import ints_at
+from rigtune.engine.kernels.prefetch import prefetch_ahead
 from rigtune.engine.kernels.simd import LINE_BYTES
 from rigtune.engine.kernels.staging import I64, Int, Pointer, Variable, loop, staged
-from rigtune.engine.kernels.tile_product import PREFETCH_AHEAD_BYTES
 
 
 @staged
@@ -16,7 +16,7 @@ def _read(start: Pointer, size_bytes: Int, streams: int, prefetching: int) -> No
             line = start + (stream_bytes * stream + offset)
             total.value |= line.load(I64, LINE_BYTES // 8)
             if prefetching:
-                simd.prefetch(line + PREFETCH_AHEAD_BYTES)
+                prefetch_ahead(line, LINE_BYTES)
     start.store(total.value)  # or the compiler would drop the reads
 
 

@@ -44,12 +44,6 @@ def magnitude(value: Value) -> Value:
     return (value.bits_as(I32) & 0x7FFFFFFF).bits_as(F32)
 
 
-def prefetch(at: Pointer) -> None:
-    """Fetch into the L1 cache. Stopping at L2 decodes about 5% slower, on Skylake and on Zen 5."""
-    read, into_l1, data = (constant(at, I32, number) for number in (0, 3, 1))
-    call("llvm.prefetch.p0", ir.VoidType(), at, read, into_l1, data)
-
-
 def from_halves(halves: Value) -> Value:
     """Widen the bits of 16-bit floats."""
     if NATIVE_HALVES:

@@ -6,13 +6,12 @@ from operator import or_
 
 from rigtune.engine.kernels import simd
 from rigtune.engine.kernels.code_books import book, final_codes
-from rigtune.engine.kernels.simd import LANES, LINE_BYTES, QuadSums
+from rigtune.engine.kernels.prefetch import prefetch_ahead
+from rigtune.engine.kernels.simd import LANES, QuadSums
 from rigtune.engine.kernels.staging import F32, I8, I16, I32, I64, Int, Pointer, Value, Variable, loop, staged
 from rigtune.engine.kernels.target import TARGET
 from rigtune.engine.kernels.vectors import CODES_BYTES, CODES_HALF_SUMS, CODES_SCALE, CODES_SUM
 from rigtune.engine.model.layouts import HALF_FIELD_BYTES, LAYOUTS, TILE_ROWS, CodeLayout, FloatLayout
-
-PREFETCH_AHEAD_BYTES = 4096  # nearer lines come late from busy memory, and further ones gain nothing
 
 # A strip is the rows of a tile that one register holds, named by its first row. Totals are indexed [token][strip].
 Totals = list[list[Variable]]
@@ -51,17 +50,12 @@ def _multiply(
         tokens, done = tokens // 2, done + span
 
 
-def _prefetch(start: Pointer, size_bytes: int) -> None:
-    for line in range(0, size_bytes, LINE_BYTES):
-        simd.prefetch(start + (PREFETCH_AHEAD_BYTES + line))
-
-
 def _sum_floats(
     layout: FloatLayout, tile: Pointer, columns: Value, sources: list[Pointer], strips: list[Value], totals: Totals
 ) -> None:
     with loop(columns) as column:
         at = tile + column * layout.tile_bytes(1)
-        _prefetch(at, layout.tile_bytes(1))
+        prefetch_ahead(at, layout.tile_bytes(1))
         weights = [simd.load_floats(layout, at + strip * layout.weight_bytes, LANES) for strip in strips]
         for source, token_totals in zip(sources, totals, strict=True):
             activation = (source + column * 4).load(F32)
@@ -81,10 +75,10 @@ def _sum_codes(
     quads_per_group = layout.group_columns // 4
     with loop(columns // layout.block_columns) as block_index:
         block = tile + block_index * layout.block_bytes
-        _prefetch(block, layout.block_header_bytes)
+        prefetch_ahead(block, layout.block_header_bytes)
         with loop(columns.like(layout.steps_per_block)) as step_index:
             step = block + layout.block_header_bytes + step_index * layout.step_bytes
-            _prefetch(step, layout.step_bytes)
+            prefetch_ahead(step, layout.step_bytes)
             offset = (block_index * layout.steps_per_block + step_index) * CODES_BYTES
             activations = [source + offset for source in sources]
             for group in range(layout.groups_per_step):
