@@ -74,7 +74,7 @@ def _callable(address: int, argument_count: int) -> Callable[..., None]:
 def _directory() -> Path:
     """Name the cache after everything that shapes the code: numba itself watches only a kernel's own file."""
     digest = hashlib.sha256(f"{numba.__version__} {llvmlite.__version__} {target.CPU_NAME} {target.FEATURES}".encode())
-    digest.update(str(prefetch.AHEAD_BYTES).encode())
+    digest.update(str(prefetch.STYLE).encode())
     layout_sources = [Path(inspect.getfile(module)) for module in (header, kv_layout, layouts, operations)]
     for source in sorted(Path(__file__).parent.glob("*.py")) + layout_sources:
         digest.update(source.read_bytes())
