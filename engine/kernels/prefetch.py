@@ -15,7 +15,8 @@ class Style:
     paced: bool = False  # a line or two between products, where a burst would stall them
 
 
-# Each was the fastest on the processors timed: Zen 3, Zen 4, and Skylake and Zen 5. Another's costs up to a fifth.
+# The wrong style costs up to a fifth of decode. Skylake and Zen 3 to 5 get the fastest of those tried on them.
+# Pacing has been timed on Zen 3 alone, and older Zens get it as the nearest design.
 _PACED = Style({1: 1536}, paced=True)
 _BY_WAY_OF_L2 = Style({2: 2048, 1: 512})
 _LONG_REACH = Style({1: 4096})

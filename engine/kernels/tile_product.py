@@ -11,7 +11,7 @@ from rigtune.engine.kernels.simd import LANES, QuadSums
 from rigtune.engine.kernels.staging import F32, I8, I16, I32, I64, Int, Pointer, Value, Variable, loop, staged
 from rigtune.engine.kernels.target import TARGET
 from rigtune.engine.kernels.vectors import CODES_BYTES, CODES_HALF_SUMS, CODES_SCALE, CODES_SUM
-from rigtune.engine.model.layouts import HALF_FIELD_BYTES, LAYOUTS, STEP_COLUMNS, TILE_ROWS, CodeLayout, FloatLayout
+from rigtune.engine.model.layouts import HALF_FIELD_BYTES, LAYOUTS, QUADS_PER_STEP, TILE_ROWS, CodeLayout, FloatLayout
 
 # A strip is the rows of a tile that one register holds, named by its first row. Totals are indexed [token][strip].
 Totals = list[list[Variable]]
@@ -83,7 +83,7 @@ def _sum_codes(
             for group in range(layout.groups_per_step):
                 sums = [[QuadSums(tile, layout.code_bits) for _ in strips] for _ in sources]
                 for quad in range(group * quads_per_group, (group + 1) * quads_per_group):
-                    prefetch_ahead(step, layout.step_bytes, quad, STEP_COLUMNS // 4)
+                    prefetch_ahead(step, layout.step_bytes, quad, QUADS_PER_STEP)
                     if 4 * quad % layout.index_columns == 0:
                         entries = [_load_entry(name, layout, step, strip, quad) for strip in strips]
                     codes = [
