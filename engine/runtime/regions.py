@@ -56,7 +56,7 @@ class Allocator:
                 self._report(
                     Notice(
                         f"The kernel refused a memory policy ({error.strerror}), so pages are placed by first touch "
-                        "from pinned threads. In Docker, add --cap-add SYS_NICE."
+                        "from pinned threads, and NUMA balancing may move them. In Docker, add --cap-add SYS_NICE."
                     )
                 )
             self._denied = True

@@ -46,6 +46,7 @@ CASES = {
     "node 2": {"placement": "row-split", "nodes": "2"},
     "nodes 0 and 2": {"placement": "interleave", "nodes": "0,2"},
 }
+NUMA_BALANCING = Path("/proc/sys/kernel/numa_balancing")
 
 
 def pages_by_node(region):
@@ -115,7 +116,7 @@ def examine(model_path):
         "def spin(cpu):\n os.sched_setaffinity(0, {cpu})\n while True: hashlib.md5(data)\n"
         "threading.Thread(target=spin, args=[1]).start(); spin(0)"
     )
-    Path("/proc/sys/kernel/numa_balancing").write_text("0")
+    NUMA_BALANCING.write_text("0")
     with subprocess.Popen([sys.executable, "-S", "-c", reader, model_path], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         Path("/proc/sys/vm/zone_reclaim_mode").write_text("1")
@@ -182,6 +183,7 @@ def main(layout, small_path, large_path):
     if layout == "odd":
         bandwidth._ROUNDS, bandwidth._STREAM_COUNTS, probe._MIN_TOTAL_BYTES = 1, (1,), 2**24  # emulation is slow
         found["bandwidth"] = bandwidth.measure_bandwidth(read_topology(), Settings(), ignore)
+    NUMA_BALANCING.write_text("0")  # or it moves pages that no policy binds, whenever its scan comes round
     deny_policy_calls()
     found |= {f"denied {name}": run(small, placement=name) for name in ("mirror", "row-split")}
     (out / "found.json").write_bytes(msgspec.json.encode(found))
