@@ -22,6 +22,10 @@ class UnsupportedModelError(InputError):
     """The file is a GGUF, but the embedded engine cannot run it."""
 
 
+class NotEnoughMemoryError(InputError):
+    """The model does not fit in the memory that is free."""
+
+
 def suggestion(word: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the nearest valid word, or all of them."""
     valid = list(valid)

@@ -87,7 +87,10 @@ def command(
                 *then,
                 *([("Expert cache", f"{cached.hit_rate:.1%} hits, {cached.source}")] if cached else []),
                 ("Placement", f"{evidence.requested} requested"),
-                *((f"  {name}", f"{rung.status}: {rung.summary}") for name, rung in evidence.rungs()),
+                *(
+                    (f"  {name}", f"{observation.status}: {observation.summary}")
+                    for name, observation in evidence.observations()
+                ),
             ]
         )
         _show_breakdown(speeds)

@@ -8,7 +8,7 @@ from rigtune.engine.errors import InputError
 from rigtune.engine.events import Notice, Report
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.runtime.figures import Rung
+from rigtune.engine.runtime.figures import Observation
 from rigtune.engine.runtime.sources import find_model
 from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.profile import Profile, read_profile, saved_profile_path
@@ -20,7 +20,7 @@ class Choice:
     settings: Settings
     profile_path: Path | None
     profile: Profile
-    comparison: Rung | None  # of placements, if the profile holds one for this model and machine
+    comparison: Observation | None  # of placements, if the profile holds one for this model and machine
 
 
 def choose(

@@ -90,8 +90,8 @@ def command(
             f"Read {answer.prompt_tokens} tokens at {answer.prompt_tps:.1f} tokens/s and wrote "
             f"{answer.generated_tokens}{decoding}. Placement: {evidence.requested} requested."
         )
-        for name, rung in evidence.rungs():
-            output.say(f"  {name} {rung.status}: {rung.summary}")
+        for name, observation in evidence.observations():
+            output.say(f"  {name} {observation.status}: {observation.summary}")
 
     speeds = {"prompt_tps": answer.prompt_tps, "decode_tps": answer.decode_tps}
     used = speeds | {"settings": runner.settings, "profile": choice.profile_path and str(choice.profile_path)}

@@ -25,9 +25,9 @@ from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.llama.shell_words import MAX_PASTE_CHARACTERS
 from rigtune.engine.tuning.llama.space import DEFAULT_MICRO_BATCH
 from rigtune.engine.tuning.profile import read_profile
-from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import SETTINGS_OF
-from rigtune.engine.tuning.steering import Steering
+from rigtune.engine.tuning.steering import Overrides
 
 _SHARED_SETTINGS = ("threads", "batch_threads", "batch", "context")
 _GPU_MICRO_BATCH = 4096
@@ -49,14 +49,14 @@ class Asked:
     grid: bool
 
 
-def request_of(asked: Asked, report: Report) -> tuple[ModelFile, Request]:
+def request_of(asked: Asked, report: Report) -> tuple[ModelFile, TuningRequest]:
     profile = read_profile(asked.profile) if asked.profile else None
     about_llama = asked.pasted is not None or asked.llama_dir or (profile and profile.llama)
     backend = asked.backend or ("llama.cpp" if about_llama else "embedded")
     if backend == "embedded" and about_llama:
         raise InputError("--from, --llama-dir and llama.cpp's profiles need --backend llama.cpp or both.")
     kinds: list[type] = [kind for name, kind in SETTINGS_OF.items() if backend in (name, "both")]
-    request = Request(steering=Steering.parse(asked.pins, asked.tries, asked.grid, kinds))
+    request = TuningRequest(overrides=Overrides.parse(asked.pins, asked.tries, asked.grid, kinds))
     request.workload = Workload(asked.prompt_tokens or Workload().prompt_tokens, asked.decode_tokens, asked.depth)
     if backend == "embedded":
         choice = choose(asked.model, asked.profile, asked.settings, report)
@@ -82,7 +82,7 @@ def request_of(asked: Asked, report: Report) -> tuple[ModelFile, Request]:
         request.workload = Workload(_prompt_tokens(command, start, asked.depth), asked.decode_tokens, asked.depth)
     if asked.pasted is None:  # there is no command of the user's to keep as it is
         context = start.context or max(DEFAULT_CONTEXT, request.workload.context + 2 * LEAD_IN_TOKENS)
-        start = request.steering.pinned(replace(start, context=context), start)
+        start = request.overrides.pinned(replace(start, context=context), start)
     request.llama, request.command = start, command
     if backend == "both":
         base = (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from rigtune.engine.idlist import format_ids
 from rigtune.engine.machine import pages
-from rigtune.engine.runtime.figures import PlacementEvidence, Rung
+from rigtune.engine.runtime.figures import Observation, PlacementEvidence
 from rigtune.engine.runtime.regions import Region
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.units import counted
@@ -17,7 +17,7 @@ _LOCATORS: dict[str, Callable[[int, int], ByNode]] = {
 }
 
 
-def gather_evidence(runner: Runner, comparison: Rung | None = None) -> PlacementEvidence:
+def gather_evidence(runner: Runner, comparison: Observation | None = None) -> PlacementEvidence:
     no_comparison = "Run rigtune tune, and use its profile." if runner.arrangement.binds else "There is no choice here."
     return PlacementEvidence(
         requested=runner.settings.placement,
@@ -25,7 +25,7 @@ def gather_evidence(runner: Runner, comparison: Rung | None = None) -> Placement
         policy=_policy(runner),
         pages=_pages(runner),
         traffic=_traffic(runner),
-        comparison=comparison or Rung("unavailable", f"No placements were compared. {no_comparison}"),
+        comparison=comparison or Observation("unavailable", f"No placements were compared. {no_comparison}"),
     )
 
 
@@ -52,7 +52,7 @@ def bytes_read(runner: Runner, located: list[ByNode]) -> dict[int | None, ByNode
     return totals
 
 
-def _topology(runner: Runner) -> Rung:
+def _topology(runner: Runner) -> Observation:
     threads = Counter(seat.node for seat in runner.arrangement.decode)
     memory_nodes = runner.topology.allowed_memory_nodes
     summary = f"{counted(len(memory_nodes), 'memory node')}; decode threads: " + ", ".join(
@@ -60,10 +60,10 @@ def _topology(runner: Runner) -> Rung:
     )
     by_node = [{"node": node, "threads": count} for node, count in threads.items()]
     choice = "" if runner.arrangement.binds else "; placement offers no choice"
-    return Rung("observed", summary + choice, {"memory_nodes": memory_nodes, "decode_threads": by_node})
+    return Observation("observed", summary + choice, {"memory_nodes": memory_nodes, "decode_threads": by_node})
 
 
-def _policy(runner: Runner) -> Rung:
+def _policy(runner: Runner) -> Observation:
     affinities = [team.affinities() for team in runner.teams]
     details: dict[str, object] = {
         f"{phase}_affinity": [format_ids(cpus) for cpus in team]
@@ -74,11 +74,11 @@ def _policy(runner: Runner) -> Rung:
     try:
         policies = [str(pages.read_policy(region.address)) for region in runner.weights.regions]
     except OSError as error:
-        return Rung("unavailable", f"The policy cannot be read back ({error.strerror}); {threads}", details)
-    return Rung("observed", f"weights: {', '.join(policies)}; {threads}", details | {"weights": policies})
+        return Observation("unavailable", f"The policy cannot be read back ({error.strerror}); {threads}", details)
+    return Observation("observed", f"weights: {', '.join(policies)}; {threads}", details | {"weights": policies})
 
 
-def _pages(runner: Runner) -> Rung:
+def _pages(runner: Runner) -> Observation:
     seats = [seat for team in runner.teams for seat in team.seats]
     # Each region, with the node of every thread that reads it.
     kinds = {
@@ -96,7 +96,7 @@ def _pages(runner: Runner) -> Rung:
         try:
             details["method"], located = locate(region for region, _ in regions)
         except OSError as error:
-            return Rung("unavailable", str(error))
+            return Observation("unavailable", str(error))
         by_node: ByNode = defaultdict(float)
         local_bytes = 0.0
         for held, (_, readers) in zip(located, regions, strict=True):
@@ -107,18 +107,18 @@ def _pages(runner: Runner) -> Rung:
         details[kind] = {"bytes_by_node": {n: round(by_node[n]) for n in sorted(by_node)}, "local_share": share}
         where = "no sampled page in use" if share is None else f"{share:.1%} local (on node {format_ids(by_node)})"
         phrases.append(f"{kind.replace('kv_', 'KV ')} {where}")
-    return Rung("observed", f"{', '.join(phrases)}, by {details['method']}", details)
+    return Observation("observed", f"{', '.join(phrases)}, by {details['method']}", details)
 
 
-def _traffic(runner: Runner) -> Rung:
+def _traffic(runner: Runner) -> Observation:
     try:
         totals = bytes_read(runner, locate(runner.weights.regions)[1])
     except OSError as error:
-        return Rung("unavailable", str(error))
+        return Observation("unavailable", str(error))
     read = {node: sum(sources.values()) for node, sources in totals.items() if node is not None}
     local = {node: totals[node][node] / read_bytes for node, read_bytes in read.items() if read_bytes}
     if not local:
-        return Rung("unavailable", "No weights have been read yet.")
+        return Observation("unavailable", "No weights have been read yet.")
     summary = ", ".join(f"node {node} read {share:.1%} locally" for node, share in local.items())
     nodes = [{"node": node, "read_bytes": round(read[node]), "local_share": share} for node, share in local.items()]
-    return Rung("estimated", f"{summary}, from each thread's byte count and the sampled pages", {"nodes": nodes})
+    return Observation("estimated", f"{summary}, from each thread's byte count and the sampled pages", {"nodes": nodes})

@@ -93,7 +93,7 @@ class Speeds(msgspec.Struct):
         return statistics.median(self.decode_runs) if self.decode_runs else None
 
 
-class Rung(msgspec.Struct):
+class Observation(msgspec.Struct):
     """One level of evidence for where memory lies. When it is unavailable, the summary is the reason."""
 
     status: Literal["observed", "estimated", "unavailable"]
@@ -103,11 +103,11 @@ class Rung(msgspec.Struct):
 
 class PlacementEvidence(msgspec.Struct):
     requested: str
-    topology: Rung
-    policy: Rung
-    pages: Rung
-    traffic: Rung
-    comparison: Rung
+    topology: Observation
+    policy: Observation
+    pages: Observation
+    traffic: Observation
+    comparison: Observation
 
-    def rungs(self) -> list[tuple[str, Rung]]:
+    def observations(self) -> list[tuple[str, Observation]]:
         return [(name, getattr(self, name)) for name in self.__struct_fields__[1:]]

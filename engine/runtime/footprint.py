@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.errors import InputError, NotEnoughMemoryError
 from rigtune.engine.idlist import format_ids
 from rigtune.engine.machine.arrangement import Arrangement
 from rigtune.engine.machine.free_memory import FreeMemory
@@ -58,9 +58,9 @@ def check_fit(needed: Footprint, settings: Settings, free: FreeMemory) -> None:
             f"node {format_ids(nodes)} needs {format_bytes(size)} and has {format_bytes(free_bytes[nodes])} free"
             for nodes, size in needed.bound_bytes.items()
         )
-        raise InputError(f"The weights do not fit as {settings.placement}: {each}. {remedy}.")
+        raise NotEnoughMemoryError(f"The weights do not fit as {settings.placement}: {each}. {remedy}.")
     if free.total_bytes is not None and needed.total_bytes > free.total_bytes:
-        raise InputError(
+        raise NotEnoughMemoryError(
             f"The model needs {format_bytes(needed.total_bytes)} ({format_bytes(needed.weight_bytes)} of weights, "
             f"{format_bytes(needed.kv_bytes)} of KV cache), and {format_bytes(free.total_bytes)} of memory is free. "
             f"{remedy}, or lower --context."

@@ -13,7 +13,7 @@ from rigtune.engine.errors import RigtuneError
 from rigtune.engine.events import Notice
 from rigtune.engine.tuning.confirmation import MIN_ROUNDS, Rates, RunFailedError, alternate, hold_load, round_seconds
 from rigtune.engine.tuning.estimates import Estimates
-from rigtune.engine.tuning.ledger import Ledger
+from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.results import (
     FRESH_STAGES,
     FULL_CONTEXT,
@@ -43,17 +43,17 @@ def default_budget_seconds(trials: int, trial_seconds: float, soak_seconds: floa
     return min(longest_seconds, max(_SHORTEST_SECONDS, planned_seconds)) + soak_seconds
 
 
-class Campaign:
+class Experiment:
     def __init__(
         self,
-        ledger: Ledger,
+        runner: TrialRunner,
         baseline: Config,
         spaces: Sequence[Space],
         goal: Goal = "request",
         budget_seconds: float | None = None,
         soak_seconds: float = 0.0,
     ) -> None:
-        self._ledger, self._baseline, self._spaces, self._goal = ledger, baseline, spaces, goal
+        self._runner, self._baseline, self._spaces, self._goal = runner, baseline, spaces, goal
         self._budget_seconds, self._soak_seconds = budget_seconds, soak_seconds
         self._estimates = Estimates(self._phase_key)
         self._searches: list[Search] = []
@@ -62,19 +62,19 @@ class Campaign:
 
     def run(self, earlier: Sequence[Trial] = ()) -> Outcome:
         """Interrupted once the baseline is measured, it returns a provisional outcome."""
-        ledger = self._ledger
+        runner = self._runner
         for trial in earlier:
             if trial.stage not in (*FRESH_STAGES, FULL_CONTEXT):  # a verdict needs runs that alternate unbroken
-                ledger.trials.append(trial)
-                ledger.report(TrialEnded(trial, replayed=True))
+                runner.trials.append(trial)
+                runner.report(TrialEnded(trial, replayed=True))
                 self._estimates.add(trial)
-        ledger.budget_seconds = self._budget_seconds or 0
-        limit_seconds = max(_BASELINE_LIMIT_SECONDS, ledger.budget_seconds)
-        self._first = ledger.measure("baseline", self._baseline, _BASELINE_REPEATS, limit_seconds)
+        runner.budget_seconds = self._budget_seconds or 0
+        limit_seconds = max(_BASELINE_LIMIT_SECONDS, runner.budget_seconds)
+        self._first = runner.measure("baseline", self._baseline, _BASELINE_REPEATS, limit_seconds)
         if self._first.error:
             raise RigtuneError(f"The baseline failed. {self._first.error}")
         self._estimates.add(self._first)
-        ledger.budget_seconds = self._budget_seconds or self._default_budget_seconds()
+        runner.budget_seconds = self._budget_seconds or self._default_budget_seconds()
         try:
             self._search()
             return self._confirm()
@@ -86,12 +86,12 @@ class Campaign:
             return msgspec.structs.replace(self._provisional(), best=self._first, contributions=[])
 
     def _default_budget_seconds(self) -> float:
-        ledger, rates = self._ledger, self._sides([])[self._baseline]
-        load_seconds = ledger.backend.switch_seconds(None, self._baseline)
+        runner, rates = self._runner, self._sides([])[self._baseline]
+        load_seconds = runner.backend.switch_seconds(None, self._baseline)
         trials = sum(len(candidates_of(space)) for space in self._spaces)
-        seconds = default_budget_seconds(trials, load_seconds + ledger.run_seconds(rates, 2), self._soak_seconds)
-        seconds += ledger.spent_seconds
-        ledger.report(
+        seconds = default_budget_seconds(trials, load_seconds + runner.run_seconds(rates, 2), self._soak_seconds)
+        seconds += runner.spent_seconds
+        runner.report(
             Notice(f"Loading took {load_seconds:.0f} s, so the budget is {seconds / 60:.1f} minutes.", "note")
         )
         return seconds
@@ -101,7 +101,7 @@ class Campaign:
             # Each back end gets an equal part of what is left.
             later_seconds = self._search_seconds_left(0, space.start) * (1 - 1 / (len(self._spaces) - index))
             left = partial(self._search_seconds_left, later_seconds)
-            self._searches.append(search := Search(self._ledger, space, self._estimates, self._goal, left))
+            self._searches.append(search := Search(self._runner, space, self._estimates, self._goal, left))
             search.run()
         if untried := self._untried():
             self._note(f"{counted(untried, 'candidate')} did not fit in the budget. Raise --budget.")
@@ -112,27 +112,27 @@ class Campaign:
         rounds = _RESERVED_ROUNDS + MIN_ROUNDS * bool(self._soak_seconds)
         others = [best for best in bests if type(best) is not type(settings)]
         needs = (
-            rounds * round_seconds(self._ledger, self._sides([*others, rival])) + self._full_context_seconds(rival)
+            rounds * round_seconds(self._runner, self._sides([*others, rival])) + self._full_context_seconds(rival)
             for rival in {settings, *bests[-1:]}
         )
-        reserve_seconds = min(max(needs) + self._soak_seconds, (1 - _SEARCH_SHARE) * self._ledger.budget_seconds)
-        return self._ledger.seconds_left - reserve_seconds - later_seconds
+        reserve_seconds = min(max(needs) + self._soak_seconds, (1 - _SEARCH_SHARE) * self._runner.budget_seconds)
+        return self._runner.seconds_left - reserve_seconds - later_seconds
 
     def _confirm(self) -> Outcome:
-        ledger, rivals = self._ledger, self._rivals()
+        runner, rivals = self._runner, self._rivals()
         if not rivals:
             nothing_else = len(self._estimates.trials) == 1 and not self._untried()
             return msgspec.structs.replace(
                 self._provisional(), verdict="no-difference" if nothing_else else "provisional"
             )
         sides = self._sides(rivals)
-        each_seconds = round_seconds(ledger, sides)
+        each_seconds = round_seconds(runner, sides)
         hot_seconds = self._soak_seconds and self._soak_seconds + MIN_ROUNDS * each_seconds
-        if ledger.seconds_left - hot_seconds < MIN_ROUNDS * each_seconds:
+        if runner.seconds_left - hot_seconds < MIN_ROUNDS * each_seconds:
             hot_seconds = 0
         count = _MOST_ROUNDS if self._budget_seconds else _PLANNED_ROUNDS
-        fits = ledger.seconds_left + 0.05 * ledger.budget_seconds >= MIN_ROUNDS * each_seconds
-        rounds = alternate(ledger, "confirm", sides, count * fits, hot_seconds)
+        fits = runner.seconds_left + 0.05 * runner.budget_seconds >= MIN_ROUNDS * each_seconds
+        rounds = alternate(runner, "confirm", sides, count * fits, hot_seconds)
         if len(rounds) < MIN_ROUNDS:
             self._note("The budget left no time to confirm the result. Raise --budget, or use --resume.")
             return self._provisional()
@@ -161,8 +161,8 @@ class Campaign:
     def _soak(self, winner: Config, has_time: bool) -> float | None:
         sides = self._sides([winner])
         if has_time:
-            hold_load(self._ledger, winner, sides[winner], self._soak_seconds)
-            if len(hot := alternate(self._ledger, "hot", sides, MIN_ROUNDS)) > 1:
+            hold_load(self._runner, winner, sides[winner], self._soak_seconds)
+            if len(hot := alternate(self._runner, "hot", sides, MIN_ROUNDS)) > 1:
                 return hot.gain(self._baseline, winner, self._goal)[0]
         self._note("The budget left no time to check that the winner holds when hot. Raise --budget.")
         return None
@@ -179,10 +179,10 @@ class Campaign:
     def _survives(self, settings: Config) -> bool:
         if not (seconds := self._full_context_seconds(settings)):
             return True
-        if seconds > self._ledger.seconds_left:
+        if seconds > self._runner.seconds_left:
             self._note("The budget left no time to try the winner with a nearly full context. Raise --budget.")
             return True
-        trial = self._ledger.measure(FULL_CONTEXT, settings, 1, max(self._ledger.seconds_left, 1))
+        trial = self._runner.measure(FULL_CONTEXT, settings, 1, max(self._runner.seconds_left, 1))
         if trial.error:
             self._estimates.add(trial)
         return not trial.error
@@ -191,7 +191,7 @@ class Campaign:
         if not (tokens := self._space_of(settings).full_context_tokens(settings)):
             return 0.0
         # A long prompt is read at perhaps half the speed of a short one.
-        return self._ledger.backend.switch_seconds(None, settings) + 2 * tokens / self._sides([settings])[settings][0]
+        return self._runner.backend.switch_seconds(None, settings) + 2 * tokens / self._sides([settings])[settings][0]
 
     def _contributions(self, winner: Config) -> list[Contribution]:
         """What each step of the search gained, in the order that they were taken."""
@@ -227,8 +227,8 @@ class Campaign:
             goal=self._goal,
             baseline=self._first,
             best=self._first if best == self._baseline else self._estimates.trials[best],
-            workload=self._ledger.workload,
-            trials=self._ledger.trials,
+            workload=self._runner.workload,
+            trials=self._runner.trials,
             untried=self._untried(),
             notes=self._notes,
         )
@@ -250,4 +250,4 @@ class Campaign:
 
     def _note(self, text: str) -> None:
         self._notes.append(text)
-        self._ledger.report(Notice(text))
+        self._runner.report(Notice(text))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rigtune.engine.tuning.gain import paired_gain
-from rigtune.engine.tuning.ledger import Ledger
+from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.results import Goal, Trial
 from rigtune.engine.tuning.space import Config
 
@@ -37,38 +37,38 @@ class Rounds:
         return pooled
 
 
-def round_seconds(ledger: Ledger, sides: Rates) -> float:
+def round_seconds(runner: TrialRunner, sides: Rates) -> float:
     order = list(sides)
-    return sum(_turn_seconds(ledger, order[index - 1], side, sides) for index, side in enumerate(order))
+    return sum(_turn_seconds(runner, order[index - 1], side, sides) for index, side in enumerate(order))
 
 
-def _turn_seconds(ledger: Ledger, before: Config, side: Config, sides: Rates) -> float:
-    return ledger.backend.switch_seconds(before, side) + ledger.run_seconds(sides[side], 1)
+def _turn_seconds(runner: TrialRunner, before: Config, side: Config, sides: Rates) -> float:
+    return runner.backend.switch_seconds(before, side) + runner.run_seconds(sides[side], 1)
 
 
-def alternate(ledger: Ledger, stage: str, sides: Rates, rounds: int, spare_seconds: float = 0.0) -> Rounds:
+def alternate(runner: TrialRunner, stage: str, sides: Rates, rounds: int, spare_seconds: float = 0.0) -> Rounds:
     """Only the clock can end it early: stopping when the interval looks good would bias it."""
     order, runs = list(sides), Rounds({side: [] for side in sides})
     # Where the pages fall differs from load to load, so sides that load apart must do so every time.
-    fresh = any(ledger.backend.switch_seconds(order[0], side) for side in order[1:])
-    started, each_seconds = ledger.spent_seconds, round_seconds(ledger, sides)
+    fresh = any(runner.backend.switch_seconds(order[0], side) for side in order[1:])
+    started, each_seconds = runner.spent_seconds, round_seconds(runner, sides)
     for number in range(rounds):
-        each_seconds = (ledger.spent_seconds - started) / number if number else each_seconds
-        if ledger.spent_seconds + each_seconds + spare_seconds > _OVERRUN * ledger.budget_seconds:
+        each_seconds = (runner.spent_seconds - started) / number if number else each_seconds
+        if runner.spent_seconds + each_seconds + spare_seconds > _OVERRUN * runner.budget_seconds:
             break
         for side in order[:: -1 if number % 2 else 1]:
-            limit_seconds = _PATIENCE * _turn_seconds(ledger, None, side, sides) + _PATIENCE_SECONDS
-            if (run := ledger.measure(stage, side, 1, limit_seconds, fresh)).error:
+            limit_seconds = _PATIENCE * _turn_seconds(runner, None, side, sides) + _PATIENCE_SECONDS
+            if (run := runner.measure(stage, side, 1, limit_seconds, fresh)).error:
                 raise RunFailedError(run.error)
             runs.runs[side].append(run)
     return runs
 
 
-def hold_load(ledger: Ledger, side: Config, rates: tuple[float, float], seconds: float) -> None:
+def hold_load(runner: TrialRunner, side: Config, rates: tuple[float, float], seconds: float) -> None:
     """Keep the winner working, in trials of about half a minute, so that its slowing shows in their rows."""
-    until, each_seconds = ledger.spent_seconds + seconds, ledger.run_seconds(rates, 1) - ledger.run_seconds(rates, 0)
-    while (left_seconds := until - ledger.spent_seconds) > 0:
+    until, each_seconds = runner.spent_seconds + seconds, runner.run_seconds(rates, 1) - runner.run_seconds(rates, 0)
+    while (left_seconds := until - runner.spent_seconds) > 0:
         repeats = max(1, int(min(30, left_seconds) / each_seconds) - 1)
-        limit_seconds = _PATIENCE * (ledger.backend.switch_seconds(None, side) + ledger.run_seconds(rates, repeats))
-        if (run := ledger.measure("soak", side, repeats, limit_seconds + _PATIENCE_SECONDS)).error:
+        limit_seconds = _PATIENCE * (runner.backend.switch_seconds(None, side) + runner.run_seconds(rates, repeats))
+        if (run := runner.measure("soak", side, repeats, limit_seconds + _PATIENCE_SECONDS)).error:
             raise RunFailedError(run.error)

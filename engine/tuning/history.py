@@ -15,7 +15,7 @@ from rigtune.engine.errors import InputError, RigtuneError
 from rigtune.engine.files import data_directory
 from rigtune.engine.telemetry.records import timestamp
 from rigtune.engine.tuning.profile import MachineIdentity, ModelIdentity, Profile
-from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial
 
 FORMAT = 1
@@ -30,7 +30,7 @@ State = Literal["running", "finished", "stopped", "failed", "interrupted", "unre
 
 
 class Setup(msgspec.Struct):
-    request: Request
+    request: TuningRequest
     model: ModelIdentity
     machine: MachineIdentity
     build: str  # of each engine that takes part
@@ -119,7 +119,7 @@ class History:
         outcome = profile.measurements
         if any(run.profile and run.profile.measurements == outcome for run in self.runs()):
             return
-        request = Request(workload=outcome.workload, goal=outcome.goal, command=profile.llama)
+        request = TuningRequest(workload=outcome.workload, goal=outcome.goal, command=profile.llama)
         if profile.backend == "embedded":
             own = (trial.settings for trial in (*outcome.trials, outcome.best) if trial.backend == "embedded")
             request.embedded = next(own)

@@ -22,7 +22,7 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-class Ledger:
+class TrialRunner:
     def __init__(
         self, backend: Backend, workload: Workload, report: Report, clock: Callable[[], float] = time.monotonic
     ) -> None:

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from rigtune.engine.architectures import build_plan
-from rigtune.engine.errors import InputError, UnsupportedModelError
+from rigtune.engine.errors import InputError, NotEnoughMemoryError, UnsupportedModelError
 from rigtune.engine.events import Notice, Progress, Report
 from rigtune.engine.files import spare_model
 from rigtune.engine.idlist import format_ids
@@ -28,10 +28,10 @@ from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS, LlamaBackend
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import required
 from rigtune.engine.tuning.llama.space import LlamaSpace
-from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import TuningPlan
 from rigtune.engine.tuning.space import Config, Space
-from rigtune.engine.tuning.steering import Steered
+from rigtune.engine.tuning.steering import OverriddenSpace
 from rigtune.engine.units import format_bytes
 
 _GUESSED_LOAD_BYTES_PER_SECOND, _GUESSED_RUN_SECONDS = 1.2e9, 10
@@ -49,7 +49,7 @@ class Prepared:
     llama: LlamaBackend | None = None
     uses_gpu: bool = False
 
-    def plan(self, model: ModelFile, request: Request, soak_seconds: float) -> TuningPlan:
+    def plan(self, model: ModelFile, request: TuningRequest, soak_seconds: float) -> TuningPlan:
         stages, seen = Counter[str](), {self.baseline}
         for space in self.spaces:
             for stage in space.stages():
@@ -61,7 +61,7 @@ class Prepared:
         return TuningPlan(model.name, model.synthetic, stages.total(), *sizes)
 
 
-def prepare(model: ModelFile, request: Request, topology: Topology, report: Report) -> Prepared:
+def prepare(model: ModelFile, request: TuningRequest, topology: Topology, report: Report) -> Prepared:
     prepared = Prepared()
     if request.llama:
         _add_llama(prepared, model, request, topology, report)
@@ -69,18 +69,24 @@ def prepare(model: ModelFile, request: Request, topology: Topology, report: Repo
         try:
             _add_embedded(prepared, model, request, topology, report)
         except InputError as error:
-            if not request.llama:
-                hint = " Or tune llama.cpp, with --backend llama.cpp." * isinstance(error, UnsupportedModelError)
-                raise InputError(f"{error}{hint}{_memory_holder(model) if 'free' in str(error) else ''}") from error
-            report(Notice(f"The embedded engine is left out. {error}"))
+            if request.llama:
+                report(Notice(f"The embedded engine is left out. {error}"))
+            elif isinstance(error, UnsupportedModelError):
+                raise InputError(f"{error} Or tune llama.cpp, with --backend llama.cpp.") from error
+            elif isinstance(error, NotEnoughMemoryError):
+                raise NotEnoughMemoryError(f"{error}{_memory_holder(model)}") from error
+            else:
+                raise
     if len(topology.allowed_memory_nodes) == 1:
         report(Notice("There is one memory node, so placement offers no choice and is not tried.", "note"))
     return prepared
 
 
-def _add_embedded(prepared: Prepared, model: ModelFile, request: Request, topology: Topology, report: Report) -> None:
+def _add_embedded(
+    prepared: Prepared, model: ModelFile, request: TuningRequest, topology: Topology, report: Report
+) -> None:
     assert request.embedded
-    plan, start = build_plan(model), request.steering.pinned(request.embedded, request.embedded)
+    plan, start = build_plan(model), request.overrides.pinned(request.embedded, request.embedded)
     arrangement, free = arrange(topology, with_room_for(request.workload.context, plan, start)), read_free_memory()
     check_fit(needed := footprint(plan, arrangement), start, free)
 
@@ -96,7 +102,7 @@ def _add_embedded(prepared: Prepared, model: ModelFile, request: Request, topolo
 
     dropped, sizes = set[str](), cache_sizes(model, plan, start, report)
     space = EmbeddedSpace(arrangement.settings, topology, request.workload, fits, sizes)
-    prepared.spaces.append(Steered(space, request.steering))
+    prepared.spaces.append(OverriddenSpace(space, request.overrides))
     prepared.backends[type(start)] = EmbeddedBackend(model, topology, request.workload, report)
     prepared.builds.append(f"Rigtune {version('rigtune')}")
     if not request.llama:
@@ -104,7 +110,9 @@ def _add_embedded(prepared: Prepared, model: ModelFile, request: Request, topolo
         prepared.node_bytes = {format_ids(nodes): size_bytes for nodes, size_bytes in needed.bound_bytes.items()}
 
 
-def _add_llama(prepared: Prepared, model: ModelFile, request: Request, topology: Topology, report: Report) -> None:
+def _add_llama(
+    prepared: Prepared, model: ModelFile, request: TuningRequest, topology: Topology, report: Report
+) -> None:
     command, start, work, free = required(request.command), request.llama, request.workload, read_free_memory()
     assert start
     if start.cpus:
@@ -127,7 +135,7 @@ def _add_llama(prepared: Prepared, model: ModelFile, request: Request, topology:
     for remark in space.remarks():
         backend.warnings.append(remark)
         report(Notice(remark, "note"))
-    prepared.spaces.append(Steered(space, request.steering))
+    prepared.spaces.append(OverriddenSpace(space, request.overrides))
     prepared.backends[type(start)] = backend
     prepared.builds.append(f"llama.cpp {build.version}")
     prepared.baseline, prepared.memory_bytes, prepared.uses_gpu = start, model.tensor_bytes, bool(build.devices)
@@ -141,7 +149,7 @@ def _memory_holder(model: ModelFile) -> str:
     return f" {name} holds {format_bytes(size_bytes)}." if size_bytes > max(2**30, model.tensor_bytes / 10) else ""
 
 
-def wait_for_machine(model: ModelFile, request: Request, topology: Topology, wait: bool, report: Report) -> None:
+def wait_for_machine(model: ModelFile, request: TuningRequest, topology: Topology, wait: bool, report: Report) -> None:
     """Other people's processes are named, and never touched."""
     announced = None
     while True:

@@ -9,14 +9,14 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tuning.preparation import prepare, wait_for_machine
 from rigtune.engine.tuning.profile import Profile
-from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial
 
 _LIMIT_SECONDS = 3600
 
 
 def recheck(profile: Profile, model: ModelFile, workload: Workload, repeats: int, report: Report) -> Trial:
-    topology, request = read_topology(), Request(llama=profile.settings, command=profile.llama, workload=workload)
+    topology, request = read_topology(), TuningRequest(llama=profile.settings, command=profile.llama, workload=workload)
     wait_for_machine(model, request, topology, False, report)
     prepared = prepare(model, request, topology, report)
     assert prepared.llama and profile.llama

@@ -7,10 +7,10 @@ from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.results import Goal
-from rigtune.engine.tuning.steering import Steering
+from rigtune.engine.tuning.steering import Overrides
 
 
-class Request(msgspec.Struct, kw_only=True):
+class TuningRequest(msgspec.Struct, kw_only=True):
     """With settings for both back ends, llama.cpp's are the baseline."""
 
     embedded: Settings | None = None
@@ -20,7 +20,7 @@ class Request(msgspec.Struct, kw_only=True):
     goal: Goal = "request"
     budget_seconds: float | None = None  # None: as the first load suggests
     soak_seconds: float | None = None  # None: only on a machine known to throttle
-    steering: Steering = Steering()
+    overrides: Overrides = msgspec.field(default=Overrides(), name="steering")  # as histories store it
     out: str | None = None
 
     @property

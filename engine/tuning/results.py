@@ -7,7 +7,7 @@ import msgspec
 
 from rigtune.engine.declarations import Declared, declarations_of, differences, settings_from, text_of
 from rigtune.engine.events import Event
-from rigtune.engine.runtime.figures import Rung, StepCost, Workload
+from rigtune.engine.runtime.figures import Observation, StepCost, Workload
 from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.units import counted, format_bytes
@@ -144,7 +144,7 @@ class Outcome(msgspec.Struct, kw_only=True):
 
         return [trial for trial in searched if alike(trial.settings)]
 
-    def placement_comparison(self) -> Rung | None:
+    def placement_comparison(self) -> Observation | None:
         """Return the embedded engine's trials between which nothing but the placement differs."""
         stages = ("baseline", "start", "placement")
         placed = {t.settings: t for t in self.trials if t.backend == "embedded" and t.stage in stages and not t.error}
@@ -161,7 +161,7 @@ class Outcome(msgspec.Struct, kw_only=True):
         ]
         threads = matched[0].settings.threads
         summary = f"decode tokens/s when tuned, with {threads} threads and only the placement changed: {speeds}"
-        return Rung("observed", summary, {"trials": rows})
+        return Observation("observed", summary, {"trials": rows})
 
 
 class TuningPlan(Event, tag="plan", frozen=True):

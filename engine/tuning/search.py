@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from rigtune.engine.tuning.estimates import Estimates
-from rigtune.engine.tuning.ledger import Ledger
+from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.results import Goal
 from rigtune.engine.tuning.space import Config, Space, Stage
 
@@ -23,14 +23,14 @@ def candidates_of(space: Space) -> list[Config]:
 class Search:
     def __init__(
         self,
-        ledger: Ledger,
+        runner: TrialRunner,
         space: Space,
         estimates: Estimates,
         goal: Goal,
         seconds_left: Callable[[Config], float],
     ) -> None:
         """`seconds_left` is what the search may still spend, if those settings are to be confirmed."""
-        self._ledger, self._space, self._estimates, self._goal = ledger, space, estimates, goal
+        self._runner, self._space, self._estimates, self._goal = runner, space, estimates, goal
         self._seconds_left = seconds_left
         self.path: list[Config] = [space.start]  # each best so far
         self.untried: set[Config] = set()
@@ -46,7 +46,7 @@ class Search:
         for index, stage in enumerate(stages):
             candidates = list(dict.fromkeys([self.best, *stage.vary(self.best)]))
             # Those that need no loading go first.
-            candidates.sort(key=lambda settings: self._ledger.backend.switch_seconds(self.best, settings) > 0)
+            candidates.sort(key=lambda settings: self._runner.backend.switch_seconds(self.best, settings) > 0)
             later = {other for each in stages[index + 1 :] for other in each.vary(self.best)} - {
                 *self._estimates.trials
             }
@@ -66,12 +66,12 @@ class Search:
             self._choose(stage, working)
 
     def _race(self, stage: Stage, candidates: list[Config], seconds: float) -> None:
-        until = self._ledger.spent_seconds + seconds
+        until = self._runner.spent_seconds + seconds
         for _ in range(_MOST_RACE_ROUNDS):
             racers = [racer for goal in stage.phases or (self._goal,) for racer in self._close(candidates, goal)]
-            racers = sorted(dict.fromkeys(racers), key=lambda settings: settings != self._ledger.loaded)
+            racers = sorted(dict.fromkeys(racers), key=lambda settings: settings != self._runner.loaded)
             costs = (self._cost_seconds(racers[n - 1], settings, 3) for n, settings in enumerate(racers))
-            if not racers or self._ledger.spent_seconds + sum(costs) > until:
+            if not racers or self._runner.spent_seconds + sum(costs) > until:
                 return
             for settings in racers:
                 self._try(stage.name, settings, 3)
@@ -127,7 +127,7 @@ class Search:
     def _try(self, stage: str, settings: Config, repeats: int) -> bool:
         """Run a trial, unless it would eat the time set aside for confirming."""
         cost_seconds, left_seconds = (
-            self._cost_seconds(self._ledger.loaded, settings, repeats),
+            self._cost_seconds(self._runner.loaded, settings, repeats),
             self._seconds_left(settings),
         )
         if cost_seconds > left_seconds:
@@ -136,8 +136,8 @@ class Search:
         patience_seconds = _PATIENCE * self._cost_seconds(None, settings, repeats) + _PATIENCE_SECONDS
         if not self._estimates.rates(self.best):  # the first of its back end, whose loading nothing foretells
             patience_seconds = math.inf
-        limit_seconds = min(patience_seconds, left_seconds + 0.05 * self._ledger.budget_seconds + 1)
-        self._estimates.add(trial := self._ledger.measure(stage, settings, repeats, limit_seconds))
+        limit_seconds = min(patience_seconds, left_seconds + 0.05 * self._runner.budget_seconds + 1)
+        self._estimates.add(trial := self._runner.measure(stage, settings, repeats, limit_seconds))
         return not trial.error
 
     def _own_seconds(self) -> float:
@@ -145,5 +145,5 @@ class Search:
 
     def _cost_seconds(self, before: Config, settings: Config, repeats: int) -> float:
         rates = self._estimates.rates(settings) or self._estimates.rates(self.best)
-        running_seconds = self._ledger.run_seconds(rates, repeats) if rates else 0.0
-        return self._ledger.backend.switch_seconds(before, settings) + running_seconds
+        running_seconds = self._runner.run_seconds(rates, repeats) if rates else 0.0
+        return self._runner.backend.switch_seconds(before, settings) + running_seconds

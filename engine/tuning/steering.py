@@ -13,13 +13,13 @@ from rigtune.engine.tuning.space import Config, Phase, Space, Stage
 MAX_GRID_TRIALS = 20_000
 
 
-class Steering(msgspec.Struct, frozen=True):
+class Overrides(msgspec.Struct, frozen=True):
     pins: dict[str, str | None] = {}  # None keeps the baseline's value
     tries: dict[str, list[str]] = {}
     grid: bool = False
 
     @classmethod
-    def parse(cls, pins: tuple[str, ...], tries: tuple[str, ...], grid: bool, kinds: list[type]) -> "Steering":
+    def parse(cls, pins: tuple[str, ...], tries: tuple[str, ...], grid: bool, kinds: list[type]) -> "Overrides":
         declared = {name: each for kind in kinds for name, each in declarations_of(kind).items()}
 
         def split(text: str) -> tuple[str, str]:
@@ -29,15 +29,18 @@ class Steering(msgspec.Struct, frozen=True):
                 raise InputError(f"There is no setting {name[:60]!r}. {suggestion(name, declared)}")
             return name, value
 
-        steering = cls({name: value or None for name, value in map(split, pins)}, {}, grid)
+        overrides = cls({name: value or None for name, value in map(split, pins)}, {}, grid)
         for name, text in map(split, tries):
-            if name in steering.pins or name == "context":
+            if name in overrides.pins or name == "context":
                 raise InputError(f"{name} is {'never swept' if name == 'context' else 'pinned'}. Leave out its --try.")
-            steering.tries.setdefault(name, []).extend([text] if "LIST" in declared[name].metavar else text.split(","))
-        for name, value in [*steering.pins.items(), *((n, v) for n, values in steering.tries.items() for v in values)]:
+            overrides.tries.setdefault(name, []).extend([text] if "LIST" in declared[name].metavar else text.split(","))
+        for name, value in [
+            *overrides.pins.items(),
+            *((n, v) for n, values in overrides.tries.items() for v in values),
+        ]:
             for kind in (kind for kind in kinds if name in declarations_of(kind) and value is not None):
                 kind(**{name: value})
-        return steering
+        return overrides
 
     def pinned(self, settings: Config, start: Config) -> Config:
         names = self.pins.keys() & declarations_of(type(start))
@@ -48,9 +51,9 @@ class Steering(msgspec.Struct, frozen=True):
         )
 
 
-class Steered:
-    def __init__(self, space: Space, steering: Steering) -> None:
-        self._space, self._steering = space, steering
+class OverriddenSpace:
+    def __init__(self, space: Space, overrides: Overrides) -> None:
+        self._space, self._overrides = space, overrides
         self.start = self._pin(space.start)
 
     def stages(self) -> list[Stage]:
@@ -58,13 +61,13 @@ class Steered:
             return list(dict.fromkeys(map(self._pin, stage.vary(settings))))
 
         def asked(name: str, settings: Config) -> list[Config]:
-            return [replace(settings, **{name: value}) for value in self._steering.tries[name]]
+            return [replace(settings, **{name: value}) for value in self._overrides.tries[name]]
 
-        names = [name for name in self._steering.tries if name in declarations_of(type(self.start))]
+        names = [name for name in self._overrides.tries if name in declarations_of(type(self.start))]
         # What was asked for by name must not be what the budget cuts off.
         stages = [Stage("asked for", partial(asked, name)) for name in names]
         own = [replace(stage, vary=partial(pinned, stage)) for stage in self._space.stages()]
-        if self._steering.grid:
+        if self._overrides.grid:
             return [Stage("grid", partial(_grid, own + stages))]
         return [*(s for s in own if s.name == "start"), *stages, *(s for s in own if s.name != "start")]
 
@@ -78,7 +81,7 @@ class Steered:
         return self._space.full_context_tokens(settings)
 
     def _pin(self, settings: Config) -> Config:
-        return self._steering.pinned(settings, self._space.start)
+        return self._overrides.pinned(settings, self._space.start)
 
 
 def _grid(stages: list[Stage], start: Config) -> list[Config]:

@@ -13,10 +13,10 @@ from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.description import describe
 from rigtune.engine.telemetry.records import Records
-from rigtune.engine.tuning.campaign import Campaign
+from rigtune.engine.tuning.campaign import Experiment
 from rigtune.engine.tuning.conditions import Supervisor
 from rigtune.engine.tuning.history import History, Run, Setup
-from rigtune.engine.tuning.ledger import Ledger
+from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.llama.observation import disk_of
 from rigtune.engine.tuning.preparation import Prepared, check_destination, prepare, wait_for_machine
 from rigtune.engine.tuning.profile import (
@@ -27,7 +27,7 @@ from rigtune.engine.tuning.profile import (
     read_profile,
     saved_profile_path,
 )
-from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Outcome, TrialEnded, TuningPlan
 from rigtune.engine.units import format_bytes
 
@@ -43,7 +43,7 @@ class Tuned:
     interrupted: bool
 
 
-class _Journal:
+class _Recorder:
     """Keeps the history. Tuning goes on without one that cannot be written."""
 
     def __init__(self, setup: Setup, resumed: Run | None, report: Report) -> None:
@@ -65,7 +65,7 @@ class _Journal:
             self._report(Notice(f"This run is not being recorded. {error}"))
 
 
-def plan_of(model: ModelFile, request: Request, report: Report) -> TuningPlan:
+def plan_of(model: ModelFile, request: TuningRequest, report: Report) -> TuningPlan:
     topology = read_topology()
     soak_seconds = _soak_seconds(request, Records(topology, report))
     return prepare(model, request, topology, report).plan(model, request, soak_seconds)
@@ -73,7 +73,7 @@ def plan_of(model: ModelFile, request: Request, report: Report) -> TuningPlan:
 
 def tune(
     model: ModelFile,
-    request: Request,
+    request: TuningRequest,
     report: Report,
     resumed: Run | None = None,
     wait: bool = False,
@@ -99,44 +99,46 @@ def tune(
     soak_seconds, throttle = _soak_seconds(request, records), records.throttle()
     report(prepared.plan(model, request, soak_seconds))
 
-    journal = _Journal(setup, resumed, report)
+    recorder = _Recorder(setup, resumed, report)
     try:
         with closing(
             Supervisor(prepared.backends, model.paths, topology, throttle.celsius if throttle else None, unlock)
         ) as backend:
-            ledger = Ledger(backend, request.workload, journal.report)
+            runner = TrialRunner(backend, request.workload, recorder.report)
             bytes_per_second = None if prepared.uses_gpu else ceiling(topology)
-            campaign = Campaign(
-                ledger, prepared.baseline, prepared.spaces, request.goal, request.budget_seconds, soak_seconds
+            experiment = Experiment(
+                runner, prepared.baseline, prepared.spaces, request.goal, request.budget_seconds, soak_seconds
             )
-            outcome = campaign.run(History().trials(resumed.id) if resumed else ())
+            outcome = experiment.run(History().trials(resumed.id) if resumed else ())
     except (RigtuneError, KeyboardInterrupt) as error:
         stopped = isinstance(error, KeyboardInterrupt)
-        journal.write(lambda history, run: history.end(run, "stopped" if stopped else "failed", None))
+        recorder.write(lambda history, run: history.end(run, "stopped" if stopped else "failed", None))
         raise
     _explain(outcome, model, request, prepared, bytes_per_second)
     profile = _profile_of(outcome, setup, prepared)
-    journal.write(lambda history, run: history.end(run, "stopped" if campaign.interrupted else "finished", profile))
+    recorder.write(lambda history, run: history.end(run, "stopped" if experiment.interrupted else "finished", profile))
 
     out = Path(request.out or saved_profile_path(model.fingerprint, topology.fingerprint, profile.backend))
     if outcome.verdict == "provisional" and _is_worth_keeping(out):
         report(Notice(f"The result is provisional, so {out} is kept as it was."))
-        return Tuned(profile, None, journal.run, campaign.interrupted)
+        return Tuned(profile, None, recorder.run, experiment.interrupted)
     try:
         write_text(out, profile_text(profile))
     except RigtuneError as error:
-        kept = f" The result is in the history: rigtune export --run {journal.run}" * bool(journal.run)
+        kept = f" The result is in the history: rigtune export --run {recorder.run}" * bool(recorder.run)
         raise RigtuneError(f"{error}{kept}") from error
-    return Tuned(profile, out, journal.run, campaign.interrupted)
+    return Tuned(profile, out, recorder.run, experiment.interrupted)
 
 
-def _soak_seconds(request: Request, records: Records) -> float:
+def _soak_seconds(request: TuningRequest, records: Records) -> float:
     if request.soak_seconds is not None:
         return request.soak_seconds
     return _SOAK_MARGIN * throttle.after_seconds if (throttle := records.throttle()) else 0.0
 
 
-def _explain(outcome: Outcome, model: ModelFile, request: Request, prepared: Prepared, ceiling: float | None) -> None:
+def _explain(
+    outcome: Outcome, model: ModelFile, request: TuningRequest, prepared: Prepared, ceiling: float | None
+) -> None:
     best, described = outcome.best, describe(model)
     if ceiling and best.decode_tps and getattr(best.settings, "expert_cache", "off") == "off":
         token_bytes = described.active_bytes_per_token + request.workload.depth * (described.kv_bytes_per_token or 0)
@@ -160,7 +162,7 @@ def _profile_of(outcome: Outcome, setup: Setup, prepared: Prepared) -> Profile:
         command = request.command
     elif request.embedded:
         # The context may have been grown for the tests alone.
-        settings = replace(settings, context=request.steering.pinned(request.embedded, request.embedded).context)
+        settings = replace(settings, context=request.overrides.pinned(request.embedded, request.embedded).context)
     return Profile(
         backend=outcome.best.backend,
         settings=settings,

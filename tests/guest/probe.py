@@ -30,7 +30,7 @@ from rigtune.engine.tuning.llama import build
 from rigtune.engine.tuning.llama.backend import LlamaBackend
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.tuner import tune
 
 CASES = {
@@ -170,7 +170,7 @@ def main(layout, small_path, large_path):
     if layout == "4n":
         found["large mirror"] = run(open_model(Path(large_path)), placement="mirror")
     if layout == "2s":
-        request = Request(
+        request = TuningRequest(
             embedded=Settings(), workload=Workload(4, 2), budget_seconds=10**4, out=str(out / "tuned.toml")
         )
         search._MOST_RACE_ROUNDS = 0  # timings mean nothing here, and each repeat starts a process

@@ -18,7 +18,7 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.settings import Settings
-from rigtune.engine.tuning.embedded.trial_protocol import Loaded, Request
+from rigtune.engine.tuning.embedded.trial_protocol import Loaded, TrialRequest
 from rigtune.engine.tuning.results import Trial, TrialEnded
 
 _REPLIES = msgspec.json.Decoder(Progress | Notice | Sample | Loaded | TrialEnded)
@@ -41,7 +41,7 @@ class EmbeddedBackend:
         watchdog = threading.Timer(limit_seconds, self._process.terminate)
         watchdog.start()
         try:
-            trial = self._ask(Request(str(self._model.paths[0]), stage, settings, self._workload, repeats))
+            trial = self._ask(TrialRequest(str(self._model.paths[0]), stage, settings, self._workload, repeats))
         finally:
             watchdog.cancel()
         trial = trial or Trial(stage=stage, settings=settings, error=self._cause_of_death())
@@ -78,7 +78,7 @@ class EmbeddedBackend:
             process_group=0,  # Ctrl-C is for the tuner, which then ends the trial
         )
 
-    def _ask(self, request: Request) -> Trial | None:
+    def _ask(self, request: TrialRequest) -> Trial | None:
         assert self._process and self._process.stdin and self._process.stdout
         with suppress(BrokenPipeError):
             self._process.stdin.write(msgspec.json.encode(request) + b"\n")

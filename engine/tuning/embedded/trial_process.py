@@ -16,7 +16,7 @@ from rigtune.engine.runtime.evidence import gather_evidence
 from rigtune.engine.runtime.live_rates import reporting_rates
 from rigtune.engine.runtime.measurement import Bench
 from rigtune.engine.runtime.runner import Runner
-from rigtune.engine.tuning.embedded.trial_protocol import Loaded, Request
+from rigtune.engine.tuning.embedded.trial_protocol import Loaded, TrialRequest
 from rigtune.engine.tuning.results import Trial, TrialEnded
 
 
@@ -25,7 +25,7 @@ def _send(event: Event) -> None:
     sys.stdout.buffer.flush()
 
 
-def _load(request: Request) -> Runner:
+def _load(request: TrialRequest) -> Runner:
     compiling_at = []
 
     def watch(event: Event) -> None:
@@ -38,7 +38,7 @@ def _load(request: Request) -> Runner:
     return runner
 
 
-def _measure(runner: Runner, request: Request) -> Trial:
+def _measure(runner: Runner, request: TrialRequest) -> Trial:
     with reporting_rates(runner, _send):
         speeds = Bench(runner, request.workload, _send).measure(request.repeats, breakdown=True)
     return Trial(
@@ -55,7 +55,7 @@ def main() -> None:
     volunteer_as_victim()
     runner = None
     for line in sys.stdin.buffer:
-        request = msgspec.json.decode(line, type=Request)
+        request = msgspec.json.decode(line, type=TrialRequest)
         try:
             if runner is None:
                 runner = _load(request)

@@ -7,7 +7,7 @@ from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.settings import Settings
 
 
-class Request(msgspec.Struct):
+class TrialRequest(msgspec.Struct):
     model: str
     stage: str
     settings: Settings

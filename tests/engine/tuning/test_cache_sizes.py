@@ -12,7 +12,7 @@ from rigtune.engine.telemetry.readings import GpuReading
 from rigtune.engine.telemetry.sources.nvml import Nvml
 from rigtune.engine.tuning.embedded import cache_sizes as sizing
 from rigtune.engine.tuning.preparation import prepare
-from rigtune.engine.tuning.request import Request
+from rigtune.engine.tuning.request import TuningRequest
 from support.caching import open_runner
 from support.fake_cuda import FakeCuda
 
@@ -27,7 +27,7 @@ def model(chat_model, monkeypatch):
 
 
 def test_sizes_are_swept_and_judged_on_prompts_too(model):
-    (space,) = prepare(model, Request(embedded=Settings()), read_topology(), ignore).spaces
+    (space,) = prepare(model, TuningRequest(embedded=Settings()), read_topology(), ignore).spaces
     (stage,) = (stage for stage in space.stages() if stage.name == "expert cache")
     assert [tried.expert_cache for tried in stage.vary(space.start)] == ["off", "10%", "2048MiB", "4096MiB", "8192MiB"]
     assert stage.phases is None

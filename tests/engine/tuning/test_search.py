@@ -11,12 +11,12 @@ from rigtune import InputError, RigtuneError, Settings
 from rigtune.engine.events import ignore
 from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.tuning.campaign import Campaign
+from rigtune.engine.tuning.campaign import Experiment
 from rigtune.engine.tuning.embedded.space import EmbeddedSpace
 from rigtune.engine.tuning.gain import paired_gain
-from rigtune.engine.tuning.ledger import Ledger
+from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.results import Trial, request_seconds
-from rigtune.engine.tuning.steering import Steered, Steering
+from rigtune.engine.tuning.steering import OverriddenSpace, Overrides
 from support.machines import made_up_machine
 
 
@@ -55,8 +55,8 @@ class Backend:
         return trial.with_runs(*map(list, zip(*runs[1:], strict=True)))
 
     def search(self, budget_seconds=900, space=DUAL, earlier=(), **options):
-        self.ledger = Ledger(self, Workload(), ignore, lambda: self.now)
-        return Campaign(self.ledger, space.start, [space], budget_seconds=budget_seconds, **options).run(earlier)
+        self.runner = TrialRunner(self, Workload(), ignore, lambda: self.now)
+        return Experiment(self.runner, space.start, [space], budget_seconds=budget_seconds, **options).run(earlier)
 
 
 def flat(settings, stage):
@@ -128,7 +128,7 @@ def test_noise_and_drift_seldom_win():
 def test_the_true_best_is_nearly_reached_in_a_quarter_of_the_grids_trials(surface):
     cores, speeds = SURFACES[surface]
     space = space_of(cores_per_l3=cores // 2)
-    grid = Steered(space, Steering(grid=True)).stages()[0].vary(space.start)
+    grid = OverriddenSpace(space, Overrides(grid=True)).stages()[0].vary(space.start)
     # The truth is not limited to what the search would try: every count is allowed, for each phase apart.
     truth = math.inf
     for settings in {replace(s, threads=1, batch_threads=1, cores="smt") for s in grid}:
@@ -159,7 +159,7 @@ def test_the_default_budget_follows_from_the_load_and_reloads_are_few():
     quick, slow = Backend(peaked, load_seconds=1), Backend(peaked, load_seconds=80)
     outcomes = [backend.search(None) for backend in (quick, slow)]
     assert all((outcome.verdict, outcome.untried) == ("faster", 0) for outcome in outcomes)
-    assert slow.ledger.budget_seconds > 5 * quick.ledger.budget_seconds
+    assert slow.runner.budget_seconds > 5 * quick.runner.budget_seconds
     assert slow.loads - 2 * outcomes[1].pairs <= 10  # 7 placements, 2 page sizes, and a return to the best
 
 
@@ -195,8 +195,8 @@ def test_settings_that_fail_with_a_full_context_give_way_to_the_next(monkeypatch
 
 
 def test_pins_hold_and_further_values_are_tried():
-    steering = Steering.parse(("batch-threads=20", "huge_pages"), ("threads=23,25",), False, [Settings])
-    settings = [trial.settings for trial in Backend(peaked).search(space=Steered(DUAL, steering)).trials]
+    overrides = Overrides.parse(("batch-threads=20", "huge_pages"), ("threads=23,25",), False, [Settings])
+    settings = [trial.settings for trial in Backend(peaked).search(space=OverriddenSpace(DUAL, overrides)).trials]
     assert {(s.batch_threads, s.huge_pages) for s in settings} == {(20, True)} and {23, 25} <= {
         s.threads for s in settings
     }
@@ -206,9 +206,9 @@ def test_pins_hold_and_further_values_are_tried():
     ("pins", "tries", "cause"),
     [(["thread"], [], "Did you mean threads"), ([], ["batch=big"], "whole number"), (["batch"], ["batch=1"], "pinned")],
 )
-def test_bad_steering(pins, tries, cause):
+def test_bad_overrides(pins, tries, cause):
     with pytest.raises(InputError, match=cause):
-        Steering.parse(pins, tries, False, [Settings])
+        Overrides.parse(pins, tries, False, [Settings])
 
 
 def test_a_failed_trial_keeps_its_row_and_the_search_goes_on():
@@ -236,8 +236,8 @@ def test_an_interruption_claims_nothing_and_a_resumed_run_repeats_no_search():
 
 
 def test_the_matched_comparison_changes_only_the_placement():
-    rung = Backend(peaked).search().placement_comparison()
-    compared = {row["placement"] for row in rung.details["trials"]}
+    observation = Backend(peaked).search().placement_comparison()
+    compared = {row["placement"] for row in observation.details["trials"]}
     assert compared == {"first-touch", "row-split", "mirror per node", "interleave"}
 
 
