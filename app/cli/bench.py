@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from rigtune.app.cli.options import all_settings, given, json_option, model_argument, workload_options
+from rigtune.app.cli.options import Number, all_settings, given, json_option, model_argument, workload_options
 from rigtune.app.cli.output import Output, print_table
 from rigtune.engine.declarations import flag_of, text_of
 from rigtune.engine.runtime.figures import Speeds, Workload
@@ -15,7 +15,7 @@ from rigtune.engine.units import format_bytes
 @model_argument
 @all_settings
 @workload_options(fewest_tokens=0)
-@click.option("-r", "--repeats", type=click.IntRange(1, 1000), default=3, metavar="N", help="Runs of each test.")
+@click.option("-r", "--repeats", type=Number(1, 1000), default=3, metavar="N", help="Runs of each test.")
 @click.option("--breakdown", is_flag=True, help="Show time and bytes per operation, and time spent at barriers.")
 @json_option
 @click.pass_obj

@@ -4,7 +4,7 @@ from typing import Any
 import click
 import msgspec
 
-from rigtune.app.cli.options import json_option, model_argument, setting_options
+from rigtune.app.cli.options import Number, json_option, model_argument, setting_options
 from rigtune.app.cli.output import Output, print_table, printable
 
 _MOST_TOKENS = 2**17
@@ -27,15 +27,13 @@ def _fractions(context: click.Context, parameter: click.Parameter, text: str) ->
 @click.option(
     "--text", type=click.File(encoding="utf-8-sig", errors="replace"), help="Record on this text of your own."
 )
-@click.option(
-    "-n", "--tokens", type=click.IntRange(2, _MOST_TOKENS), default=4096, metavar="N", help="Tokens to record."
-)
+@click.option("-n", "--tokens", type=Number(2, _MOST_TOKENS), default=4096, metavar="N", help="Tokens to record.")
 @click.option("--save", type=click.Path(path_type=Path), help="Write the trace here, as a .npy file.")
 @click.option(
     "--fractions", default="0.05,0.1,0.25,0.5,0.75", callback=_fractions, help="Sizes, as shares of the experts."
 )
 @click.option(
-    "--pcie", type=click.FloatRange(0.01, 10_000), metavar="GB/s", help="Default: measured, if there is a GPU."
+    "--pcie", type=Number(0.01, 10_000, whole=False), metavar="GB/s", help="Default: measured, if there is a GPU."
 )
 @setting_options("threads", "cores", "placement", "nodes")
 @json_option

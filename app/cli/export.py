@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rigtune.app.cli.options import json_option
+from rigtune.app.cli.options import Number, json_option
 from rigtune.app.cli.output import Output
 from rigtune.engine.errors import InputError, suggestion
 
@@ -11,7 +11,7 @@ _NAMES = "profile, sh, systemd, llama-swap, llama-preset, ollama, sbatch, json, 
 
 @click.command("export")
 @click.argument("profile", type=click.Path(path_type=Path), required=False)
-@click.option("--run", type=click.IntRange(1, 2**62), metavar="RUN", help="Export a run of the history instead.")
+@click.option("--run", type=Number(1), metavar="RUN", help="Export a run of the history instead.")
 @click.option("--format", "format_name", default="profile", metavar="NAME", help=_NAMES)
 @click.option("--out", type=click.Path(path_type=Path), help="Write to this file, not to standard output.")
 @json_option

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import click
 
-from rigtune.app.cli.options import json_option
+from rigtune.app.cli.options import Number, json_option
 from rigtune.app.cli.output import Output, print_table, printable
 
-_RUN = click.IntRange(1, 2**62)
+_RUN = Number(1)
 
 
 @click.command("history")

@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+import math
 import re
 import tempfile
 from collections.abc import Callable
@@ -15,6 +16,27 @@ from rigtune.engine.settings import DECLARATIONS, MAX_CONTEXT
 Command = TypeVar("Command", bound=Callable[..., Any])
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _MAX_PID = 2**22
+_MAX_INTEGER = 2**62  # SQLite's integers have 64 bits
+
+
+class Number(click.ParamType):
+    """A number within limits. Click's own ranges would print them in the help, as `0<=x<=4611686018427387904`."""
+
+    name = "n"
+
+    def __init__(self, least: float, most: float = _MAX_INTEGER, whole: bool = True) -> None:
+        self._least = least
+        self._most = most
+        self._kind = click.INT if whole else click.FLOAT
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number: float = self._kind.convert(value, param, ctx)
+        if number > self._most:
+            self.fail(f"{value} is out of range: the most is {self._most}.", param, ctx)
+        if number < self._least or math.isnan(number):
+            self.fail(f"{value} is out of range: the least is {self._least}.", param, ctx)
+        return number
+
 
 # `main` has already chosen the output by this flag, so that usage errors are JSON too.
 json_option = click.option("--json", is_flag=True, expose_value=False, help="Print events, a JSON object a line.")
@@ -22,7 +44,7 @@ model_argument = click.argument("model", required=False)
 no_profile_option = click.option(
     "--no-profile", is_flag=True, help="Ignore the profile that tune saved for this model."
 )
-pid_option = click.option("--pid", type=click.IntRange(1, _MAX_PID), metavar="N", help="Include this running process.")
+pid_option = click.option("--pid", type=Number(1, _MAX_PID), metavar="N", help="Include this running process.")
 unlock_option = click.option(
     "--unlock", is_flag=True, help="Read counters, the BMC and other users' processes through a helper run as root."
 )
@@ -83,8 +105,8 @@ def all_settings(command: Command) -> Command:
 
 def workload_options(fewest_tokens: int) -> Callable[[Command], Command]:
     def count(short: str, name: str, default: int, least: int, help: str) -> Callable[[Command], Command]:
-        kind = click.IntRange(least, MAX_CONTEXT)
-        return click.option(short, name, type=kind, default=default, show_default=True, metavar="N", help=help)
+        kind = Number(least, MAX_CONTEXT)
+        return click.option(short, name, type=kind, default=default, show_default=True, help=help)
 
     prompt = count("-p", "--prompt-tokens", Workload().prompt_tokens, fewest_tokens, "Length of the prompt test.")
     decode = count("-n", "--decode-tokens", Workload().decode_tokens, fewest_tokens, "Length of the decode test.")

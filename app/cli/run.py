@@ -5,7 +5,7 @@ from typing import Any
 import click
 import msgspec
 
-from rigtune.app.cli.options import all_settings, given, json_option, model_argument, no_profile_option
+from rigtune.app.cli.options import Number, all_settings, given, json_option, model_argument, no_profile_option
 from rigtune.app.cli.output import Output
 from rigtune.engine.errors import InputError
 from rigtune.engine.events import Notice
@@ -20,7 +20,7 @@ _SYNTHETIC_TOKENS = 64  # random weights never decide to stop
 @click.option("--prompt", required=True, help="What to ask; - reads standard input.")
 @click.option("--system", help="A system message.")
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
-@click.option("-n", "--max-tokens", type=click.IntRange(1), metavar="N", help="Default: until the model stops.")
+@click.option("-n", "--max-tokens", type=Number(1), metavar="N", help="Default: until the model stops.")
 @click.option("--temperature", type=float, help="0 always takes the likeliest token. Default: 0.8.")
 @click.option("--top-k", type=int, help="0 keeps every token. Default: 40.")
 @click.option("--top-p", type=float, help="Default: 0.95.")

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from rigtune.app.cli.options import all_settings, json_option, model_argument, no_profile_option
+from rigtune.app.cli.options import Number, all_settings, json_option, model_argument, no_profile_option
 from rigtune.app.cli.output import Output
 
 
@@ -12,10 +12,10 @@ from rigtune.app.cli.output import Output
 @all_settings
 @no_profile_option
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="0 takes a free one.")
+@click.option("--port", type=Number(0, 65535), default=8080, show_default=True, help="0 takes a free one.")
 @click.option("--api-key", envvar="RIGTUNE_API_KEY", show_envvar=True, help="The key that clients must send.")
 @click.option("--allow-unauthenticated", is_flag=True, help="Listen beyond this machine without a key.")
-@click.option("--queue", type=click.IntRange(0, 1024), default=16, show_default=True, help="Requests that may wait.")
+@click.option("--queue", type=Number(0, 1024), default=16, show_default=True, help="Requests that may wait.")
 @json_option
 @click.pass_obj
 def command(

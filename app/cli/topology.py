@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from rigtune.app.cli.options import json_option, setting_options, sysroot_option
+from rigtune.app.cli.options import Number, json_option, setting_options, sysroot_option
 from rigtune.app.cli.output import Output, print_table, printable
 from rigtune.engine.idlist import format_ids
 from rigtune.engine.settings import Settings
@@ -18,7 +18,7 @@ _NO_DIMMS = "unavailable: no memory modules are listed. Try rigtune doctor --unl
 
 @click.command("topology")
 @sysroot_option
-@click.option("--pick", type=click.IntRange(1), metavar="N", help="Print the best N CPUs for threads, as a list.")
+@click.option("--pick", type=Number(1), metavar="N", help="Print the best N CPUs for threads, as a list.")
 @setting_options("nodes")
 @json_option
 @click.pass_obj

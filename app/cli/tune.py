@@ -6,6 +6,7 @@ import msgspec
 
 from rigtune.app.cli.options import (
     Duration,
+    Number,
     all_settings,
     given,
     json_option,
@@ -41,13 +42,13 @@ _FREE_WITH_A_RUN = ("budget", "soak", "out", "plan", "wait", "unlock", "resume",
 @click.option("--wait", is_flag=True, help="Wait until no other process uses the model or the CPUs.")
 @click.option(
     "--resume",
-    type=click.IntRange(0, 2**62),
+    type=Number(0),
     is_flag=False,
     flag_value=_LATEST,
     metavar="[RUN]",
     help="Go on with a run.",
 )
-@click.option("--rerun", type=click.IntRange(1, 2**62), metavar="RUN", help="Repeat a run of the history afresh.")
+@click.option("--rerun", type=Number(1), metavar="RUN", help="Repeat a run of the history afresh.")
 @click.option("--out", type=click.Path(path_type=Path), help="Write the profile here, not where run looks for it.")
 @click.option("--sbatch", is_flag=True, help="Print a SLURM job that tunes so, or write it to --out.")
 @click.option("--partition", help="For --sbatch.")
