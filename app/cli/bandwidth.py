@@ -76,7 +76,7 @@ def _show(found: "Bandwidth", soak_summary: list[str]) -> None:
         for c in found.matrix
     ]
     print_table([("CPU node", "Memory node", "Measured reads", "Load latency"), *rows])
-    print(f"Total: {found.total_bytes_per_second / 1e9:.1f} GB/s, with {found.threads} threads on their own nodes\n")
+    print(f"Total: {found.describe()}\n")
     curve = [(point.threads, f"{point.bytes_per_second / 1e9:.1f}") for point in found.thread_curve]
     print_table(zip(("Threads", "GB/s"), *curve, strict=True))
     if soak_summary:

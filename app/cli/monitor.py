@@ -10,8 +10,6 @@ from rigtune.app.cli.output import JsonOutput, Output, printable
 from rigtune.engine.errors import INTERRUPTED_STATUS, InputError
 from rigtune.engine.events import Notice
 
-_RECALL_SECONDS = 10
-
 
 @click.command("monitor")
 @pid_option
@@ -33,7 +31,7 @@ def command(
     from rigtune.app.cli.live_table import LiveTable
     from rigtune.engine.machine.topology import read_topology
     from rigtune.engine.telemetry.figures import CsvLog, Tallies, core_figures, figures_of
-    from rigtune.engine.telemetry.interpretation import Limits, limits_of
+    from rigtune.engine.telemetry.interpretation import limits_of
     from rigtune.engine.telemetry.monitor import Monitor
     from rigtune.engine.telemetry.readings import Drop
     from rigtune.engine.telemetry.records import Records
@@ -41,8 +39,7 @@ def command(
 
     topology, tallies, drops, ended = read_topology(), Tallies(), list[Drop](), "process-ended"
     records, watch, table = Records(topology, output.report), DropWatch(topology), LiveTable(tallies, drops)
-    limits: Limits | None = None
-    recalled_at = -math.inf
+    recalled: set[str] | None = None
     with ExitStack() as stack:
         monitor, log = stack.enter_context(Monitor(topology, pid, unlock)), None
         if csv_path:
@@ -57,13 +54,13 @@ def command(
                 records.remember(sample.drops, in_soak=False)
                 # A drop that nothing explains is most likely a change in the work.
                 drops += [drop for drop in sample.drops if drop.cause != "unknown"]
-                if sample.drops or time.monotonic() - recalled_at > _RECALL_SECONDS:
-                    recalled_at, known = time.monotonic(), limits_of(topology, records.bandwidth(), records.throttle())
-                    if known != limits:
-                        output.report(limits := known)
+                if (stored := records.names()) != recalled:  # another process may just have measured the ceiling
+                    recalled = stored
+                    limits = limits_of(topology, records.bandwidth(), records.throttle())
+                    output.report(limits)
                 tallies.add(figures := figures_of(sample))
                 output.report(sample)
-                table.update(sample, known)
+                table.update(sample, limits)
                 if log:
                     log.write(sample.time, figures + core_figures(sample))
                     file.flush()

@@ -13,7 +13,6 @@ from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
 from rigtune.engine.telemetry.figures import PANELS
 from rigtune.engine.telemetry.readings import MachineSample
 from rigtune.engine.telemetry.sources.problem import UNLOCK
-from rigtune.engine.units import counted
 from rigtune.widgets.bandwidth_view import BandwidthView
 from rigtune.widgets.banner import Banner
 from rigtune.widgets.findings import Findings
@@ -111,11 +110,7 @@ class MachinePage(QWidget):
         self.unlock_button.setVisible(locked)
         self.measure_button.setEnabled(self._live)
         if bandwidth:
-            self.total.setText(
-                f"Measured on {bandwidth.measured_at[:10]}: {bandwidth.total_bytes_per_second / 1e9:.1f} GB/s in all, "
-                f"with {counted(bandwidth.threads, 'thread')} reading from their own nodes. Decoding cannot read "
-                "weights faster than this."
-            )
+            self.total.setText(f"Measured on {bandwidth.measured_at[:10]}: {bandwidth.describe()}")
         else:
             measurements = len(topology.allowed_memory_nodes) ** 2 + len(topology.cores).bit_length() + 1
             seconds = _SECONDS_PER_MEASUREMENT * measurements

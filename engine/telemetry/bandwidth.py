@@ -14,71 +14,103 @@ from rigtune.engine.kernels.simd import LINE_BYTES
 from rigtune.engine.machine import pages
 from rigtune.engine.machine.arrangement import Seat, arrange
 from rigtune.engine.machine.cores import grouped
+from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.runtime.pinning import pinned, run_pinned
 from rigtune.engine.runtime.regions import Region
 from rigtune.engine.settings import Settings
 from rigtune.engine.telemetry.probe import CHASE, READ, Probe
 from rigtune.engine.telemetry.readings import Bandwidth, Cell, CurvePoint
-from rigtune.engine.telemetry.records import Records, timestamp
+from rigtune.engine.telemetry.records import Ceiling, Records, timestamp
+from rigtune.engine.telemetry.sources.cpus import OtherWork
 
 _STREAM_COUNTS = (0, 1, 2, 4, 8)  # which is fastest depends on the CPU
 _ROUNDS = 7
 _CHASED_LINES = 100_000
+_STAGE = "Measuring bandwidth"
 
 
 def measure_bandwidth(topology: Topology, settings: Settings, report: Report) -> Bandwidth:
     probe = Probe(topology, settings, report)
-    seats, crews = probe.seats, grouped(probe.seats, lambda seat: seat.node)
-    pairs = [(crew, node) for crew in crews for node in topology.allowed_memory_nodes]
+    seats = probe.seats
+    by_node = grouped(seats, lambda seat: seat.node)
+    pairs = [(readers, node) for readers in by_node for node in topology.allowed_memory_nodes]
     doublings = {2**power for power in range(len(seats).bit_length())}
-    fewer = sorted((doublings | {len(seats) * 3 // 4}) - {0, len(seats)})
-    steps = iter(range(count := 1 + len(pairs) + len(fewer)))
+    fewer_threads = sorted((doublings | {len(seats) * 3 // 4}) - {0, len(seats)})
+    step_count = 1 + len(pairs) + len(fewer_threads)
+    steps = iter(range(step_count))
+    other_cpus = []  # during each step
 
     def rate(readers: list[Seat], memory_node: int | None = None) -> float:
-        report(Progress("Measuring bandwidth", next(steps), count))
-        return best_rate(readers, probe.buffers(readers, memory_node))[0]
+        report(Progress(_STAGE, next(steps), step_count))
+        bytes_per_second, others = _rate_beside_others(readers, probe.buffers(readers, memory_node))
+        other_cpus.append(others)
+        return bytes_per_second
 
-    def cell(crew: list[Seat], node: int) -> Cell:
+    def cell(readers: list[Seat], node: int) -> Cell:
         try:
             if node not in probe.arrangement.node_cpus:  # no thread can place these pages by touching them
                 trial = Region(1, huge_pages=False)
                 pages.set_policy(trial.address, trial.size_bytes, pages.on_nodes((node,)))
-            bytes_per_second = total if len(pairs) == 1 else rate(crew, node)
-            latency_ns = _latency_ns(crew[0].cpu, probe.buffers(crew[:1], node)[0])
-            return Cell(crew[0].node, node, bytes_per_second, latency_ns=latency_ns)
+            bytes_per_second = total if len(pairs) == 1 else rate(readers, node)
+            latency_ns = _latency_ns(readers[0].cpu, probe.buffers(readers[:1], node)[0])
+            return Cell(readers[0].node, node, bytes_per_second, latency_ns=latency_ns)
         except (OSError, RigtuneError) as error:
-            return Cell(crew[0].node, node, None, f"unavailable: {error}")
+            return Cell(readers[0].node, node, None, f"unavailable: {error}")
 
     total = rate(seats)
-    matrix = [cell(crew, node) for crew, node in pairs]
-    curve = [CurvePoint(n, rate(list(arrange(topology, replace(settings, threads=n)).decode))) for n in fewer]
-    return Bandwidth(matrix, total, len(seats), [*curve, CurvePoint(len(seats), total)], timestamp())
+    matrix = [cell(readers, node) for readers, node in pairs]
+    curve = []
+    for threads in fewer_threads:
+        arranged = arrange(topology, replace(settings, threads=threads))
+        curve.append(CurvePoint(threads, rate(list(arranged.decode))))
+    curve.append(CurvePoint(len(seats), total))
+    return _announced(Bandwidth(matrix, total, len(seats), curve, timestamp(), max(other_cpus)), report)
 
 
 def known_or_measured_total(topology: Topology, report: Report) -> float | None:
-    if known := Records(topology, report).bandwidth():
-        return known.total_bytes_per_second
-    try:
-        return measure_total(topology, report)
-    except RigtuneError as error:
-        report(Notice(f"The bandwidth ceiling is unavailable. {error}", "note"))
-        return None
+    """The ceiling in bytes per second. Unless an idle machine's is remembered, it is measured and remembered."""
+    records = Records(topology, report)
+    known = records.bandwidth()
+    if not known or known.is_disturbed:
+        try:
+            measured = _measure_total(topology, report)
+        except RigtuneError as error:
+            report(Notice(f"The bandwidth ceiling cannot be measured. {error}", "note"))
+        else:
+            records.add(Ceiling(measured))
+            known = records.bandwidth() or measured
+    return known.ceiling_bytes_per_second if known else None
 
 
-def measure_total(topology: Topology, report: Report) -> float:
+def _measure_total(topology: Topology, report: Report) -> Bandwidth:
+    """Leaves out the matrix and the curve, which take minutes on many nodes."""
     probe = Probe(topology, Settings(), report)
-    report(Progress("Measuring bandwidth", 0, 1))
-    total = best_rate(probe.seats, probe.buffers(probe.seats))[0]
-    report(Progress("Measuring bandwidth", 1, 1))
-    return total
+    report(Progress(_STAGE, 0, 1))
+    total, other_cpus = _rate_beside_others(probe.seats, probe.buffers(probe.seats))
+    report(Progress(_STAGE, 1, 1))
+    threads = len(probe.seats)
+    return _announced(Bandwidth([], total, threads, [CurvePoint(threads, total)], timestamp(), other_cpus), report)
+
+
+def _announced(measured: Bandwidth, report: Report) -> Bandwidth:
+    if measured.is_disturbed:
+        report(Notice(measured.describe_disturbance()))
+    return measured
+
+
+def _rate_beside_others(seats: list[Seat], regions: list[Region]) -> tuple[float, float]:
+    """Return the bytes per second, and how many CPUs other processes kept busy meanwhile."""
+    others = OtherWork(LIVE_ROOT)
+    bytes_per_second, _ = best_rate(seats, regions)
+    return bytes_per_second, others.busy_cpus()
 
 
 def best_rate(seats: list[Seat], regions: list[Region]) -> tuple[float, int]:
     """Return the bytes per second of the best number of streams, and that number."""
     together = threading.Barrier(len(seats))
     passes = _STREAM_COUNTS * _ROUNDS
-    spans: list[list[tuple[float, float]]] = [[] for _ in passes]
+    spans: list[list[tuple[float, float]]] = [[] for _ in passes]  # of each pass: every thread's start and end
 
     def read(region: Region) -> None:
         region.bytes.fill(1)  # pages that were never written all map to one
@@ -88,13 +120,13 @@ def best_rate(seats: list[Seat], regions: list[Region]) -> tuple[float, int]:
             READ(region.address, region.size_bytes, streams)
             times.append((started, time.perf_counter()))
 
-    run_pinned(
-        [(s.cpu, partial(read, region)) for s, region in zip(seats, regions, strict=True)], cancel=together.abort
-    )
+    work = [(seat.cpu, partial(read, region)) for seat, region in zip(seats, regions, strict=True)]
+    run_pinned(work, cancel=together.abort)
     seconds = [max(end for _, end in times) - min(start for start, _ in times) for times in spans]
     kinds = len(_STREAM_COUNTS)
-    best, streams = min((statistics.median(seconds[kind::kinds]), n) for kind, n in enumerate(_STREAM_COUNTS))
-    return sum(region.size_bytes for region in regions) / best, streams
+    medians = {streams: statistics.median(seconds[kind::kinds]) for kind, streams in enumerate(_STREAM_COUNTS)}
+    best_streams = min(medians, key=lambda streams: medians[streams])
+    return sum(region.size_bytes for region in regions) / medians[best_streams], best_streams
 
 
 def _latency_ns(cpu: int, region: Region) -> float:
@@ -102,7 +134,8 @@ def _latency_ns(cpu: int, region: Region) -> float:
     lines = region.bytes.view(np.int64).reshape(-1, LINE_BYTES // 8)
     # The first line is left out, since a plain read stores its total there.
     path = 1 + np.random.default_rng(0).choice(len(lines) - 1, _ROUNDS * _CHASED_LINES + 1, replace=False)
-    addresses, seconds = region.address + path * LINE_BYTES, []
+    addresses = region.address + path * LINE_BYTES
+    seconds = []
     with pinned(cpu):
         region.bytes.fill(1)
         lines[path[:-1], 0] = addresses[1:]

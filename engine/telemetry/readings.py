@@ -6,6 +6,11 @@ import msgspec
 
 from rigtune.engine.events import Event, ExpertRates
 from rigtune.engine.telemetry.sources.problem import UNLOCK
+from rigtune.engine.units import counted
+
+# Other work disturbs a measurement once it keeps this many CPUs busy, and this share of the measuring threads' number.
+_DISTURBING_CPUS = 0.3
+_DISTURBING_SHARE = 0.02
 
 
 class Unavailable(msgspec.Struct, frozen=True):
@@ -39,6 +44,36 @@ class Bandwidth(msgspec.Struct):
     threads: int
     thread_curve: list[CurvePoint] = []
     measured_at: str = ""
+    other_cpus: float | None = None  # kept busy by other processes, in the busiest step
+
+    @property
+    def is_disturbed(self) -> bool:
+        return (self.other_cpus or 0) >= max(_DISTURBING_CPUS, _DISTURBING_SHARE * self.threads)
+
+    @property
+    def ceiling_bytes_per_second(self) -> float:
+        """The most that was read. Fewer threads than all can be faster, and so can a moment with less disturbance."""
+        rates = [point.bytes_per_second for point in self.thread_curve]
+        rates += [cell.bytes_per_second for cell in self.matrix if cell.bytes_per_second]
+        return max([self.total_bytes_per_second, *rates])
+
+    def describe(self) -> str:
+        ceiling = f"{self.ceiling_bytes_per_second / 1e9:.1f} GB/s"
+        total = f"{self.total_bytes_per_second / 1e9:.1f} GB/s"
+        sentences = [f"{total} in all, with {counted(self.threads, 'thread')} reading from their own nodes."]
+        if ceiling != total:
+            sentences.append(f"Fewer threads read {ceiling}.")
+        if self.is_disturbed:
+            sentences.append(self.describe_disturbance())
+        else:
+            sentences.append(f"{ceiling} is the ceiling that decoding is compared with.")
+        return " ".join(sentences)
+
+    def describe_disturbance(self) -> str:
+        return (
+            f"The machine was busy: other work took {self.other_cpus:.1f} CPUs while bandwidth was measured, so the "
+            f"ceiling is at least {self.ceiling_bytes_per_second / 1e9:.1f} GB/s. Measure again when it is idle."
+        )
 
 
 class Traffic(msgspec.Struct):

@@ -17,6 +17,7 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.readings import Bandwidth, Drop
 
 _EDGE_SHARE = 0.1  # of a soak, which stands for its start or its end
+_NOISE_SHARE = 0.1  # by which two measurements of bandwidth may differ by chance
 
 
 class _Record(msgspec.Struct, kw_only=True):
@@ -77,6 +78,11 @@ class Soak(_Record):
 R = TypeVar("R", bound=_Record)
 
 
+def _trust(bandwidth: Bandwidth) -> float:
+    """Within the noise, an idle machine's figure outranks a busy one's."""
+    return bandwidth.ceiling_bytes_per_second * (1 if bandwidth.is_disturbed else 1 + _NOISE_SHARE)
+
+
 def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
@@ -102,8 +108,18 @@ class Records:
             except (OSError, msgspec.DecodeError) as error:
                 self._report(Notice(f"Skipping {path}, which is damaged or from a later Rigtune: {error}."))
 
+    def names(self) -> set[str]:
+        """They change with each new record, and cost far less to read than the records."""
+        return {path.name for path in self.folder.glob("*.json")}
+
     def bandwidth(self) -> Bandwidth | None:
-        return next((ceiling.bandwidth for ceiling in self.newest_first(Ceiling)), None)
+        """The newest from an idle machine. Other work only lowers a figure, so a later one counts if it is higher."""
+        candidates = []
+        for ceiling in self.newest_first(Ceiling):
+            candidates.append(ceiling.bandwidth)
+            if not ceiling.bandwidth.is_disturbed:
+                break
+        return max(candidates, key=_trust, default=None)
 
     def throttle(self) -> Drop | None:
         """A soak's load is known to be steady, so its finding outranks one made while watching."""

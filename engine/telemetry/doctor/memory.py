@@ -82,11 +82,11 @@ def _bandwidth(sockets: list[Population], survey: Survey) -> Verdict:
         return Unchecked("low-bandwidth", "Bandwidth has not been measured. Run rigtune bandwidth.")
     if measured.threads < len(survey.topology.cores):
         return Unchecked("low-bandwidth", "Bandwidth was measured on only some cores. Run rigtune bandwidth on all.")
-    reads = f"Measured reads are {measured.total_bytes_per_second / 1e9:.1f} GB/s"
+    reads = f"Measured reads are {measured.ceiling_bytes_per_second / 1e9:.1f} GB/s"
     if not peaks or not all(peaks):
         return Unchecked("low-bandwidth", f"{reads}, but the theoretical peak needs the DIMMs' channels and speed.")
     peak = sum(filter(None, peaks))
-    share = measured.total_bytes_per_second / peak
+    share = measured.ceiling_bytes_per_second / peak
     evidence = f"{reads}: {share:.0%} of the theoretical {peak / 1e9:.1f} GB/s of the filled channels."
     if share >= _HEALTHY_SHARE:
         return Passed("low-bandwidth", evidence)
