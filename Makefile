@@ -13,7 +13,7 @@ MODEL ?=
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
 		echo "There is no display, so this tunes the built-in model in the terminal."; \
-		$(BIN)/rigtune tune --budget 1m; fi
+		$(BIN)/rigtune tune; fi
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)

@@ -17,6 +17,10 @@ class RemoteHistory:
     def runs(self) -> list[Run]:
         return self._host.call(["history"], _Listed).runs
 
+    def run(self, number: int) -> Run:
+        """A listing leaves the trials out, and a comparison does not."""
+        return self._host.call(["history", "--compare", str(number), str(number)], _Listed).runs[0]
+
     def change(self, run: int, note: str | None = None, deleted: bool | None = None) -> None:
         flags = ["--note", str(run), note] if note is not None else ["--delete" if deleted else "--restore", str(run)]
         self._host.call(["history", *flags], _Listed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any, TypeVar
 
 from rigtune.engine.errors import InputError, suggestion
@@ -22,6 +23,7 @@ def setting(default: object, label: str, help: str, metavar: str, parse: Parse) 
     return field(default=default, metadata={"declaration": Declaration(label, help, metavar, parse)})
 
 
+@cache
 def declarations_of(kind: Any) -> dict[str, Declaration]:
     return {declared.name: declared.metadata["declaration"] for declared in fields(kind)}
 

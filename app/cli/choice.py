@@ -38,20 +38,19 @@ def choose(
         raise InputError(f"{profile_path} is a profile of llama.cpp, not of the embedded engine. {advice}")
     model = find_model(profile.model.path if name is None and profile.model else name, report)
     machine = read_topology().fingerprint
-    if use_saved and not profile_path and (saved := saved_profile_path(model.fingerprint, machine)).is_file():
-        profile_path, profile = saved, read_profile(saved)
+    saved = saved_profile_path(model.fingerprint, machine)
+    if use_saved and not profile_path and saved.is_file():
+        profile_path = saved
+        profile = read_profile(saved)
         report(Notice(f"Using the tuned profile {saved}. Pass --no-profile to ignore it.", "note"))
     if model.synthetic:
         report(Notice("This model is synthetic: its weights are random, so only its speed means anything.", "note"))
 
-    changed = [
-        what
-        for what, identity, current in (
-            ("model", profile.model, model.fingerprint),
-            ("machine", profile.machine, machine),
-        )
-        if identity and identity.fingerprint != current
-    ]
+    changed = []
+    if profile.model and profile.model.fingerprint != model.fingerprint:
+        changed.append("model")
+    if profile.machine and profile.machine.fingerprint != machine:
+        changed.append("machine")
     if changed:
         report(Notice(f"The profile was tuned for another {' and '.join(changed)}. Run rigtune tune again."))
     comparison = profile.measurements.placement_comparison() if profile.measurements and not changed else None

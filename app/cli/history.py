@@ -33,9 +33,10 @@ def command(
         kept.adopt(read_profile(imported), f"Imported from {imported.name}".encode(errors="replace").decode())
     if note:
         kept.change(note[0], note=note[1].encode(errors="replace").decode())
-    for number, deleted in ((delete, True), (restore, False)):
-        if number:
-            kept.change(number, deleted=deleted)
+    if delete:
+        kept.change(delete, deleted=True)
+    if restore:
+        kept.change(restore, deleted=False)
     runs = list(map(kept.run, compare)) if compare else kept.runs()
     warning, facts = history.compare(*runs) if compare else ("", [])
 

@@ -15,12 +15,14 @@ from rigtune.app.cli.options import (
     workload_options,
 )
 from rigtune.app.cli.output import Output, print_table, printable
-from rigtune.engine.errors import INTERRUPTED_STATUS, InputError
-from rigtune.engine.events import Event
+from rigtune.engine.errors import INTERRUPTED_STATUS, InputError, RigtuneError
+from rigtune.engine.events import Event, Notice
 from rigtune.engine.settings import DECLARATIONS
 from rigtune.engine.units import format_bytes
 
 if TYPE_CHECKING:
+    from rigtune.engine.tuning.history import Run
+    from rigtune.engine.tuning.space import Config
     from rigtune.engine.tuning.tuner import Tuned
 
 _LATEST = 0
@@ -81,7 +83,6 @@ def command(
     from rigtune.engine.runtime.sources import find_model
     from rigtune.engine.telemetry.bandwidth import known_or_measured_total
     from rigtune.engine.tuning.exclusion import sole_tuner
-    from rigtune.engine.tuning.history import History
     from rigtune.engine.tuning.tuner import plan_of, tune
 
     context = click.get_current_context()
@@ -102,12 +103,10 @@ def command(
     if resume is not None or rerun:
         if set(typed) - set(_FREE_WITH_A_RUN) or (rerun and resume is not None):
             raise click.UsageError("--resume and --rerun each take the model and settings from the run.")
-        number = resume or rerun
-        run = History().run(number) if number else next((run for run in History().runs() if run.can_resume), None)
-        if not run or not run.setup or not (rerun or run.can_resume):
-            state = f"Run {run.id} is {run.state}" if run else "No run is unfinished"
-            raise InputError(f"{state}, so there is nothing to go on with. See rigtune history.")
-        model, request = find_model(run.setup.model.path, output.report), run.setup.request
+        run = _earlier_run(resume or rerun, must_resume=not rerun)
+        assert run.setup
+        model = find_model(run.setup.model.path, output.report)
+        request = run.setup.request
     else:
         settings = given({name: flags.pop(name) for name in DECLARATIONS})
         flags["prompt_tokens"] = flags["prompt_tokens"] if "prompt_tokens" in typed else None
@@ -128,21 +127,43 @@ def command(
             None if rerun else run,
             wait,
             unlock,
-            lambda t: known_or_measured_total(t, output.report),
+            lambda topology: known_or_measured_total(topology, output.report),
         )
     assert tuned.profile.measurements
-    values = {"profile": tuned.profile, "profile_path": tuned.saved_at and str(tuned.saved_at), "run": tuned.run}
-    outcome = msgspec.structs.asdict(tuned.profile.measurements)
-    output.result(outcome | values | {"synthetic": model.synthetic}, lambda: _show(tuned))
+    if tuned.save_error:
+        kept = f" The result is in the history: rigtune export --run {tuned.run}" if tuned.run else ""
+        output.report(Notice(tuned.save_error + kept))
+    values = msgspec.structs.asdict(tuned.profile.measurements) | {
+        "profile": tuned.profile,
+        "profile_path": tuned.saved_at and str(tuned.saved_at),
+        "profile_error": tuned.save_error,
+        "run": tuned.run,
+        "synthetic": model.synthetic,
+    }
+    output.result(values, lambda: _show(tuned))
     if tuned.interrupted:
         raise click.exceptions.Exit(INTERRUPTED_STATUS)
+    if tuned.save_error:
+        raise click.exceptions.Exit(RigtuneError.exit_status)
+
+
+def _earlier_run(number: int | None, must_resume: bool) -> "Run":
+    """Without a number, the latest that is unfinished."""
+    from rigtune.engine.tuning.history import History
+
+    run = History().run(number) if number else next((run for run in History().runs() if run.can_resume), None)
+    if not run or not run.setup or (must_resume and not run.can_resume):
+        state = f"Run {run.id} is {run.state}" if run else "No run is unfinished"
+        raise InputError(f"{state}, so there is nothing to go on with. See rigtune history.")
+    return run
 
 
 class _Commentary:
     """Passes events on, and gives a person a line for each trial."""
 
     def __init__(self, output: Output) -> None:
-        self._output, self._settings = output, list[Any]()
+        self._output = output
+        self._settings: list[Config] = []
 
     def __call__(self, event: Event) -> None:
         from rigtune.engine.tuning.results import TrialEnded, TuningPlan
@@ -151,34 +172,39 @@ class _Commentary:
         if isinstance(event, TuningPlan):
             self._output.say(event.describe())
         elif isinstance(event, TrialEnded):
-            self._settings.append((trial := event.trial).settings)
-            speeds = (
-                f"prompt {trial.prompt_tps:7.1f}  decode {trial.decode_tps:6.1f} tokens/s" if trial.decode_tps else ""
-            )
+            trial = event.trial
+            self._settings.append(trial.settings)
+            speeds = ""
+            if trial.decode_tps:
+                speeds = f"prompt {trial.prompt_tps:7.1f}  decode {trial.decode_tps:6.1f} tokens/s"
             stage = "replayed" if event.replayed else trial.stage
             self._output.say(f"{len(self._settings):3} {stage:<15} {speeds:38}  {trial.describe(self._settings[0])}")
 
 
 def _show(tuned: "Tuned") -> None:
     from rigtune.engine.export.shell import command_line
+    from rigtune.engine.tuning.profile import profile_text
 
-    profile, outcome = tuned.profile, tuned.profile.measurements
+    profile = tuned.profile
+    outcome = profile.measurements
     assert outcome
     print(printable(outcome.headline()))
-    rows = [
-        (
-            name,
-            t.backend,
-            f"{t.prompt_tps:.1f}",
-            f"{t.decode_tps:.1f}",
-            format_bytes(t.memory_bytes) if t.memory_bytes else "",
-        )
-        for name, t in outcome.contenders()
-    ]
+    rows = []
+    for name, trial in outcome.contenders():
+        memory = format_bytes(trial.memory_bytes) if trial.memory_bytes else ""
+        rows.append((name, trial.backend, f"{trial.prompt_tps:.1f}", f"{trial.decode_tps:.1f}", memory))
     label = "Synthetic model" if profile.model and profile.model.synthetic else ""
     print_table([(label, "Engine", "Prompt tokens/s", "Decode tokens/s", "Memory"), *rows])
-    lines = [*outcome.remarks(), *([f"Command: {command_line(profile)}"] if profile.llama else [])]
-    lines += ["Its speed depends on an eviction and a warm-up, which export --format sh includes."] * profile.evict
-    lines += [f"Profile: {tuned.saved_at}"] * bool(tuned.saved_at)
-    lines += [f"To go on: rigtune tune --resume {tuned.run}"] * bool(tuned.run and outcome.verdict == "provisional")
+    lines = outcome.remarks()
+    if profile.llama:
+        lines.append(f"Command: {command_line(profile)}")
+    if profile.evict:
+        lines.append("Its speed depends on an eviction and a warm-up, which export --format sh includes.")
+    if tuned.saved_at:
+        lines.append(f"Profile: {tuned.saved_at}")
+    if tuned.run and outcome.verdict == "provisional":
+        lines.append(f"To go on: rigtune tune --resume {tuned.run}")
+    if not (tuned.saved_at or tuned.run):
+        lines.append("Nothing could be saved. To keep these settings, copy the rest into a file for --profile:")
+        lines += profile_text(msgspec.structs.replace(profile, measurements=None)).split("\n")
     print(*map(printable, lines), sep="\n")

@@ -29,7 +29,7 @@ class HistoryPage(QWidget):
         self.table.itemActivated.connect(lambda: self.buttons["Open and export"].click())
         actions: dict[str, Callable[[], object]] = {
             "Go to &Tune": lambda: self.tune.emit([]),
-            "O&pen and export": lambda: self.opened.emit(self._selected()[0]),
+            "O&pen and export": self._open,
             "&Resume": lambda: self.tune.emit([f"--resume={self._selected()[0].id}"]),
             "Rer&un": lambda: self.tune.emit([f"--rerun={self._selected()[0].id}"]),
             "&Note…": self._write_note,
@@ -86,6 +86,12 @@ class HistoryPage(QWidget):
         self.comparison.fill(["", "Earlier", "Later"], [(name + " (differs)" * (a != b), a, b) for name, a, b in facts])
         self.warning.setVisible(bool(warning))
         self.comparison.setVisible(bool(facts))
+
+    def _open(self) -> None:
+        try:
+            self.opened.emit(self._history.run(self._selected()[0].id))  # with its trials, which the list lacks
+        except RigtuneError as error:
+            self.problem.show_error(str(error))
 
     def _write_note(self) -> None:
         run = self._selected()[0]

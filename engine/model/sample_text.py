@@ -27,7 +27,9 @@ def _passages() -> list[str]:
 
 def prompt_text(number: int, unseen: bool, characters: int) -> str:
     """The passages of `unseen` prompts are in no other prompt, so a search cannot have fitted itself to them."""
-    passages, chooser, parts = _passages()[unseen::2], random.Random(number), list[str]()
+    passages = _passages()[1::2] if unseen else _passages()[::2]
+    chooser = random.Random(number)
+    parts: list[str] = []
     while sum(map(len, parts)) < characters:
         parts += chooser.sample(passages, len(passages))
     return "\n\n".join(parts)[:characters]

@@ -14,10 +14,16 @@ from rigtune.engine.files import cache_directory, replacing
 from rigtune.engine.model.file import SYNTHETIC_KEY
 from rigtune.engine.units import ceil_div
 
-LAYERS, WIDTH, EXPERT_WIDTH, USED_EXPERTS, HEADS, KV_HEADS = 12, 1024, 512, 8, 16, 4
+LAYERS = 12
+WIDTH = 1024
+EXPERT_WIDTH = 512
+USED_EXPERTS = 8
+HEADS = 16
+KV_HEADS = 4
 _MIN_EXPERTS = 32
 _CACHE_MULTIPLE = 4
-_Q4_K, _F32 = gguf.GGMLQuantizationType.Q4_K, gguf.GGMLQuantizationType.F32
+_Q4_K = gguf.GGMLQuantizationType.Q4_K
+_F32 = gguf.GGMLQuantizationType.F32
 _BLOCK_WEIGHTS, _BLOCK_BYTES = gguf.GGML_QUANT_SIZES[_Q4_K]
 BYTES_PER_EXPERT = LAYERS * 3 * WIDTH * EXPERT_WIDTH // _BLOCK_WEIGHTS * _BLOCK_BYTES  # through all layers
 
@@ -25,11 +31,20 @@ BYTES_PER_EXPERT = LAYERS * 3 * WIDTH * EXPERT_WIDTH // _BLOCK_WEIGHTS * _BLOCK_
 def built_in_model(cache_bytes: int, report: Report) -> Path:
     """Return the model for a machine with this much last-level cache, writing it on first use."""
     experts = max(_MIN_EXPERTS, ceil_div(_CACHE_MULTIPLE * cache_bytes, BYTES_PER_EXPERT))
-    path = cache_directory() / "models" / f"synthetic-v1-{experts}-experts.gguf"
+    path = _folder() / f"synthetic-v1-{experts}-experts.gguf"
     if not path.exists():
         with replacing(path) as partial:
             write_synthetic(partial, experts, report)
     return path
+
+
+def is_built_in(path: Path) -> bool:
+    """Such a file is written again when it is missing, unlike a synthetic model that somebody keeps elsewhere."""
+    return path.parent == _folder() and path.match("synthetic-v1-*-experts.gguf")
+
+
+def _folder() -> Path:
+    return cache_directory() / "models"
 
 
 def write_synthetic(path: Path, experts: int, report: Report, layers: int = LAYERS) -> None:

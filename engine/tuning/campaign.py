@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 
@@ -25,13 +26,16 @@ from rigtune.engine.tuning.results import (
     describe_values,
 )
 from rigtune.engine.tuning.search import Search, candidates_of
-from rigtune.engine.tuning.space import Config, Phase, Space
+from rigtune.engine.tuning.space import AnySpace, Config, Phase, prompt_threads
 from rigtune.engine.units import counted
 
 _BASELINE_REPEATS = 2
-_RESERVED_ROUNDS, _PLANNED_ROUNDS, _MOST_ROUNDS = 5, 8, 16
+_RESERVED_ROUNDS = 5  # of confirmation, for which the search must leave time
+_PLANNED_ROUNDS = 8
+_MOST_ROUNDS = 16
 _SEARCH_SHARE = 0.3  # of the budget, which is the search's even when that leaves too little to confirm
-_SHORTEST_SECONDS, _LONGEST_SECONDS = 60, 3 * 3600  # of a default budget
+_SHORTEST_SECONDS = 60  # of a default budget
+_LONGEST_SECONDS = 3 * 3600
 _BASELINE_LIMIT_SECONDS = 1800
 _DRIFT = 0.1
 
@@ -48,16 +52,21 @@ class Experiment:
         self,
         runner: TrialRunner,
         baseline: Config,
-        spaces: Sequence[Space],
+        spaces: Sequence[AnySpace],
         goal: Goal = "request",
         budget_seconds: float | None = None,
         soak_seconds: float = 0.0,
     ) -> None:
-        self._runner, self._baseline, self._spaces, self._goal = runner, baseline, spaces, goal
-        self._budget_seconds, self._soak_seconds = budget_seconds, soak_seconds
+        self._runner = runner
+        self._baseline = baseline
+        self._spaces = spaces
+        self._goal = goal
+        self._budget_seconds = budget_seconds
+        self._soak_seconds = soak_seconds
         self._estimates = Estimates(self._phase_key)
-        self._searches: list[Search] = []
+        self._searches: list[Search[Any]] = []
         self._notes: list[str] = []
+        self._cut_short = False  # a full-context test may have failed only because the budget ended
         self.interrupted = False
 
     def run(self, earlier: Sequence[Trial] = ()) -> Outcome:
@@ -69,6 +78,7 @@ class Experiment:
                 runner.report(TrialEnded(trial, replayed=True))
                 self._estimates.add(trial)
         runner.budget_seconds = self._budget_seconds or 0
+        runner.budget_is_limit = bool(self._budget_seconds)
         limit_seconds = max(_BASELINE_LIMIT_SECONDS, runner.budget_seconds)
         self._first = runner.measure("baseline", self._baseline, _BASELINE_REPEATS, limit_seconds)
         if self._first.error:
@@ -86,7 +96,8 @@ class Experiment:
             return msgspec.structs.replace(self._provisional(), best=self._first, contributions=[])
 
     def _default_budget_seconds(self) -> float:
-        runner, rates = self._runner, self._sides([])[self._baseline]
+        runner = self._runner
+        rates = self._sides([])[self._baseline]
         load_seconds = runner.backend.switch_seconds(None, self._baseline)
         trials = sum(len(candidates_of(space)) for space in self._spaces)
         seconds = default_budget_seconds(trials, load_seconds + runner.run_seconds(rates, 2), self._soak_seconds)
@@ -101,7 +112,8 @@ class Experiment:
             # Each back end gets an equal part of what is left.
             later_seconds = self._search_seconds_left(0, space.start) * (1 - 1 / (len(self._spaces) - index))
             left = partial(self._search_seconds_left, later_seconds)
-            self._searches.append(search := Search(self._runner, space, self._estimates, self._goal, left))
+            search = Search(self._runner, space, self._estimates, self._goal, left)
+            self._searches.append(search)
             search.run()
         if untried := self._untried():
             self._note(f"{counted(untried, 'candidate')} did not fit in the budget. Raise --budget.")
@@ -109,7 +121,9 @@ class Experiment:
     def _search_seconds_left(self, later_seconds: float, settings: Config) -> float:
         """The confirmation and the soak are set aside first."""
         bests = [search.best for search in self._searches]
-        rounds = _RESERVED_ROUNDS + MIN_ROUNDS * bool(self._soak_seconds)
+        rounds = _RESERVED_ROUNDS
+        if self._soak_seconds:
+            rounds += MIN_ROUNDS
         others = [best for best in bests if type(best) is not type(settings)]
         needs = (
             rounds * round_seconds(self._runner, self._sides([*others, rival])) + self._full_context_seconds(rival)
@@ -119,28 +133,35 @@ class Experiment:
         return self._runner.seconds_left - reserve_seconds - later_seconds
 
     def _confirm(self) -> Outcome:
-        runner, rivals = self._runner, self._rivals()
+        runner = self._runner
+        rivals = self._rivals()
         if not rivals:
-            nothing_else = len(self._estimates.trials) == 1 and not self._untried()
-            return msgspec.structs.replace(
-                self._provisional(), verdict="no-difference" if nothing_else else "provisional"
-            )
+            if self._untried() or self._cut_short or any(search.cut_short for search in self._searches):
+                return self._provisional()
+            return msgspec.structs.replace(self._provisional(), verdict="no-difference")
         sides = self._sides(rivals)
-        each_seconds = round_seconds(runner, sides)
-        hot_seconds = self._soak_seconds and self._soak_seconds + MIN_ROUNDS * each_seconds
-        if runner.seconds_left - hot_seconds < MIN_ROUNDS * each_seconds:
-            hot_seconds = 0
-        count = _MOST_ROUNDS if self._budget_seconds else _PLANNED_ROUNDS
-        fits = runner.seconds_left + 0.05 * runner.budget_seconds >= MIN_ROUNDS * each_seconds
-        rounds = alternate(runner, "confirm", sides, count * fits, hot_seconds)
+        least_seconds = MIN_ROUNDS * round_seconds(runner, sides)
+        hot_seconds = self._soak_seconds + least_seconds if self._soak_seconds else 0.0
+        if runner.seconds_left - hot_seconds < least_seconds:
+            hot_seconds = 0.0
+        if not runner.budget_is_limit:
+            count = _PLANNED_ROUNDS
+        elif runner.seconds_left + 0.05 * runner.budget_seconds >= least_seconds:
+            count = _MOST_ROUNDS
+        else:
+            count = 0
+        rounds = alternate(runner, "confirm", sides, count, hot_seconds)
         if len(rounds) < MIN_ROUNDS:
             self._note("The budget left no time to confirm the result. Raise --budget, or use --resume.")
             return self._provisional()
 
         challenger = max(rivals, key=lambda rival: rounds.gain(self._baseline, rival, self._goal)[0])
         gain, interval = rounds.gain(self._baseline, challenger, self._goal, len(rivals))
-        baseline, rival, faster = rounds.pooled(self._baseline), rounds.pooled(challenger), interval[0] > 0
-        if abs(drift := self._first.seconds(self._goal) / baseline.seconds(self._goal) - 1) > _DRIFT:
+        baseline = rounds.pooled(self._baseline)
+        rival = rounds.pooled(challenger)
+        faster = interval[0] > 0
+        drift = self._first.seconds(self._goal) / baseline.seconds(self._goal) - 1
+        if abs(drift) > _DRIFT:
             self._note(f"The baseline's speed drifted by {drift:+.0%} during the run. Alternating runs allow for that.")
         hot_gain = self._soak(challenger, bool(hot_seconds)) if faster and self._soak_seconds else None
         faster = faster and (hot_gain is None or hot_gain > 0)
@@ -162,36 +183,45 @@ class Experiment:
         sides = self._sides([winner])
         if has_time:
             hold_load(self._runner, winner, sides[winner], self._soak_seconds)
-            if len(hot := alternate(self._runner, "hot", sides, MIN_ROUNDS)) > 1:
+            hot = alternate(self._runner, "hot", sides, MIN_ROUNDS)
+            if len(hot) > 1:
                 return hot.gain(self._baseline, winner, self._goal)[0]
         self._note("The budget left no time to check that the winner holds when hot. Raise --budget.")
         return None
 
     def _rivals(self) -> list[Config]:
         """Each back end's best settings other than the baseline, fastest first."""
-        rivals, score = list[Config](), partial(self._estimates.score, objective=self._goal)
+        rivals = []
+        score = partial(self._estimates.score, objective=self._goal)
         for search in self._searches:
             tried = [s for s in self._estimates.trials if type(s) is type(search.best) and self._estimates.works(s)]
-            ranked = sorted(tried, key=lambda settings: (settings == search.best, score(settings)), reverse=True)
-            rivals += filter(None, [next((s for s in ranked if s != self._baseline and self._survives(s)), None)])
+            for settings in sorted(tried, key=lambda other: (other == search.best, score(other)), reverse=True):
+                if settings != self._baseline and self._survives(settings):
+                    rivals.append(settings)
+                    break
         return sorted(rivals, key=score, reverse=True)
 
     def _survives(self, settings: Config) -> bool:
         if not (seconds := self._full_context_seconds(settings)):
             return True
-        if seconds > self._runner.seconds_left:
+        limit_seconds = max(self._runner.seconds_left, 1)
+        if not self._runner.budget_is_limit:
+            limit_seconds = max(limit_seconds, 2 * seconds, _BASELINE_LIMIT_SECONDS)
+        if seconds > limit_seconds:
             self._note("The budget left no time to try the winner with a nearly full context. Raise --budget.")
             return True
-        trial = self._runner.measure(FULL_CONTEXT, settings, 1, max(self._runner.seconds_left, 1))
+        trial = self._runner.measure(FULL_CONTEXT, settings, 1, limit_seconds)
         if trial.error:
             self._estimates.add(trial)
+            self._cut_short |= self._runner.budget_is_limit and self._runner.seconds_left <= 0
         return not trial.error
 
     def _full_context_seconds(self, settings: Config) -> float:
         if not (tokens := self._space_of(settings).full_context_tokens(settings)):
             return 0.0
         # A long prompt is read at perhaps half the speed of a short one.
-        return self._runner.backend.switch_seconds(None, settings) + 2 * tokens / self._sides([settings])[settings][0]
+        prompt_tps, _ = self._sides([settings])[settings]
+        return self._runner.backend.switch_seconds(None, settings) + 2 * tokens / prompt_tps
 
     def _contributions(self, winner: Config) -> list[Contribution]:
         """What each step of the search gained, in the order that they were taken."""
@@ -199,18 +229,13 @@ class Experiment:
         steps = [self._baseline, *(path[: path.index(winner)] if winner in path else path), winner]
         gains: dict[tuple[str, ...], float] = {}
         for before, after in pairwise(steps):
-            stops = [before, after]
-            if type(before) is type(after) and {"threads", "batch_threads"} == set(differences(before, after)) - {
-                "cores"
-            }:
-                between = replace(after, batch_threads=before.batch_threads or before.threads)
-                stops[1:1] = [between] if self._estimates.rates(between) else []
-            for first, second in pairwise(stops):
+            for first, second in pairwise([before, *self._midway(before, after), after]):
                 names = tuple(differences(first, second)) if type(first) is type(second) else ("engine",)
                 names = tuple(name for name in names if name != "cores") or names
                 step = self._estimates.score(second, self._goal) - self._estimates.score(first, self._goal)
                 for earlier in [earlier for earlier in gains if set(earlier) & set(names)]:  # a setting changed again
-                    names, step = tuple(dict.fromkeys(earlier + names)), step + gains.pop(earlier)
+                    names = tuple(dict.fromkeys(earlier + names))
+                    step += gains.pop(earlier)
                 gains[names] = step
         kept = set(differences(self._baseline, winner)) | {"engine"}
         return [
@@ -218,6 +243,15 @@ class Experiment:
             for names, gain in gains.items()
             if kept.intersection(names) and math.isfinite(gain)
         ]
+
+    def _midway(self, before: Config, after: Config) -> list[Config]:
+        """A step that changed both thread counts is told as two, if the settings between them have known speeds."""
+        if type(before) is not type(after):
+            return []
+        if set(differences(before, after)) - {"cores"} != {"threads", "batch_threads"}:
+            return []
+        between = replace(after, batch_threads=prompt_threads(before))
+        return [between] if self._estimates.rates(between) else []
 
     def _provisional(self) -> Outcome:
         bests = [search.best for search in self._searches if self._estimates.works(search.best)]
@@ -240,9 +274,10 @@ class Experiment:
         return {side: self._estimates.rates(side) or usual for side in (self._baseline, *rivals)}
 
     def _untried(self) -> int:
-        return len({settings for search in self._searches for settings in search.untried} - {*self._estimates.trials})
+        skipped = {settings for search in self._searches for settings in search.untried}
+        return len(skipped - self._estimates.trials.keys())
 
-    def _space_of(self, settings: Config) -> Space:
+    def _space_of(self, settings: Config) -> AnySpace:
         return next(space for space in self._spaces if type(space.start) is type(settings))
 
     def _phase_key(self, settings: Config, phase: Phase) -> Hashable:

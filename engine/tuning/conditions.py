@@ -2,11 +2,11 @@
 
 import os
 import threading
-import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -14,45 +14,18 @@ from rigtune.engine.errors import RigtuneError
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.monitor import Monitor
 from rigtune.engine.telemetry.readings import MachineSample
+from rigtune.engine.tuning.competition import Competition
 from rigtune.engine.tuning.ledger import Backend
 from rigtune.engine.tuning.results import Trial
 from rigtune.engine.tuning.space import Config
 
-_LEAST_COMPETING_CPUS, _COMPETING_SHARE = 0.3, 0.02
-_SHORTEST_SECONDS = 0.2  # CPU time is counted in hundredths of a second
 _UNSETTLED = 0.1
-
-
-class Competition:
-    """The CPU time of other processes since it was made."""
-
-    def __init__(self, topology: Topology) -> None:
-        self._allowed = set(topology.allowed_cpus)
-        self._since, self._before = time.monotonic(), self._others()
-
-    def busiest(self) -> str | None:
-        """Name the main competitor, if together they took enough to matter."""
-        seconds = max(_SHORTEST_SECONDS, time.monotonic() - self._since)
-        used = {}
-        for process, now in self._others().items():
-            with suppress(psutil.Error):
-                if now > self._before.get(process, 0) and self._allowed.intersection(process.cpu_affinity()):
-                    used[f"{process.name()} ({process.pid})"] = (now - self._before.get(process, 0)) / seconds
-        if sum(used.values()) < max(_LEAST_COMPETING_CPUS, _COMPETING_SHARE * len(self._allowed)):
-            return None
-        return max(used, key=lambda name: used[name])
-
-    @staticmethod
-    def _others() -> dict[psutil.Process, float]:
-        ours = {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
-        listed = ((process, process.info["cpu_times"]) for process in psutil.process_iter(["cpu_times"]))
-        # A kernel thread, which has no command line, works for the trial as likely as not.
-        return {p: t.user + t.system for p, t in listed if t and p.pid not in ours and t.user}
 
 
 def mappers_of(paths: tuple[Path, ...]) -> list[str]:
     """Name the processes that map any of these files, as far as this user may look."""
-    real, names = tuple(f" {path.resolve()}\n" for path in paths), []
+    real = tuple(f" {path.resolve()}\n" for path in paths)
+    names = []
     for process in psutil.process_iter():
         with suppress(OSError, psutil.Error), Path(f"/proc/{process.pid}/maps").open(errors="surrogateescape") as maps:
             if process.pid != os.getpid() and any(line.endswith(real) for line in maps):
@@ -62,10 +35,11 @@ def mappers_of(paths: tuple[Path, ...]) -> list[str]:
 
 def largest_process() -> tuple[str, int] | None:
     """The name and private bytes of the other process that holds most memory."""
-    listed = [p.info for p in psutil.process_iter(["pid", "name", "memory_info"]) if p.pid != os.getpid()]
-    sizes = {
-        f"{i['name']} ({i['pid']})": i["memory_info"].rss - i["memory_info"].shared for i in listed if i["memory_info"]
-    }
+    sizes = {}
+    for process in psutil.process_iter(["name", "memory_info"]):
+        memory = process.info["memory_info"]
+        if memory and process.pid != os.getpid():
+            sizes[f"{process.info['name']} ({process.pid})"] = memory.rss - memory.shared
     return max(sizes.items(), key=lambda item: item[1], default=None)
 
 
@@ -96,15 +70,19 @@ class Supervisor:
 
     def __init__(
         self,
-        backends: Mapping[type, Backend],
+        backends: Mapping[type, Backend[Any]],
         paths: tuple[Path, ...],
         topology: Topology,
         throttle_celsius: float | None,
         unlock: bool,
     ) -> None:
-        self._backends, self._topology, self._throttle_celsius = backends, topology, throttle_celsius
+        self._backends = backends
+        self._topology = topology
+        self._throttle_celsius = throttle_celsius
         self._samples: deque[MachineSample] = deque(maxlen=3600)
-        self._closed, self._paths, self._stamps = False, paths, _stamps_of(paths)
+        self._closed = False
+        self._paths = paths
+        self._stamps = _stamps_of(paths)
         threading.Thread(target=self._watch, args=(Monitor(topology, unlock=unlock),), daemon=True).start()
 
     def measure(self, stage: str, settings: Config, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
@@ -120,12 +98,16 @@ class Supervisor:
                 "restore it and use --resume, or tune afresh."
             )
         marks = throttling_in(list(self._samples), self._throttle_celsius)
-        marks += [f"{name} competed for the CPUs" for name in filter(None, [competition.busiest()])]
-        marks += ["its speed had not settled"] * is_unsettled(trial.decode_runs)
+        # A failed trial's processes may have been killed with their time uncounted, which would pass for others'.
+        competitor = competition.busiest(running_only=bool(trial.error))
+        if competitor:
+            marks.append(f"{competitor} competed for the CPUs")
+        if is_unsettled(trial.decode_runs):
+            marks.append("its speed had not settled")
         trial.marks = trial.marks + marks
         return trial
 
-    def switch_seconds(self, before: Config, after: Config) -> float:
+    def switch_seconds(self, before: Config | None, after: Config) -> float:
         return self._backends[type(after)].switch_seconds(before, after)
 
     def close(self) -> None:

@@ -9,7 +9,10 @@ from rigtune.engine.tuning.space import Config
 
 MIN_ROUNDS = 3
 _OVERRUN = 1.05  # of the budget
-_PATIENCE, _PATIENCE_SECONDS = 5, 30.0
+_PATIENCE = 5  # a run has hung once it has taken this many times its expected time, and these seconds more
+_PATIENCE_SECONDS = 30.0
+_UNHURRIED_SECONDS = 600.0  # where no limit was set, a machine that turns busy must not look like a hang
+_SOAK_TRIAL_SECONDS = 30
 Rates = dict[Config, tuple[float, float]]  # the expected prompt and decode speed of each side
 
 
@@ -27,7 +30,8 @@ class Rounds:
     def gain(
         self, baseline: Config, challenger: Config, goal: Goal, rivals: int = 1
     ) -> tuple[float, tuple[float, float]]:
-        before, after = ([run.seconds(goal) for run in self.runs[side]] for side in (baseline, challenger))
+        before = [run.seconds(goal) for run in self.runs[baseline]]
+        after = [run.seconds(goal) for run in self.runs[challenger]]
         return paired_gain(before, after, rivals)
 
     def pooled(self, side: Config) -> Trial:
@@ -42,33 +46,41 @@ def round_seconds(runner: TrialRunner, sides: Rates) -> float:
     return sum(_turn_seconds(runner, order[index - 1], side, sides) for index, side in enumerate(order))
 
 
-def _turn_seconds(runner: TrialRunner, before: Config, side: Config, sides: Rates) -> float:
+def _turn_seconds(runner: TrialRunner, before: Config | None, side: Config, sides: Rates) -> float:
     return runner.backend.switch_seconds(before, side) + runner.run_seconds(sides[side], 1)
 
 
 def alternate(runner: TrialRunner, stage: str, sides: Rates, rounds: int, spare_seconds: float = 0.0) -> Rounds:
     """Only the clock can end it early: stopping when the interval looks good would bias it."""
-    order, runs = list(sides), Rounds({side: [] for side in sides})
+    order = list(sides)
+    done = Rounds({side: [] for side in sides})
     # Where the pages fall differs from load to load, so sides that load apart must do so every time.
     fresh = any(runner.backend.switch_seconds(order[0], side) for side in order[1:])
-    started, each_seconds = runner.spent_seconds, round_seconds(runner, sides)
+    started = runner.spent_seconds
     for number in range(rounds):
-        each_seconds = (runner.spent_seconds - started) / number if number else each_seconds
-        if runner.spent_seconds + each_seconds + spare_seconds > _OVERRUN * runner.budget_seconds:
+        each_seconds = (runner.spent_seconds - started) / number if number else round_seconds(runner, sides)
+        overruns = runner.spent_seconds + each_seconds + spare_seconds > _OVERRUN * runner.budget_seconds
+        if overruns and (runner.budget_is_limit or number >= MIN_ROUNDS):
             break
-        for side in order[:: -1 if number % 2 else 1]:
-            limit_seconds = _PATIENCE * _turn_seconds(runner, None, side, sides) + _PATIENCE_SECONDS
-            if (run := runner.measure(stage, side, 1, limit_seconds, fresh)).error:
-                raise RunFailedError(run.error)
-            runs.runs[side].append(run)
-    return runs
+        for side in reversed(order) if number % 2 else order:
+            expected_seconds = _turn_seconds(runner, None, side, sides)
+            done.runs[side].append(_run(runner, stage, side, 1, expected_seconds, fresh))
+    return done
 
 
 def hold_load(runner: TrialRunner, side: Config, rates: tuple[float, float], seconds: float) -> None:
     """Keep the winner working, in trials of about half a minute, so that its slowing shows in their rows."""
-    until, each_seconds = runner.spent_seconds + seconds, runner.run_seconds(rates, 1) - runner.run_seconds(rates, 0)
+    until = runner.spent_seconds + seconds
+    each_seconds = runner.run_seconds(rates, 1) - runner.run_seconds(rates, 0)
     while (left_seconds := until - runner.spent_seconds) > 0:
-        repeats = max(1, int(min(30, left_seconds) / each_seconds) - 1)
-        limit_seconds = _PATIENCE * (runner.backend.switch_seconds(None, side) + runner.run_seconds(rates, repeats))
-        if (run := runner.measure("soak", side, repeats, limit_seconds + _PATIENCE_SECONDS)).error:
-            raise RunFailedError(run.error)
+        repeats = max(1, int(min(_SOAK_TRIAL_SECONDS, left_seconds) / each_seconds) - 1)
+        expected_seconds = runner.backend.switch_seconds(None, side) + runner.run_seconds(rates, repeats)
+        _run(runner, "soak", side, repeats, expected_seconds, fresh=False)
+
+
+def _run(runner: TrialRunner, stage: str, side: Config, repeats: int, expected_seconds: float, fresh: bool) -> Trial:
+    grace_seconds = _PATIENCE_SECONDS if runner.budget_is_limit else _UNHURRIED_SECONDS
+    run = runner.measure(stage, side, repeats, _PATIENCE * expected_seconds + grace_seconds, fresh)
+    if run.error:
+        raise RunFailedError(run.error)
+    return run

@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable
 from rigtune.engine.tuning.results import Goal, Trial, request_seconds
 from rigtune.engine.tuning.space import Config, Phase
 
-_ASSUMED_NOISE, _ASSUMED_RUNS = 0.04, 3  # what stands in for a spread until enough runs have shown it
+_ASSUMED_NOISE = 0.04  # what stands in for a spread until enough runs have shown it
+_ASSUMED_RUNS = 3  # the weight of that assumption
 
 
 class Estimates:
@@ -27,19 +28,21 @@ class Estimates:
         return settings in self.trials and not self.trials[settings].error
 
     def rates(self, settings: Config) -> tuple[float, float] | None:
-        prompt, decode = self._runs(settings, "prompt"), self._runs(settings, "decode")
+        prompt = self._runs(settings, "prompt")
+        decode = self._runs(settings, "decode")
         return (math.exp(statistics.fmean(prompt)), math.exp(statistics.fmean(decode))) if prompt and decode else None
 
     def score(self, settings: Config, objective: Goal) -> float:
         """The logarithm of speed, so that a difference is a ratio."""
         if not (rates := self.rates(settings)):
             return -math.inf
+        prompt_tps, decode_tps = rates
         if objective == "request":
-            return -math.log(request_seconds(*rates))
-        return math.log(rates[objective == "decode"])
+            return -math.log(request_seconds(prompt_tps, decode_tps))
+        return math.log(decode_tps if objective == "decode" else prompt_tps)
 
-    def doubt(self, settings: Config, objective: Goal) -> float:
-        """The standard error of the score."""
+    def standard_error(self, settings: Config, objective: Goal) -> float:
+        """Of the score."""
         phases: tuple[Phase, ...] = ("prompt", "decode") if objective == "request" else (objective,)
         squares = sum(self._noise(phase) ** 2 / len(self._runs(settings, phase)) for phase in phases)
         return math.sqrt(squares / len(phases) ** 1.5)

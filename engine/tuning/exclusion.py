@@ -4,6 +4,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import TextIO
 
 from rigtune.engine.errors import InputError
 from rigtune.engine.events import Notice, Report
@@ -18,13 +19,17 @@ def sole_tuner(topology: Topology, wait: bool, report: Report) -> Iterator[None]
         file = None
         with suppress(OSError):  # competing load is still noticed without it
             file = stack.enter_context((board_directory() / f"tuner-{os.uname().nodename}.lock").open("a"))
-        for cpu in topology.allowed_cpus if file else ():
-            assert file
-            try:
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, cpu)
-            except (BlockingIOError, PermissionError) as error:
-                if not wait:
-                    raise InputError("Another rigtune tune is using these CPUs. Stop it, or add --wait.") from error
-                report(Notice("Waiting: another rigtune tune is using these CPUs.", "note"))
-                fcntl.lockf(file, fcntl.LOCK_EX, 1, cpu)
+        if file:
+            for cpu in topology.allowed_cpus:
+                _lock(file, cpu, wait, report)
         yield
+
+
+def _lock(file: TextIO, cpu: int, wait: bool, report: Report) -> None:
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, cpu)
+    except (BlockingIOError, PermissionError) as error:
+        if not wait:
+            raise InputError("Another rigtune tune is using these CPUs. Stop it, or add --wait.") from error
+        report(Notice("Waiting: another rigtune tune is using these CPUs.", "note"))
+        fcntl.lockf(file, fcntl.LOCK_EX, 1, cpu)

@@ -15,5 +15,7 @@ def paired_gain(
     logs = [math.log(base / other) for base, other in zip(baseline_seconds, challenger_seconds, strict=True)]
     mean = statistics.fmean(logs)
     # The best of several rivals has had several chances, so each gets a share of the doubt.
-    margin = stdtrit(len(logs) - 1, 1 - (1 - CONFIDENCE) / 2 / rivals) * statistics.stdev(logs) / math.sqrt(len(logs))
+    quantile = 1 - (1 - CONFIDENCE) / 2 / rivals
+    standard_error = statistics.stdev(logs) / math.sqrt(len(logs))
+    margin = stdtrit(len(logs) - 1, quantile) * standard_error
     return math.expm1(mean), (math.expm1(mean - margin), math.expm1(mean + margin))

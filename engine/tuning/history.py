@@ -25,6 +25,7 @@ CREATE TABLE IF NOT EXISTS runs (id INTEGER PRIMARY KEY AUTOINCREMENT, started_a
 CREATE TABLE IF NOT EXISTS trials (id INTEGER PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs, trial TEXT NOT NULL);
 PRAGMA user_version = {FORMAT};
 """
+_TABLE = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
 COLUMNS = ("Run", "Date", "Model", "Goal", "Baseline", "Best", "Gain", "Status", "Note")
 State = Literal["running", "finished", "stopped", "failed", "interrupted", "unreadable"]
 
@@ -55,9 +56,8 @@ class Run(msgspec.Struct):
 
     @property
     def can_resume(self) -> bool:
-        unconfirmed = (
-            not self.profile or not self.profile.measurements or self.profile.measurements.verdict == "provisional"
-        )
+        outcome = self.profile.measurements if self.profile else None
+        unconfirmed = not outcome or outcome.verdict == "provisional"
         return unconfirmed and self.state not in ("running", "unreadable")
 
     def row(self) -> list[str]:
@@ -65,13 +65,14 @@ class Run(msgspec.Struct):
         return [facts.get(column, "") for column in COLUMNS]
 
     def facts(self) -> dict[str, str]:
-        outcome, setup = self.profile and self.profile.measurements, self.setup
+        outcome = self.profile.measurements if self.profile else None
+        setup = self.setup
         facts = {"Run": str(self.id), "Date": self.started_at[:16].replace("T", " ") + " UTC"}
         facts["Status"] = outcome.verdict if outcome and self.state == "finished" else self.state
         if setup:
             work = setup.request.workload
             facts |= {
-                "Model": setup.model.name + " (synthetic)" * setup.model.synthetic,
+                "Model": f"{setup.model.name} (synthetic)" if setup.model.synthetic else setup.model.name,
                 "Machine": setup.machine.description,
                 "Build": setup.build,
                 "Goal": setup.request.goal,
@@ -81,7 +82,8 @@ class Run(msgspec.Struct):
             for name, trial in (("Baseline", outcome.baseline), ("Best", outcome.best)):
                 facts[name] = f"{trial.prompt_tps:.0f} prompt, {trial.decode_tps:.1f} decode"
             facts["Gain"] = "unconfirmed" if outcome.gain is None else f"{outcome.gain:+.1%}"
-            facts["Back end"], settings = outcome.best.backend, outcome.best.settings
+            facts["Back end"] = outcome.best.backend
+            settings = outcome.best.settings
             values = {each.label: getattr(settings, name) for name, each in declarations_of(type(settings)).items()}
             facts |= {label: text_of(value) for label, value in values.items() if value is not None}
         return facts | {"Note": self.note}
@@ -90,10 +92,11 @@ class Run(msgspec.Struct):
 def compare(first: Run, second: Run) -> tuple[str, list[tuple[str, str, str]]]:
     """Return a warning, if they are not alike enough to compare, and their facts side by side."""
     unlike = first.setup.unlike(second.setup) if first.setup and second.setup else []
-    warning = f"These runs differ in {' and '.join(unlike)}, so their speeds differ for more than settings." * bool(
-        unlike
-    )
-    ours, theirs = first.facts(), second.facts()
+    warning = ""
+    if unlike:
+        warning = f"These runs differ in {' and '.join(unlike)}, so their speeds differ for more than settings."
+    ours = first.facts()
+    theirs = second.facts()
     return warning, [(name, ours.get(name, ""), theirs.get(name, "")) for name in ours | theirs]
 
 
@@ -117,7 +120,8 @@ class History:
         if not (profile.measurements and profile.model and profile.machine):
             raise InputError("That profile holds no measurements. Give one that rigtune tune wrote.")
         outcome = profile.measurements
-        if any(run.profile and run.profile.measurements == outcome for run in self.runs()):
+        as_listed = msgspec.structs.replace(outcome, trials=[])
+        if any(run.profile and run.profile.measurements == as_listed for run in self.runs()):
             return
         request = TuningRequest(workload=outcome.workload, goal=outcome.goal, command=profile.llama)
         if profile.backend == "embedded":
@@ -153,11 +157,12 @@ class History:
             database.execute(update, (note, deleted, run))
 
     def runs(self) -> list[Run]:
-        """Newest first."""
-        return self._select("NOT deleted")
+        """Newest first. Their profiles lack the list of trials, which is nearly all of the cost of reading one."""
+        return self._select("NOT deleted", with_trials=False)
 
     def run(self, number: int) -> Run:
-        if not (found := self._select("id = ?", number)):
+        """The whole of one run."""
+        if not (found := self._select("id = ?", number, with_trials=True)):
             raise InputError(f"There is no run {number}. List them with rigtune history.")
         return found[0]
 
@@ -169,20 +174,21 @@ class History:
                     trials.append(msgspec.json.decode(text, type=Trial))
         return trials
 
-    def _select(self, condition: str, *values: object) -> list[Run]:
+    def _select(self, condition: str, *values: object, with_trials: bool) -> list[Run]:
         if not self.path.exists():
             return []
         with self._open() as database:
-            columns = "id, started_at, state, note, owner, setup, profile"
+            columns = "id, started_at, state, note, owner, CAST(setup AS BLOB), CAST(profile AS BLOB)"
             query = f"SELECT {columns} FROM runs WHERE {condition} ORDER BY id DESC"
-            return [_run_of(*row) for row in database.execute(query, values)]
+            return [_run_of(row, with_trials) for row in database.execute(query, values)]
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path, timeout=10)) as database, database:
-                if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                if version > FORMAT:
                     raise RigtuneError(
                         f"{self.path} has format {version}, and this Rigtune reads {FORMAT}. Upgrade it."
                     )
@@ -199,14 +205,31 @@ def _owner(pid: int) -> str:
     return f"{pid} {psutil.Process(pid).create_time():.0f}"
 
 
-def _run_of(number: int, started_at: str, state: State, note: str, owner: str, setup: str, profile: str | None) -> Run:
-    if state == "running":
-        state = "interrupted"
-        with suppress(psutil.Error, ValueError):
-            pid = int(owner.partition(" ")[0])
-            state = "running" if _owner(pid) == owner and psutil.Process(pid).status() != "zombie" else state
+def _is_alive(owner: str) -> bool:
     try:
-        result = msgspec.json.decode(profile, type=Profile) if profile else None
-        return Run(number, started_at, state, note, msgspec.json.decode(setup, type=Setup), result)
-    except (msgspec.DecodeError, InputError):
+        pid = int(owner.partition(" ")[0])
+        return _owner(pid) == owner and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except (psutil.Error, ValueError):
+        return False
+
+
+def _run_of(row: tuple[int, str, State, str, str, bytes, bytes | None], with_trials: bool) -> Run:
+    number, started_at, state, note, owner, setup_json, profile_json = row
+    if state == "running" and not _is_alive(owner):
+        state = "interrupted"
+    try:
+        if profile_json and not with_trials:
+            profile_json = _without_trials(profile_json)
+        profile = msgspec.json.decode(profile_json, type=Profile) if profile_json else None
+        return Run(number, started_at, state, note, msgspec.json.decode(setup_json, type=Setup), profile)
+    except (msgspec.DecodeError, UnicodeDecodeError, InputError):
         return Run(number, started_at, "unreadable", note)
+
+
+def _without_trials(profile_json: bytes) -> bytes:
+    """Raw values are skipped over, and nothing is built of them."""
+    profile = _TABLE.decode(profile_json) or {}
+    if "measurements" in profile and (outcome := _TABLE.decode(profile["measurements"])):
+        outcome.pop("trials", None)
+        profile["measurements"] = msgspec.Raw(msgspec.json.encode(outcome))
+    return msgspec.json.encode(profile)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import msgspec
 
@@ -11,12 +11,14 @@ from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tuning.results import TUNING_STAGE, Trial, TrialEnded
 from rigtune.engine.tuning.space import Config
 
+_Own = TypeVar("_Own", bound=Config, contravariant=True)
 
-class Backend(Protocol):
-    def measure(self, stage: str, settings: Config, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
+
+class Backend(Protocol[_Own]):
+    def measure(self, stage: str, settings: _Own, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
         """Run a trial after a warm-up, in a new process if `fresh`. A failure is a trial with an error."""
 
-    def switch_seconds(self, before: Config, after: Config) -> float:
+    def switch_seconds(self, before: Config | None, after: _Own) -> float:
         """The loading that lies between two trials, as last seen, or 0 if one process can run both."""
 
     def close(self) -> None: ...
@@ -24,13 +26,17 @@ class Backend(Protocol):
 
 class TrialRunner:
     def __init__(
-        self, backend: Backend, workload: Workload, report: Report, clock: Callable[[], float] = time.monotonic
+        self, backend: Backend[Config], workload: Workload, report: Report, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.backend, self.workload, self.report = backend, workload, report
-        self._clock, self._started = clock, clock()
+        self.backend = backend
+        self.workload = workload
+        self.report = report
+        self._clock = clock
+        self._started = clock()
         self.budget_seconds = 0.0
+        self.budget_is_limit = True  # otherwise it is only a plan, which gives way to reaching a verdict
         self.trials: list[Trial] = []
-        self.loaded: Config = None
+        self.loaded: Config | None = None
 
     @property
     def spent_seconds(self) -> float:
@@ -51,6 +57,7 @@ class TrialRunner:
 
     def run_seconds(self, rates: tuple[float, float], repeats: int) -> float:
         """A trial's time once it is loaded: reaching its depth, a warm-up, and its runs."""
-        work, (prompt_tps, decode_tps) = self.workload, rates
+        work = self.workload
+        prompt_tps, decode_tps = rates
         each_seconds = work.prompt_tokens / prompt_tps + work.decode_tokens / decode_tps
         return work.depth / prompt_tps + (repeats + 1) * each_seconds

@@ -3,9 +3,11 @@
 import os
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from rigtune.engine.architectures import build_plan
 from rigtune.engine.errors import InputError, NotEnoughMemoryError, UnsupportedModelError
@@ -18,8 +20,10 @@ from rigtune.engine.machine.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.footprint import check_fit, footprint, with_room_for
+from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.campaign import default_budget_seconds
-from rigtune.engine.tuning.conditions import Competition, largest_process, mappers_of
+from rigtune.engine.tuning.competition import Competition
+from rigtune.engine.tuning.conditions import largest_process, mappers_of
 from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
 from rigtune.engine.tuning.embedded.cache_sizes import cache_sizes
 from rigtune.engine.tuning.embedded.space import EmbeddedSpace
@@ -27,38 +31,52 @@ from rigtune.engine.tuning.ledger import Backend
 from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS, LlamaBackend
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import required
+from rigtune.engine.tuning.llama.kv_cache import Slots
 from rigtune.engine.tuning.llama.space import LlamaSpace
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import TuningPlan
-from rigtune.engine.tuning.space import Config, Space
+from rigtune.engine.tuning.space import AnySpace, Config
 from rigtune.engine.tuning.steering import OverriddenSpace
 from rigtune.engine.units import format_bytes
 
-_GUESSED_LOAD_BYTES_PER_SECOND, _GUESSED_RUN_SECONDS = 1.2e9, 10
-_LOOK_SECONDS, _WAIT_SECONDS = 0.3, 2.0
+_GUESSED_LOAD_BYTES_PER_SECOND = 1.2e9
+_GUESSED_RUN_SECONDS = 10
+_LOOK_SECONDS = 0.3  # at the machine's load, the first time
+_WAIT_SECONDS = 2.0
 
 
 @dataclass
 class Prepared:
-    baseline: Config = None
-    spaces: list[Space] = field(default_factory=list)
-    backends: dict[type, Backend] = field(default_factory=dict)
+    spaces: list[AnySpace] = field(default_factory=list)
+    backends: dict[type, Backend[Any]] = field(default_factory=dict)  # by the type of their settings
+    baseline: Config = field(init=False)
     builds: list[str] = field(default_factory=list)
     memory_bytes: int = 0
     node_bytes: dict[str, int] = field(default_factory=dict)
     llama: LlamaBackend | None = None
     uses_gpu: bool = False
+    clock: Callable[[], float] = time.monotonic  # that the budget runs on
 
     def plan(self, model: ModelFile, request: TuningRequest, soak_seconds: float) -> TuningPlan:
-        stages, seen = Counter[str](), {self.baseline}
+        stages = Counter[str]()
+        seen = {self.baseline}
         for space in self.spaces:
             for stage in space.stages():
-                stages[stage.name] += len(new := set(stage.vary(space.start)) - seen)
+                new = set(stage.vary(space.start)) - seen
+                stages[stage.name] += len(new)
                 seen |= new
         trial_seconds = model.tensor_bytes / _GUESSED_LOAD_BYTES_PER_SECOND + _GUESSED_RUN_SECONDS
         seconds = request.budget_seconds or default_budget_seconds(stages.total(), trial_seconds, soak_seconds)
-        sizes = (seconds, self.memory_bytes, not request.budget_seconds, dict(+stages), self.node_bytes)
-        return TuningPlan(model.name, model.synthetic, stages.total(), *sizes)
+        return TuningPlan(
+            model=model.name,
+            synthetic=model.synthetic,
+            trials=stages.total(),
+            budget_seconds=seconds,
+            memory_bytes=self.memory_bytes,
+            budget_is_estimate=not request.budget_seconds,
+            stages={name: count for name, count in stages.items() if count},
+            node_bytes=self.node_bytes,
+        )
 
 
 def prepare(model: ModelFile, request: TuningRequest, topology: Topology, report: Report) -> Prepared:
@@ -86,11 +104,15 @@ def _add_embedded(
     prepared: Prepared, model: ModelFile, request: TuningRequest, topology: Topology, report: Report
 ) -> None:
     assert request.embedded
-    plan, start = build_plan(model), request.overrides.pinned(request.embedded, request.embedded)
-    arrangement, free = arrange(topology, with_room_for(request.workload.context, plan, start)), read_free_memory()
-    check_fit(needed := footprint(plan, arrangement), start, free)
+    plan = build_plan(model)
+    start = request.overrides.pinned(request.embedded, request.embedded)
+    arrangement = arrange(topology, with_room_for(request.workload.context, plan, start))
+    free = read_free_memory()
+    needed = footprint(plan, arrangement)
+    check_fit(needed, start, free)
+    dropped: set[str] = set()
 
-    def fits(settings: Config) -> bool:
+    def fits(settings: Settings) -> bool:
         try:
             check_fit(footprint(plan, arrange(topology, settings)), settings, free)
         except InputError as error:
@@ -100,28 +122,37 @@ def _add_embedded(
             return False
         return True
 
-    dropped, sizes = set[str](), cache_sizes(model, plan, start, report)
+    sizes = cache_sizes(model, plan, start, report)
     space = EmbeddedSpace(arrangement.settings, topology, request.workload, fits, sizes)
     prepared.spaces.append(OverriddenSpace(space, request.overrides))
-    prepared.backends[type(start)] = EmbeddedBackend(model, topology, request.workload, report)
+    backend = EmbeddedBackend(model, topology, request.workload, report)
+    prepared.backends[type(start)] = backend
+    prepared.clock = backend.clock
     prepared.builds.append(f"Rigtune {version('rigtune')}")
     if not request.llama:
-        prepared.baseline, prepared.memory_bytes = space.start, needed.total_bytes
+        prepared.baseline = space.start
+        prepared.memory_bytes = needed.total_bytes
         prepared.node_bytes = {format_ids(nodes): size_bytes for nodes, size_bytes in needed.bound_bytes.items()}
 
 
 def _add_llama(
     prepared: Prepared, model: ModelFile, request: TuningRequest, topology: Topology, report: Report
 ) -> None:
-    command, start, work, free = required(request.command), request.llama, request.workload, read_free_memory()
+    command = required(request.command)
+    start = request.llama
+    work = request.workload
+    free = read_free_memory()
     assert start
     if start.cpus:
         choose_cpus(topology, start.cpus, None)
     if refused := set(start.memory_policy[1]) - set(topology.allowed_memory_nodes):
         allowed = format_ids(topology.allowed_memory_nodes)
         raise InputError(f"Node {format_ids(refused)} has no memory that may be used. Choose from {allowed}.")
-    if start.context and (needed := work.context + LEAD_IN_TOKENS + 2) > start.context:
-        raise InputError(f"The tests need {needed} tokens, and the context is {start.context}. Lower -p, -n or -d.")
+    needed = work.context + LEAD_IN_TOKENS + 2
+    slot_context = Slots.of(command).context_of_each(start.context or 0)
+    if start.context and needed > slot_context:
+        whose = "the context" if slot_context == start.context else "each slot's context"
+        raise InputError(f"The tests need {needed} tokens, and {whose} is {slot_context}. Lower -p, -n or -d.")
     if not start.maps_the_file and start.gpu_layers == 0 and model.tensor_bytes > (free.total_bytes or float("inf")):
         sizes = f"{format_bytes(model.tensor_bytes)}, and {format_bytes(free.total_bytes or 0)} is free"
         raise InputError(f"Unmapped, the model needs {sizes}. Leave it mapped.{_memory_holder(model)}")
@@ -130,15 +161,18 @@ def _add_llama(
     )
     if start.gpu_layers == 0:  # the user keeps the model off the GPUs
         build = replace(build, devices=[])
-    backend = prepared.llama = LlamaBackend(command, build, model, topology, work, report)
-    space = LlamaSpace(start, command, build, model, topology, free, work, lambda: backend.context)
+    backend = LlamaBackend(command, build, model, topology, work, report)
+    prepared.llama = backend
+    space = LlamaSpace(start, command, build, model, topology, free, work, lambda: backend.baseline_sizes)
     for remark in space.remarks():
         backend.warnings.append(remark)
         report(Notice(remark, "note"))
     prepared.spaces.append(OverriddenSpace(space, request.overrides))
     prepared.backends[type(start)] = backend
     prepared.builds.append(f"llama.cpp {build.version}")
-    prepared.baseline, prepared.memory_bytes, prepared.uses_gpu = start, model.tensor_bytes, bool(build.devices)
+    prepared.baseline = start
+    prepared.memory_bytes = model.tensor_bytes
+    prepared.uses_gpu = bool(build.devices)
     if start.memory_policy[1]:
         prepared.node_bytes = {format_ids(start.memory_policy[1]): model.tensor_bytes}
 
@@ -155,21 +189,31 @@ def wait_for_machine(model: ModelFile, request: TuningRequest, topology: Topolog
     while True:
         competition = Competition(topology)
         time.sleep(_WAIT_SECONDS if announced else _LOOK_SECONDS)
-        mappers, busiest = mappers_of(model.paths) if request.llama else [], competition.busiest()
-        free_bytes, (holder, held_bytes) = read_free_memory().total_bytes or 0, largest_process() or ("", 0)
-        crowded = free_bytes < model.tensor_bytes < free_bytes + held_bytes
-        obstacle = f"{', '.join(mappers)} has this model open" if mappers else None
-        obstacle = obstacle or (f"{holder} holds {format_bytes(held_bytes)} that the model needs" if crowded else None)
+        busiest = competition.busiest()
+        obstacle = _obstacle(model, request)
         if obstacle and not wait:
             raise InputError(f"{obstacle}, which would spoil the trials. End it, or add --wait.")
-        if not wait or not (obstacle := obstacle or (busiest and f"{busiest} is using the CPUs")):
-            if busiest:
-                report(Notice(f"{busiest} is using the CPUs, so trials may be marked. --wait would wait for it."))
+        if busiest and not wait:
+            report(Notice(f"{busiest} is using the CPUs, so trials may be marked. --wait would wait for it."))
+            return
+        if busiest and not obstacle:
+            obstacle = f"{busiest} is using the CPUs"
+        if not obstacle:
             return
         if obstacle != announced:
             report(Notice(f"Waiting: {obstacle}.", "note"))
             report(Progress("Waiting for the machine", 0, 1))
         announced = obstacle
+
+
+def _obstacle(model: ModelFile, request: TuningRequest) -> str | None:
+    if request.llama and (mappers := mappers_of(model.paths)):
+        return f"{', '.join(mappers)} has this model open"
+    free_bytes = read_free_memory().total_bytes or 0
+    holder, held_bytes = largest_process() or ("", 0)
+    if free_bytes < model.tensor_bytes < free_bytes + held_bytes:
+        return f"{holder} holds {format_bytes(held_bytes)} that the model needs"
+    return None
 
 
 def check_destination(out: Path) -> None:

@@ -16,7 +16,8 @@ _LIMIT_SECONDS = 3600
 
 
 def recheck(profile: Profile, model: ModelFile, workload: Workload, repeats: int, report: Report) -> Trial:
-    topology, request = read_topology(), TuningRequest(llama=profile.settings, command=profile.llama, workload=workload)
+    topology = read_topology()
+    request = TuningRequest(llama=profile.settings, command=profile.llama, workload=workload)
     wait_for_machine(model, request, topology, False, report)
     prepared = prepare(model, request, topology, report)
     assert prepared.llama and profile.llama

@@ -25,4 +25,6 @@ class TuningRequest(msgspec.Struct, kw_only=True):
 
     @property
     def backend(self) -> str:
-        return "both" if self.embedded and self.llama else "embedded" if self.embedded else "llama.cpp"
+        if self.embedded and self.llama:
+            return "both"
+        return "embedded" if self.embedded else "llama.cpp"

@@ -12,7 +12,8 @@ from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.units import counted, format_bytes
 
-REQUEST_PROMPT_TOKENS, REQUEST_ANSWER_TOKENS = 512, 128  # a typical request
+REQUEST_PROMPT_TOKENS = 512  # of a typical request
+REQUEST_ANSWER_TOKENS = 128
 TUNING_STAGE = "Tuning"  # its progress counts seconds of the budget
 FRESH_STAGES = ("confirm", "soak", "hot")  # they follow the search, on prompts that it did not see
 FULL_CONTEXT = "full context"  # a trial that only has to survive
@@ -39,7 +40,7 @@ class Trial(msgspec.Struct, kw_only=True):
 
     backend: BackendName = "embedded"
     stage: str
-    settings: Any
+    settings: Any  # a Config, whose kind msgspec cannot tell from the data alone
     prompt_tps: float | None = None  # the medians of the runs
     decode_tps: float | None = None
     prompt_runs: list[float] = []
@@ -96,6 +97,8 @@ class Outcome(msgspec.Struct, kw_only=True):
 
     def headline(self) -> str:
         if self.verdict == "provisional" or self.gain is None or self.gain_interval is None or not self.challenger:
+            if self.verdict == "no-difference" and any(trial.error for trial in self.trials):
+                return "No difference: every other setting that was tried failed."
             if self.verdict == "no-difference":
                 return "No difference: there are no other settings to try."
             return "Provisional: the best settings so far were not confirmed against the baseline."
@@ -111,11 +114,13 @@ class Outcome(msgspec.Struct, kw_only=True):
         return f"No difference: keep the current settings. The closest challenger, {changes}, measured {evidence}."
 
     def contenders(self) -> list[tuple[str, Trial]]:
+        contenders = [("Baseline", self.baseline)]
         if self.challenger:
-            role = "Winner" if self.verdict == "faster" else "Challenger"
-            return [("Baseline", self.baseline), (role, self.challenger), *(("Runner-up", t) for t in self.runners_up)]
-        moved = self.best.settings != self.baseline.settings
-        return [("Baseline", self.baseline), *([("Best so far", self.best)] if moved else [])]
+            contenders.append(("Winner" if self.verdict == "faster" else "Challenger", self.challenger))
+            contenders += [("Runner-up", trial) for trial in self.runners_up]
+        elif self.best.settings != self.baseline.settings:
+            contenders.append(("Best so far", self.best))
+        return contenders
 
     def remarks(self) -> list[str]:
         """What a reader of the verdict should know."""
@@ -138,9 +143,11 @@ class Outcome(msgspec.Struct, kw_only=True):
         ]
         swept = next((trial for trial in searched if trial.stage == "threads"), self.best).settings
 
-        def alike(settings: Any) -> bool:
-            smt_only = {getattr(each, "cores", None) for each in (swept, settings)} == {"physical", "smt"}
-            return set(differences(swept, settings)) <= {"threads", "batch_threads", *(["cores"] * smt_only)}
+        def alike(settings: Declared) -> bool:
+            may_differ = {"threads", "batch_threads"}
+            if {getattr(each, "cores", None) for each in (swept, settings)} == {"physical", "smt"}:
+                may_differ.add("cores")
+            return set(differences(swept, settings)) <= may_differ
 
         return [trial for trial in searched if alike(trial.settings)]
 
@@ -152,7 +159,8 @@ class Outcome(msgspec.Struct, kw_only=True):
             [trial for other, trial in placed.items() if set(differences(base, other)) <= {"placement", "mirror_scope"}]
             for base in placed
         )
-        if len(matched := max(groups, key=len, default=[])) < 2:
+        matched = max(groups, key=len, default=[])
+        if len(matched) < 2:
             return None
         speeds = ", ".join(f"{placement_label(trial.settings)} {trial.decode_tps:.1f}" for trial in matched)
         rows = [

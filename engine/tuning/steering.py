@@ -3,12 +3,13 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
+from typing import Any, Generic
 
 import msgspec
 
 from rigtune.engine.declarations import declarations_of
 from rigtune.engine.errors import InputError, suggestion
-from rigtune.engine.tuning.space import Config, Phase, Space, Stage
+from rigtune.engine.tuning.space import C, Phase, Space, Stage
 
 MAX_GRID_TRIALS = 20_000
 
@@ -29,39 +30,43 @@ class Overrides(msgspec.Struct, frozen=True):
                 raise InputError(f"There is no setting {name[:60]!r}. {suggestion(name, declared)}")
             return name, value
 
+        def check(name: str, value: str) -> None:
+            for kind in kinds:
+                if name in declarations_of(kind):
+                    kind(**{name: value})
+
         overrides = cls({name: value or None for name, value in map(split, pins)}, {}, grid)
+        for name, pinned in overrides.pins.items():
+            if pinned is not None:
+                check(name, pinned)
         for name, text in map(split, tries):
-            if name in overrides.pins or name == "context":
-                raise InputError(f"{name} is {'never swept' if name == 'context' else 'pinned'}. Leave out its --try.")
-            overrides.tries.setdefault(name, []).extend([text] if "LIST" in declared[name].metavar else text.split(","))
-        for name, value in [
-            *overrides.pins.items(),
-            *((n, v) for n, values in overrides.tries.items() for v in values),
-        ]:
-            for kind in (kind for kind in kinds if name in declarations_of(kind) and value is not None):
-                kind(**{name: value})
+            if name == "context":
+                raise InputError("context is never swept. Leave out its --try.")
+            if name in overrides.pins:
+                raise InputError(f"{name} is pinned. Leave out its --try.")
+            has_own_commas = "LIST" in declared[name].metavar
+            for value in [text] if has_own_commas else text.split(","):
+                check(name, value)
+                overrides.tries.setdefault(name, []).append(value)
         return overrides
 
-    def pinned(self, settings: Config, start: Config) -> Config:
+    def pinned(self, settings: C, start: C) -> C:
         names = self.pins.keys() & declarations_of(type(start))
-        return (
-            replace(settings, **{name: self.pins[name] or getattr(start, name) for name in names})
-            if names
-            else settings
-        )
+        return _changed(settings, {name: self.pins[name] or getattr(start, name) for name in names})
 
 
-class OverriddenSpace:
-    def __init__(self, space: Space, overrides: Overrides) -> None:
-        self._space, self._overrides = space, overrides
+class OverriddenSpace(Generic[C]):
+    def __init__(self, space: Space[C], overrides: Overrides) -> None:
+        self._space = space
+        self._overrides = overrides
         self.start = self._pin(space.start)
 
-    def stages(self) -> list[Stage]:
-        def pinned(stage: Stage, settings: Config) -> list[Config]:
+    def stages(self) -> list[Stage[C]]:
+        def pinned(stage: Stage[C], settings: C) -> list[C]:
             return list(dict.fromkeys(map(self._pin, stage.vary(settings))))
 
-        def asked(name: str, settings: Config) -> list[Config]:
-            return [replace(settings, **{name: value}) for value in self._overrides.tries[name]]
+        def asked(name: str, settings: C) -> list[C]:
+            return [_changed(settings, {name: value}) for value in self._overrides.tries[name]]
 
         names = [name for name in self._overrides.tries if name in declarations_of(type(self.start))]
         # What was asked for by name must not be what the budget cuts off.
@@ -69,22 +74,29 @@ class OverriddenSpace:
         own = [replace(stage, vary=partial(pinned, stage)) for stage in self._space.stages()]
         if self._overrides.grid:
             return [Stage("grid", partial(_grid, own + stages))]
-        return [*(s for s in own if s.name == "start"), *stages, *(s for s in own if s.name != "start")]
+        first = [stage for stage in own if stage.name == "start"]
+        rest = [stage for stage in own if stage.name != "start"]
+        return first + stages + rest
 
-    def phase_key(self, settings: Config, phase: Phase) -> Hashable:
+    def phase_key(self, settings: C, phase: Phase) -> Hashable:
         return self._space.phase_key(settings, phase)
 
-    def with_threads(self, settings: Config, threads: int | None, batch_threads: int | None) -> Config:
+    def with_threads(self, settings: C, threads: int | None, batch_threads: int | None) -> C:
         return self._pin(self._space.with_threads(settings, threads, batch_threads))
 
-    def full_context_tokens(self, settings: Config) -> int:
+    def full_context_tokens(self, settings: C) -> int:
         return self._space.full_context_tokens(settings)
 
-    def _pin(self, settings: Config) -> Config:
+    def _pin(self, settings: C) -> C:
         return self._overrides.pinned(settings, self._space.start)
 
 
-def _grid(stages: list[Stage], start: Config) -> list[Config]:
+def _changed(settings: C, values: dict[str, Any]) -> C:
+    """Settings parse their own values, so these may be text."""
+    return replace(settings, **values) if values else settings
+
+
+def _grid(stages: list[Stage[C]], start: C) -> list[C]:
     """Every combination, with the early stages changing slowest, since those are the ones that reload."""
     combinations = [start]
     for stage in stages:

@@ -11,11 +11,12 @@ from rigtune.engine.files import write_text
 from rigtune.engine.machine.allocation import read_allocation
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
+from rigtune.engine.model.synthetic import is_built_in
 from rigtune.engine.runtime.description import describe
 from rigtune.engine.telemetry.records import Records
 from rigtune.engine.tuning.campaign import Experiment
 from rigtune.engine.tuning.conditions import Supervisor
-from rigtune.engine.tuning.history import History, Run, Setup
+from rigtune.engine.tuning.history import History, Run, Setup, State
 from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.llama.observation import disk_of
 from rigtune.engine.tuning.preparation import Prepared, check_destination, prepare, wait_for_machine
@@ -28,7 +29,7 @@ from rigtune.engine.tuning.profile import (
     saved_profile_path,
 )
 from rigtune.engine.tuning.request import TuningRequest
-from rigtune.engine.tuning.results import Outcome, TrialEnded, TuningPlan
+from rigtune.engine.tuning.results import Outcome, Trial, TrialEnded, TuningPlan
 from rigtune.engine.units import format_bytes
 
 _SOAK_MARGIN = 1.5  # times the load after which this machine throttled
@@ -39,30 +40,50 @@ _DISK_BOUND_BYTES_PER_SECOND = 50e6
 class Tuned:
     profile: Profile
     saved_at: Path | None
-    run: int | None  # in the history
+    run: int | None  # in the history, if that holds this result
     interrupted: bool
+    save_error: str | None = None  # why the profile could not be written
 
 
 class _Recorder:
-    """Keeps the history. Tuning goes on without one that cannot be written."""
+    """Keeps the history. Tuning goes on without one that cannot be written, which gets another chance at the end."""
 
     def __init__(self, setup: Setup, resumed: Run | None, report: Report) -> None:
-        self._history, self._report = History(), report
-        self.run: int | None = 0
-        self.write(lambda history, _: setattr(self, "run", history.begin(setup, resumed.id if resumed else None)))
+        self._history = History()
+        self._setup = setup
+        self._resumed = resumed.id if resumed else None
+        self._report = report
+        self._run: int | None = None
+        self._unsaved: list[Trial] = []
+        self._has_failed = False
+        self._save()
 
     def report(self, event: Event) -> None:
         if isinstance(event, TrialEnded) and not event.replayed:
-            self.write(lambda history, run: history.add_trial(run, event.trial))
+            self._unsaved.append(event.trial)
+            if not self._has_failed:  # each attempt on a locked file would take seconds from the budget
+                self._save()
         self._report(event)
 
-    def write(self, action: Callable[[History, int], None]) -> None:
+    def end(self, state: State, profile: Profile | None = None) -> int | None:
+        """Return the run's number, if the history now holds all of it."""
+        return self._run if self._save(state, profile) else None
+
+    def _save(self, state: State | None = None, profile: Profile | None = None) -> bool:
         try:
-            if self.run is not None:
-                action(self._history, self.run)
+            if self._run is None:
+                self._run = self._history.begin(self._setup, self._resumed)
+            while self._unsaved:
+                self._history.add_trial(self._run, self._unsaved[0])
+                del self._unsaved[0]
+            if state:
+                self._history.end(self._run, state, profile)
         except RigtuneError as error:
-            self.run = None
-            self._report(Notice(f"This run is not being recorded. {error}"))
+            if not self._has_failed:
+                self._report(Notice(f"This run is not being recorded. {error}"))
+            self._has_failed = True
+            return False
+        return True
 
 
 def plan_of(model: ModelFile, request: TuningRequest, report: Report) -> TuningPlan:
@@ -84,62 +105,66 @@ def tune(
     check_destination(Path(request.out or saved_profile_path(model.fingerprint, topology.fingerprint)))
     if request.llama or wait:
         wait_for_machine(model, request, topology, wait, report)
-    prepared, records = prepare(model, request, topology, report), Records(topology, report)
-    identity = ModelIdentity(
-        model.name, model.fingerprint, None if model.synthetic else str(model.paths[0]), model.synthetic
-    )
-    setup = Setup(
-        request,
-        identity,
-        MachineIdentity(topology.describe(), topology.fingerprint, read_allocation(topology)),
-        ", ".join(prepared.builds),
-    )
+    prepared = prepare(model, request, topology, report)
+    records = Records(topology, report)
+    machine = MachineIdentity(topology.describe(), topology.fingerprint, read_allocation(topology))
+    setup = Setup(request, _identity_of(model, request), machine, ", ".join(prepared.builds))
     if resumed and resumed.setup and (unlike := setup.unlike(resumed.setup)):
         raise InputError(f"Run {resumed.id} had another {' and '.join(unlike)}. Use --rerun {resumed.id} instead.")
-    soak_seconds, throttle = _soak_seconds(request, records), records.throttle()
+    soak_seconds = _soak_seconds(request, records)
+    throttle = records.throttle()
+    throttle_celsius = throttle.celsius if throttle else None
     report(prepared.plan(model, request, soak_seconds))
 
     recorder = _Recorder(setup, resumed, report)
     try:
-        with closing(
-            Supervisor(prepared.backends, model.paths, topology, throttle.celsius if throttle else None, unlock)
-        ) as backend:
-            runner = TrialRunner(backend, request.workload, recorder.report)
+        with closing(Supervisor(prepared.backends, model.paths, topology, throttle_celsius, unlock)) as backend:
+            # This may compile too, so it comes before the budget starts.
             bytes_per_second = None if prepared.uses_gpu else ceiling(topology)
+            runner = TrialRunner(backend, request.workload, recorder.report, prepared.clock)
             experiment = Experiment(
                 runner, prepared.baseline, prepared.spaces, request.goal, request.budget_seconds, soak_seconds
             )
             outcome = experiment.run(History().trials(resumed.id) if resumed else ())
     except (RigtuneError, KeyboardInterrupt) as error:
-        stopped = isinstance(error, KeyboardInterrupt)
-        recorder.write(lambda history, run: history.end(run, "stopped" if stopped else "failed", None))
+        recorder.end("stopped" if isinstance(error, KeyboardInterrupt) else "failed")
         raise
     _explain(outcome, model, request, prepared, bytes_per_second)
     profile = _profile_of(outcome, setup, prepared)
-    recorder.write(lambda history, run: history.end(run, "stopped" if experiment.interrupted else "finished", profile))
+    run = recorder.end("stopped" if experiment.interrupted else "finished", profile)
 
+    unsaved = Tuned(profile, None, run, experiment.interrupted)
     out = Path(request.out or saved_profile_path(model.fingerprint, topology.fingerprint, profile.backend))
-    if outcome.verdict == "provisional" and _is_worth_keeping(out):
-        report(Notice(f"The result is provisional, so {out} is kept as it was."))
-        return Tuned(profile, None, recorder.run, experiment.interrupted)
     try:
+        if outcome.verdict == "provisional" and _is_worth_keeping(out):
+            report(Notice(f"The result is provisional, so {out} is kept as it was."))
+            return unsaved
         write_text(out, profile_text(profile))
     except RigtuneError as error:
-        kept = f" The result is in the history: rigtune export --run {recorder.run}" * bool(recorder.run)
-        raise RigtuneError(f"{error}{kept}") from error
-    return Tuned(profile, out, recorder.run, experiment.interrupted)
+        return replace(unsaved, save_error=str(error))
+    except OSError as error:  # of a device or a pipe, or of a folder that was closed meanwhile
+        return replace(unsaved, save_error=f"Cannot write {out}: {error.strerror}.")
+    return replace(unsaved, saved_at=out)
+
+
+def _identity_of(model: ModelFile, request: TuningRequest) -> ModelIdentity:
+    """Only the embedded engine can find the built-in model without a path."""
+    needs_path = request.llama or not is_built_in(model.paths[0])
+    return ModelIdentity(model.name, model.fingerprint, str(model.paths[0]) if needs_path else None, model.synthetic)
 
 
 def _soak_seconds(request: TuningRequest, records: Records) -> float:
     if request.soak_seconds is not None:
         return request.soak_seconds
-    return _SOAK_MARGIN * throttle.after_seconds if (throttle := records.throttle()) else 0.0
+    throttle = records.throttle()
+    return _SOAK_MARGIN * throttle.after_seconds if throttle else 0.0
 
 
 def _explain(
     outcome: Outcome, model: ModelFile, request: TuningRequest, prepared: Prepared, ceiling: float | None
 ) -> None:
-    best, described = outcome.best, describe(model)
+    best = outcome.best
+    described = describe(model)
     if ceiling and best.decode_tps and getattr(best.settings, "expert_cache", "off") == "off":
         token_bytes = described.active_bytes_per_token + request.workload.depth * (described.kv_bytes_per_token or 0)
         outcome.ceiling_share = best.decode_tps * token_bytes / ceiling
@@ -148,16 +173,21 @@ def _explain(
             f"Each token reads {format_bytes(best.disk_bytes_per_token or 0)} from {disk_of(model.paths[0])}, which "
             "is likely the limit. More memory, a smaller file or a faster disk would help most."
         )
-    outcome.notes += prepared.llama.warnings if prepared.llama else []
+    if prepared.llama:
+        outcome.notes += prepared.llama.warnings
     if best.backend == "embedded" and request.command:
-        lacking = [option[0] for option in request.command.options] + ["GPU offloading"] * prepared.uses_gpu
+        lacking = [option[0] for option in request.command.options]
+        if prepared.uses_gpu:
+            lacking.append("GPU offloading")
         lacking += [name for name in request.command.environment if name.startswith("LLAMA_ARG_")]
         if lacking:
             outcome.notes.append(f"Your command has these, which the embedded engine's lacks: {', '.join(lacking)}.")
 
 
 def _profile_of(outcome: Outcome, setup: Setup, prepared: Prepared) -> Profile:
-    request, settings, command = setup.request, outcome.best.settings, None
+    request = setup.request
+    settings = outcome.best.settings
+    command = None
     if outcome.best.backend == "llama.cpp":
         command = request.command
     elif request.embedded:

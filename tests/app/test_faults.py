@@ -130,7 +130,8 @@ def test_a_full_disk_loses_no_result_and_leaves_no_part_of_a_file(chat_model, tm
     done = on_a_disk(
         "size=4k", full := tmp_path / "full", *RIGTUNE, "tune", chat_model, *QUICK, "--out", full / "p.toml"
     )
-    assert done.stdout.split() == ["1", "filler"] and "No space left" in done.stderr and "export --run 1" in done.stderr
+    assert done.stdout.startswith(("Faster", "No difference")) and done.stdout.endswith("\n1\nfiller\n")
+    assert "No space left" in done.stderr and "export --run 1" in done.stderr
     assert "format = 1" in rigtune("export", "--run", 1).stdout
 
 

@@ -18,18 +18,29 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.settings import Settings
-from rigtune.engine.tuning.embedded.trial_protocol import Loaded, TrialRequest
+from rigtune.engine.tuning.embedded.trial_protocol import Compiling, Loaded, TrialRequest
 from rigtune.engine.tuning.results import Trial, TrialEnded
 
-_REPLIES = msgspec.json.Decoder(Progress | Notice | Sample | Loaded | TrialEnded)
+_REPLIES = msgspec.json.Decoder(Progress | Notice | Sample | Compiling | Loaded | TrialEnded)
+_COMPILE_LIMIT_SECONDS = 1800  # for one kernel
 
 
 class EmbeddedBackend:
     def __init__(self, model: ModelFile, topology: Topology, workload: Workload, report: Report) -> None:
-        self._model, self._topology, self._workload, self._report = model, topology, workload, report
+        self._model = model
+        self._topology = topology
+        self._workload = workload
+        self._report = report
         self._process: subprocess.Popen[bytes] | None = None
         self._notices: set[Notice] = set()
         self._load_seconds = 0.0
+        self._compile_seconds = 0.0
+        self._compiling_since: float | None = None
+        self._watchdog: threading.Timer | None = None
+
+    def clock(self) -> float:
+        """Seconds that stand still during compilation, which no budget or time limit should pay for."""
+        return (self._compiling_since or time.monotonic()) - self._compile_seconds
 
     def switch_seconds(self, before: object, after: Settings) -> float:
         return 0.0 if self._share_weights(before, after) else self._load_seconds
@@ -37,13 +48,13 @@ class EmbeddedBackend:
     def measure(self, stage: str, settings: Settings, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
         if fresh or not self._process or not self._share_weights(self._loaded_with, settings):
             self._start(settings)
-        assert self._process
-        watchdog = threading.Timer(limit_seconds, self._process.terminate)
-        watchdog.start()
+        self._deadline = self.clock() + limit_seconds
+        self._end_trial_in(limit_seconds)
         try:
             trial = self._ask(TrialRequest(str(self._model.paths[0]), stage, settings, self._workload, repeats))
         finally:
-            watchdog.cancel()
+            self._set_compiling(False)
+            self._cancel_watchdog()
         trial = trial or Trial(stage=stage, settings=settings, error=self._cause_of_death())
         if trial.error:
             self.close()
@@ -65,7 +76,7 @@ class EmbeddedBackend:
             return False
 
     def _start(self, settings: Settings) -> None:
-        self._started: float = time.monotonic()
+        self._started: float = self.clock()
         self.close()
         self._loaded_with: Settings = settings
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
@@ -90,7 +101,9 @@ class EmbeddedBackend:
                 case TrialEnded():
                     return reply.trial
                 case Loaded():
-                    self._load_seconds = time.monotonic() - self._started - reply.compile_seconds
+                    self._load_seconds = self.clock() - self._started
+                case Compiling():
+                    self._set_compiling(reply.active)
                 case Notice() if reply in self._notices:
                     pass
                 case Notice():
@@ -99,6 +112,25 @@ class EmbeddedBackend:
                 case _:
                     self._report(reply)
         return None
+
+    def _set_compiling(self, active: bool) -> None:
+        if active:
+            self._compiling_since = self._compiling_since or time.monotonic()
+            self._end_trial_in(_COMPILE_LIMIT_SECONDS)
+        elif self._compiling_since:
+            self._compile_seconds += time.monotonic() - self._compiling_since
+            self._compiling_since = None
+            self._end_trial_in(self._deadline - self.clock())
+
+    def _end_trial_in(self, seconds: float) -> None:
+        assert self._process
+        self._cancel_watchdog()
+        self._watchdog = threading.Timer(seconds, self._process.terminate)
+        self._watchdog.start()
+
+    def _cancel_watchdog(self) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
 
     def _cause_of_death(self) -> str:
         assert self._process

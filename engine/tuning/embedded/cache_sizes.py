@@ -21,16 +21,20 @@ def cache_sizes(model: ModelFile, plan: Plan, settings: Settings, report: Report
     except SourceError:
         return ()
     free = [(gpu.memory_total_bytes or 0) - (gpu.memory_used_bytes or 0) for gpu in gpus]
-    room_bytes, whole_bytes = sum(max(0, size - _MARGIN_BYTES) for size in free), expert_bytes(mixtures)
+    room_bytes = sum(max(0, size - _MARGIN_BYTES) for size in free)
+    whole_bytes = expert_bytes(mixtures)
     obstacles = {
         "the GPUs have no memory to spare": not room_bytes,
         "synthetic routing says nothing of the size that a real model needs": model.synthetic,
         "numba-cuda is missing. Install it with: pip install 'rigtune[cuda]'": not compiler.is_installed(),
     }
-    for obstacle in (obstacle for obstacle, stands in obstacles.items() if stands):
-        report(Notice(f"No expert cache is tried: {obstacle}.", "note"))
-        return ()
-    sizes = [
-        "100%" if size >= whole_bytes else f"{size >> 20}MiB" for size in (room_bytes // part for part in (4, 2, 1))
-    ]
-    return tuple(dict.fromkeys(["off", *["10%"] * (whole_bytes / 10 <= room_bytes), *sizes]))
+    for obstacle, stands in obstacles.items():
+        if stands:
+            report(Notice(f"No expert cache is tried: {obstacle}.", "note"))
+            return ()
+    sizes = ["off"]
+    if whole_bytes / 10 <= room_bytes:
+        sizes.append("10%")
+    for size_bytes in (room_bytes // 4, room_bytes // 2, room_bytes):
+        sizes.append("100%" if size_bytes >= whole_bytes else f"{size_bytes >> 20}MiB")
+    return tuple(dict.fromkeys(sizes))

@@ -9,7 +9,7 @@ from rigtune.engine.machine.cores import choose_cpus, grouped
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.settings import CORE_SETS, Settings
-from rigtune.engine.tuning.space import Phase, Stage, ThreadCounts
+from rigtune.engine.tuning.space import Phase, Stage, ThreadCounts, thread_stages
 
 _BATCHES = (512, 256, 1024, 128, 2048, 64)
 _MAX_NODES_TRIED_ALONE = 4  # beyond that they are alike, and one per socket stands for the rest
@@ -23,12 +23,12 @@ class EmbeddedSpace:
     fits: Callable[[Settings], bool] = lambda settings: True
     cache_sizes: tuple[str, ...] = ()
 
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[Stage[Settings]]:
         return [
-            Stage("start", lambda s: [self.with_threads(s, *[self._counts(s).suggested] * 2)], ("prompt", "decode")),
+            Stage("start", lambda settings: [self._with_usual_threads(settings)], ("prompt", "decode")),
             Stage("placement", lambda settings: list(filter(self.fits, self.placements(settings)))),
             Stage("expert cache", lambda s: [replace(s, expert_cache=size) for size in self.cache_sizes]),
-            *ThreadCounts.stages(self._counts, self.with_threads),
+            *thread_stages(self._counts, self.with_threads),
             Stage("cores", self.core_sets),
             Stage("batch", self.batches, ("prompt",)),
             Stage("huge pages", lambda settings: [replace(settings, huge_pages=not settings.huge_pages)]),
@@ -93,6 +93,10 @@ class EmbeddedSpace:
     def batches(self, settings: Settings) -> list[Settings]:
         # A batch longer than the test prompt would measure the same as one that just holds it.
         return [replace(settings, batch=batch) for batch in _BATCHES if batch <= self.workload.prompt_tokens]
+
+    def _with_usual_threads(self, settings: Settings) -> Settings:
+        threads = self._counts(settings).physical
+        return self.with_threads(settings, threads, threads)
 
     def _counts(self, settings: Settings) -> ThreadCounts:
         return ThreadCounts.of(self.topology, settings.cores, settings.nodes)

@@ -1,7 +1,6 @@
 """The program that trials run in. It keeps the model loaded for as long as requests leave the weights in place."""
 
 import sys
-import time
 from pathlib import Path
 
 import msgspec
@@ -16,7 +15,7 @@ from rigtune.engine.runtime.evidence import gather_evidence
 from rigtune.engine.runtime.live_rates import reporting_rates
 from rigtune.engine.runtime.measurement import Bench
 from rigtune.engine.runtime.runner import Runner
-from rigtune.engine.tuning.embedded.trial_protocol import Loaded, TrialRequest
+from rigtune.engine.tuning.embedded.trial_protocol import Compiling, Loaded, TrialRequest
 from rigtune.engine.tuning.results import Trial, TrialEnded
 
 
@@ -25,22 +24,15 @@ def _send(event: Event) -> None:
     sys.stdout.buffer.flush()
 
 
-def _load(request: TrialRequest) -> Runner:
-    compiling_at = []
-
-    def watch(event: Event) -> None:
-        if isinstance(event, Progress) and event.stage == COMPILING:
-            compiling_at.append(time.monotonic())
-        _send(event)
-
-    runner = Runner(open_model(Path(request.model)), request.settings, watch)
-    _send(Loaded(compiling_at[-1] - compiling_at[0] if compiling_at else 0.0))
-    return runner
+def _report(event: Event) -> None:
+    if isinstance(event, Progress) and event.stage == COMPILING:
+        _send(Compiling(active=event.done < event.total))
+    _send(event)
 
 
 def _measure(runner: Runner, request: TrialRequest) -> Trial:
-    with reporting_rates(runner, _send):
-        speeds = Bench(runner, request.workload, _send).measure(request.repeats, breakdown=True)
+    with reporting_rates(runner, _report):
+        speeds = Bench(runner, request.workload, _report).measure(request.repeats, breakdown=True)
     return Trial(
         stage=request.stage,
         settings=request.settings,
@@ -58,7 +50,8 @@ def main() -> None:
         request = msgspec.json.decode(line, type=TrialRequest)
         try:
             if runner is None:
-                runner = _load(request)
+                runner = Runner(open_model(Path(request.model)), request.settings, _report)
+                _send(Loaded())
             else:
                 runner.rearrange(request.settings)
             _send(TrialEnded(_measure(runner, request)))

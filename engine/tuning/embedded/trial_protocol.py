@@ -16,4 +16,10 @@ class TrialRequest(msgspec.Struct):
 
 
 class Loaded(Event, tag="loaded", frozen=True):
-    compile_seconds: float
+    """The model is ready for its first trial."""
+
+
+class Compiling(Event, tag="compiling", frozen=True):
+    """Compilation has begun or ended. The tuner's clocks stand still in between."""
+
+    active: bool

@@ -15,6 +15,8 @@ from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tuning.llama import observation, page_cache
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import LlamaCommand
+from rigtune.engine.tuning.llama.kv_cache import Slots
+from rigtune.engine.tuning.llama.observation import LoggedSizes
 from rigtune.engine.tuning.llama.server import GarbledOutputError, Server, TrialError
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.results import FRESH_STAGES, FULL_CONTEXT, Trial
@@ -25,7 +27,10 @@ _MOST_WARM_UPS = 4
 _SETTLED_BYTES_PER_TOKEN = 2**20
 _ATTEMPTS = 4
 _STAYED_SHARE = 0.1
-_DEPTH_PROMPT, _WARM_UP_PROMPT = -1, -2
+_DEPTH_PROMPT = -1  # the numbers of prompts that are not timed
+_WARM_UP_PROMPT = -2
+_FULL_SHARE = 0.95  # of a slot's context
+_FULL_CONTEXT_ANSWER_TOKENS = 4
 # The request's own sampling, so that neither a pasted --temp 0 nor a penalty changes what is measured.
 _SAMPLING = {"temperature": 1.0, "top_k": 40, "top_p": 1.0, "min_p": 0.02, "ignore_eos": True}
 
@@ -40,15 +45,19 @@ class LlamaBackend:
         workload: Workload,
         report: Report,
     ) -> None:
-        self._command, self._build, self._model, self._workload, self._report = command, build, model, workload, report
+        self._command = command
+        self._build = build
+        self._model = model
+        self._workload = workload
+        self._report = report
         self.evicts = len(topology.allowed_memory_nodes) > 1
-        self.context: int | None = None  # the baseline's, which the server may have chosen
+        self.baseline_sizes = LoggedSizes()
         self.warnings: list[str] = []
         self._server: Server | None = None
         self._running: LlamaSettings | None = None
         self._cached_under: object = None
         self._load_seconds: dict[bool, float] = {}  # by whether the file had been evicted
-        self._tokens: dict[tuple[int, bool, int], list[int]] = {}
+        self._tokens: dict[tuple[int, bool, int, bool], list[int]] = {}
         self._runs: Counter[tuple[LlamaSettings, bool]] = Counter()
 
     def switch_seconds(self, before: object, after: LlamaSettings) -> float:
@@ -64,7 +73,7 @@ class LlamaBackend:
             if fresh or not self._server or self._running != settings:
                 self._start(settings)
             if stage == FULL_CONTEXT:
-                self._complete(self._prompt(_DEPTH_PROMPT, False, int(0.95 * (self.context or 0)) - 8), 4)
+                self._fill_a_slot(settings)
                 return trial
             return self._measure(trial, repeats)
         except (TrialError, psutil.Error) as error:
@@ -79,7 +88,8 @@ class LlamaBackend:
 
     def _start(self, settings: LlamaSettings) -> None:
         self.close()
-        started, cold = time.monotonic(), self.evicts and self._cached_under != _placing(settings)
+        started = time.monotonic()
+        cold = self.evicts and self._cached_under != _placing(settings)
         if cold:
             self._cached_under = None
             if (stayed := page_cache.evict(self._model.paths)) > _STAYED_SHARE and settings.maps_the_file:
@@ -88,7 +98,8 @@ class LlamaBackend:
                     "or move it off a RAM disk."
                 )
             self._cached_under = _placing(settings)
-        self._server, self._running = Server(self._command, self._build, self._model.paths[0], settings), settings
+        self._server = Server(self._command, self._build, self._model.paths[0], settings)
+        self._running = settings
         self._server.wait_until_ready(self._deadline)
         if not self._load_seconds:
             self._read_log(self._server.log())
@@ -101,8 +112,16 @@ class LlamaBackend:
         self._load_seconds[cold] = time.monotonic() - started
         self._complete(self._prompt(_WARM_UP_PROMPT, False, min(self._workload.prompt_tokens, 4 * _WARM_UP_TOKENS)), 1)
 
+    def _fill_a_slot(self, settings: LlamaSettings) -> None:
+        """A prompt may take only its own slot's context, which this server may have chosen unlike the baseline's."""
+        assert self._server
+        sizes = LoggedSizes.of(self._server.log())
+        context = sizes.slot_context or Slots.of(self._command).context_of_each(sizes.context or settings.context or 0)
+        count = max(1, int(_FULL_SHARE * context) - 2 * _FULL_CONTEXT_ANSWER_TOKENS)
+        self._complete(self._prompt(_DEPTH_PROMPT, False, count), _FULL_CONTEXT_ANSWER_TOKENS)
+
     def _read_log(self, log: str) -> None:
-        self.context = observation.context_of(log)
+        self.baseline_sizes = LoggedSizes.of(log)
         if missing := observation.missing_instructions(log):
             self.warnings.append(
                 f"This llama-server does not use the CPU's {' or '.join(missing)}, which can cost more than tuning "
@@ -112,17 +131,20 @@ class LlamaBackend:
 
     def _measure(self, trial: Trial, repeats: int) -> Trial:
         assert self._server
-        unseen, work = trial.stage in FRESH_STAGES, self._workload
+        unseen = trial.stage in FRESH_STAGES
+        work = self._workload
         prefix = self._prompt(_DEPTH_PROMPT, unseen, work.depth)
         if prefix:
             self._complete(prefix, 1, reuse=True)
-        prompt_runs, decode_runs, disk_bytes = [], [], 0
+        prompt_runs = []
+        decode_runs = []
+        disk_bytes = 0
         for _ in range(repeats):
             # Each set of settings meets the same prompts in the same order.
-            number = self._runs[trial.settings, unseen] = self._runs[trial.settings, unseen] + 1
-            timings = self._complete(prefix + self._prompt(number, unseen, work.prompt_tokens), 1, reuse=True)[
-                "timings"
-            ]
+            self._runs[trial.settings, unseen] += 1
+            number = self._runs[trial.settings, unseen]
+            prompt = prefix + self._prompt(number, unseen, work.prompt_tokens, opens=not prefix)
+            timings = self._complete(prompt, 1, reuse=True)["timings"]
             prompt_runs.append(1000 * timings["prompt_n"] / timings["prompt_ms"])
             before = self._disk_bytes()
             decode_runs.append(self._decode(prefix, number, unseen))
@@ -136,7 +158,7 @@ class LlamaBackend:
 
     def _decode(self, prefix: list[int], number: int, unseen: bool) -> float:
         for seed in range(1000 * number, 1000 * number + _ATTEMPTS):
-            prompt = prefix + self._prompt(seed, unseen, LEAD_IN_TOKENS)
+            prompt = prefix + self._prompt(seed, unseen, LEAD_IN_TOKENS, opens=not prefix)
             answer = self._complete(prompt, self._workload.decode_tokens + 1, reuse=True, seed=seed)
             timings = answer["timings"]
             if timings["predicted_n"] > 1 and not loops(answer["content"]):
@@ -154,13 +176,15 @@ class LlamaBackend:
             request["seed"] = other_seed
         return self._server.post("/completion", request | _SAMPLING, self._deadline)
 
-    def _prompt(self, number: int, unseen: bool, count: int) -> list[int]:
+    def _prompt(self, number: int, unseen: bool, count: int, opens: bool = True) -> list[int]:
+        """Text that `opens` a context starts with BOS, if the model has one. The server adds none to token ids."""
         assert self._server
-        if count > 0 and (number, unseen, count) not in self._tokens:
+        key = (number, unseen, count, opens)
+        if count > 0 and key not in self._tokens:
             text = prompt_text(number, unseen, CHARACTERS_PER_TOKEN * count + 100)
-            tokens = self._server.post("/tokenize", {"content": text}, self._deadline)["tokens"]
-            self._tokens[number, unseen, count] = tokens[:count]
-        return self._tokens.get((number, unseen, count), [])
+            answer = self._server.post("/tokenize", {"content": text, "add_special": opens}, self._deadline)
+            self._tokens[key] = answer["tokens"][:count]
+        return self._tokens.get(key, [])
 
     def _disk_bytes(self) -> int:
         assert self._server

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -25,22 +26,24 @@ def placement_of(pid: int, settings: LlamaSettings) -> tuple[str, str | None]:
     for thread in Path(f"/proc/{pid}/task").glob("*"):
         with suppress(ProcessLookupError):
             cpus |= os.sched_getaffinity(int(thread.name))
-    strays = cpus - set(parse_ids(settings.cpus)) if settings.cpus else None
-    threads, fault = f"threads on CPUs {format_ids(cpus)}", strays and f"threads left for CPUs {format_ids(strays)}"
+    threads = f"threads on CPUs {format_ids(cpus)}"
+    fault = None
+    if settings.cpus and (strays := cpus - set(parse_ids(settings.cpus))):
+        fault = f"threads left for CPUs {format_ids(strays)}"
     try:
         found = ProcessPages(sysfs.LIVE_ROOT, pid).read()
     except SourceError as error:
-        return f"pages unavailable ({error.reason}); {threads}", fault or None
+        return f"pages unavailable ({error.reason}); {threads}", fault
     held = Counter(found["own_bytes"]) + Counter(found["model_bytes"])
     shares = {node: size_bytes / held.total() for node, size_bytes in sorted(held.items())}
     spread = ", ".join(f"{share:.0%} on node {node}" for node, share in shares.items())
     mode, nodes = settings.memory_policy
     own = [shares.get(node, 0) for node in nodes]
-    if (mode == "bind" and sum(own) < _FOLLOWED_SHARE) or (
-        mode == "interleave" and min(own) * len(own) < _FOLLOWED_SHARE
-    ):
+    left_its_nodes = mode == "bind" and sum(own) < _FOLLOWED_SHARE
+    is_uneven = mode == "interleave" and min(own) * len(own) < _FOLLOWED_SHARE
+    if left_its_nodes or is_uneven:
         fault = f"pages lie {spread}, despite the policy {settings.memory}"
-    return f"{format_bytes(held.total())}: {spread}; {threads}", fault or None
+    return f"{format_bytes(held.total())}: {spread}; {threads}", fault
 
 
 def missing_instructions(log: str) -> list[str]:
@@ -51,10 +54,28 @@ def missing_instructions(log: str) -> list[str]:
     return [name for flag, name in _VECTOR_SETS.items() if flag in flags and f"{name} = 1" not in system_info[0]]
 
 
-def context_of(log: str) -> int | None:
-    """The last one, since fitting tries others first."""
-    sizes = re.findall(r"llama_\w*(?:context|init)\w*: +n_ctx += (\d+)", log)
-    return int(sizes[-1]) if sizes else None
+@dataclass(frozen=True)
+class LoggedSizes:
+    """What a server chose as it loaded. None: it did not say."""
+
+    context: int | None = None  # of all slots together
+    slot_context: int | None = None
+    logit_rows: int | None = None
+
+    @classmethod
+    def of(cls, log: str) -> "LoggedSizes":
+        def last(pattern: str) -> int | None:  # fitting tries other sizes first
+            sizes = re.findall(pattern, log)
+            return int(sizes[-1]) if sizes else None
+
+        of_context = r"llama_\w*(?:context|init)\w*: +{} += (\d+)"
+        # The server may cap a slot below the library's figure, at the trained context for one.
+        slot_context = last(r'\bn_ctx_slot"? ?[=:] ?(\d+)') or last(r"new slot, n_ctx = (\d+)")
+        return cls(
+            context=last(of_context.format("n_ctx")),
+            slot_context=slot_context or last(of_context.format("n_ctx_(?:per_)?seq")),
+            logit_rows=last(of_context.format("n_outputs_max")),
+        )
 
 
 def disk_of(path: Path) -> str:

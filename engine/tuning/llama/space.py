@@ -6,16 +6,20 @@ from dataclasses import dataclass, replace
 from rigtune.engine.idlist import format_ids, parse_ids
 from rigtune.engine.machine.cores import choose_cpus, grouped
 from rigtune.engine.machine.free_memory import FreeMemory
-from rigtune.engine.machine.topology import Topology
+from rigtune.engine.machine.topology import Core, Topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tuning.llama import vram
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import SPELLINGS, LlamaCommand
+from rigtune.engine.tuning.llama.kv_cache import CacheOptions, Slots
+from rigtune.engine.tuning.llama.observation import LoggedSizes
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.space import Phase, Stage, ThreadCounts
+from rigtune.engine.tuning.space import Phase, Stage, ThreadCounts, thread_stages
 
-DEFAULT_MICRO_BATCH, _DEFAULT_BATCH = 512, 2048
+DEFAULT_MICRO_BATCH = 512
+_DEFAULT_BATCH = 2048
+_ASSUMED_CONTEXT = 4096  # for a plan, before any server has chosen one
 _MICRO_BATCHES = (512, 256, 1024, 2048, 128, 4096)
 _GPU_MICRO_BATCHES = (512, 2048, 4096)
 _CPU_SHARES = (0.0, 0.5, 0.95)
@@ -32,17 +36,17 @@ class LlamaSpace:
     topology: Topology
     free: FreeMemory
     workload: Workload
-    baseline_context: Callable[[], int | None]
+    baseline_sizes: Callable[[], LoggedSizes]  # known once the baseline has loaded
 
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[Stage[LlamaSettings]]:
         return [
-            Stage("start", lambda s: [self.with_threads(s, *[self._counts(s).suggested] * 2)], ("prompt", "decode")),
+            Stage("start", lambda settings: [self._with_usual_threads(settings)], ("prompt", "decode")),
             Stage("start", self.usual_batch, ("prompt",)),
             Stage("GPU", self.gpu_layouts),
             Stage("GPU", self.cache_shares, ("decode",)),
             Stage("placement", self.placements),
             Stage("load mode", self.load_modes),
-            *ThreadCounts.stages(self._counts, self.with_threads),
+            *thread_stages(self._counts, self.with_threads),
             Stage("cores", self.core_sets),
             Stage("batch", self.batches, ("prompt",)),
             Stage("flash attention", self.flash_attention),
@@ -69,7 +73,10 @@ class LlamaSpace:
         """VRAM that suffices for a short test can run out in a long conversation."""
         risky = ("gpu_layers", "cpu_moe", "tensor_split", "moe_cache_mib", "micro_batch", "flash_attention")
         changed = any(getattr(settings, name) != getattr(self.start, name) for name in risky)
-        return (self.baseline_context() or 0) if self.build.devices and changed else 0
+        if not (self.build.devices and changed):
+            return 0
+        sizes = self.baseline_sizes()
+        return sizes.slot_context or Slots.of(self.command).context_of_each(sizes.context or settings.context or 0)
 
     def usual_batch(self, settings: LlamaSettings) -> list[LlamaSettings]:
         smallest = min(settings.micro_batch or DEFAULT_MICRO_BATCH, settings.batch or _DEFAULT_BATCH)
@@ -88,19 +95,37 @@ class LlamaSpace:
         if not self._places_layers():
             return []
         # With --fit off, the server would no longer choose the context that it chose for the baseline.
-        context = settings.context or self.baseline_context()
+        context = settings.context or self.baseline_sizes().context
         explicit = replace(settings, context=context, fit="off" if "--fit" in self.build.flags else None)
-        kinds = (self.command.value_of("--cache-type-k"), self.command.value_of("--cache-type-v"))
-        layers, free_bytes = (
-            vram.Layers.of(self.model, context or 4096, kinds),
-            [d.free_bytes for d in self.build.devices],
-        )
+        free_bytes = [device.free_bytes for device in self.build.devices]
         candidates = []
         for size in self._micro_batches(_GPU_MICRO_BATCHES) or [settings.micro_batch or DEFAULT_MICRO_BATCH]:
             sized = _with_micro_batch(explicit, size)
+            layers = self.layers(sized)
             candidates += [fit for slack in (0, 2) if (fit := vram.fitted(sized, layers, free_bytes, slack))]
-            candidates += vram.cached(sized, layers, free_bytes) if self._has("moe_cache_mib") else []
+            if self._has("moe_cache_mib"):
+                candidates += vram.cached(sized, layers, free_bytes)
         return [candidate for candidate in candidates if self._has("cpu_moe") or not candidate.cpu_moe]
+
+    def layers(self, settings: LlamaSettings) -> vram.Layers:
+        """What each layer would take of a GPU under these settings and the flags that are kept."""
+        value_of = self.command.value_of
+        if "--swa-full" in self.build.flags:
+            full_windows = bool(value_of("--swa-full"))
+        else:  # ik_llama.cpp keeps the whole context unless it is asked not to
+            full_windows = not value_of("--swa-compress")
+        options = CacheOptions(
+            context=settings.context or _ASSUMED_CONTEXT,
+            slots=Slots.of(self.command),
+            micro_batch=settings.micro_batch or DEFAULT_MICRO_BATCH,
+            key_type=value_of("--cache-type-k", "-ctk") or "f16",
+            value_type=value_of("--cache-type-v", "-ctv") or "f16",
+            full_windows=full_windows,
+            flash_attention=settings.flash_attention != "off",
+        )
+        offload = value_of("--kv-offload", "-kvo", "--no-kv-offload", "-nkvo")
+        offloads_cache = offload not in ("--no-kv-offload", "-nkvo")
+        return vram.Layers.of(self.model, options, self.baseline_sizes().logit_rows, offloads_cache)
 
     def cache_shares(self, settings: LlamaSettings) -> list[LlamaSettings]:
         if not settings.moe_cache_mib or not self._has("moe_cache_cpu_share"):
@@ -114,7 +139,7 @@ class LlamaSpace:
             return []
         cores = [cpu.core for cpu in choose_cpus(topology, "physical", None).order if cpu.sibling == 0]
 
-        def on(part: list, numa: str | None, mode: str | None) -> LlamaSettings | None:
+        def on(part: list[Core], numa: str | None, mode: str | None) -> LlamaSettings | None:
             nodes = {topology.nearest_memory(core.node, topology.allowed_memory_nodes) for core in part}
             cpus = {cpu for core in part for cpu in core.cpus} & set(topology.allowed_cpus)
             placed = replace(
@@ -124,9 +149,10 @@ class LlamaSpace:
                 numa=numa,
             )
             fits = len(part) == len(cores) or self._fits(placed)
-            return self.with_threads(placed, *[self._counts(placed).suggested] * 2) if fits else None
+            return self._with_usual_threads(placed) if fits else None
 
-        sockets, nodes = grouped(cores, lambda core: core.package), grouped(cores, lambda core: core.node)
+        sockets = grouped(cores, lambda core: core.package)
+        nodes = grouped(cores, lambda core: core.node)
         alone = sockets + (nodes if len(nodes) <= _MOST_NODES_TRIED_ALONE else nodes[:1])
         # distribute pins threads to every node, even to those that a cpuset forbids.
         whole_machine = len(cores) == len(topology.cores)
@@ -139,7 +165,9 @@ class LlamaSpace:
         if settings.load_mode in ("mlock", "mmap+mlock"):  # locking is the user's choice, and is kept
             modes = ["mlock", "mmap+mlock"]
         else:
-            modes = ["mmap", "none", *(["dio"] if self._has("load_mode") or "--direct-io" in self.build.flags else [])]
+            modes = ["mmap", "none"]
+            if self._has("load_mode") or "--direct-io" in self.build.flags:
+                modes.append("dio")
         candidates = [replace(settings, load_mode=mode) for mode in modes if mode != (settings.load_mode or "mmap")]
         candidates = [other for other in candidates if other.maps_the_file or self._fits(other)]
         if settings.numa == "distribute" and not settings.memory:
@@ -154,9 +182,9 @@ class LlamaSpace:
             return []
         order = choose_cpus(self.topology, settings.cpus or "smt", None).order
         needed = max(settings.threads or 0, settings.batch_threads or 0)
-        candidates = (
-            [replace(settings, cpus=format_ids(cpu.id for cpu in order[:needed]))] if 0 < needed < len(order) else []
-        )
+        candidates = []
+        if 0 < needed < len(order):
+            candidates.append(replace(settings, cpus=format_ids(cpu.id for cpu in order[:needed])))
         fast = [cpu.id for cpu in order if cpu.sibling == 0 and not cpu.core.efficiency]
         if fast and any(cpu.core.efficiency for cpu in order):
             candidates.append(self.with_threads(replace(settings, cpus=format_ids(fast)), len(fast), len(fast)))
@@ -173,6 +201,10 @@ class LlamaSpace:
         if not (self._has("lazy_mode") and has_tables and settings.maps_the_file):
             return []
         return [replace(settings, lazy_mode=mode) for mode in ("on", "off") if mode == "on" or self._fits(settings)]
+
+    def _with_usual_threads(self, settings: LlamaSettings) -> LlamaSettings:
+        threads = self._counts(settings).physical
+        return self.with_threads(settings, threads, threads)
 
     def _counts(self, settings: LlamaSettings) -> ThreadCounts:
         allowed = set(self.topology.allowed_cpus)

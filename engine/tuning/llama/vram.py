@@ -4,93 +4,113 @@ import re
 from dataclasses import dataclass, replace
 
 from rigtune.engine.model.file import ModelFile
+from rigtune.engine.tuning.llama.kv_cache import CacheOptions, Hyperparameters, cache_bytes_by_layer
 from rigtune.engine.tuning.llama.settings import ALL_LAYERS, LlamaSettings
 
-_MARGIN_BYTES = 768 * 2**20  # for the driver, and for what is not counted
-_ACTIVATIONS_PER_COLUMN = 48  # float32 rows alive at once, in widths of the model
-_KV_BYTES_PER_VALUE = {"f32": 4.0, "q8_0": 34 / 32, "q5_1": 24 / 32, "q5_0": 22 / 32, "q4_1": 20 / 32, "q4_0": 18 / 32}
 _MIB = 2**20
+_MARGIN_BYTES = 768 * _MIB  # for the driver, and for what is not counted
+_ACTIVATION_ROWS = 48  # alive at once for each token, in widths of the model
+_FLOAT_BYTES = 4
+_HALF_BYTES = 2
 
 
 @dataclass(frozen=True)
 class Layers:
-    """Bytes by layer. The output is the last, as -ngl and -ts count it."""
+    """Bytes by layer, for one size of micro-batch. The output is the last layer, as -ngl and -ts count it."""
 
-    dense: list[int]  # with the layer's KV cache
+    dense: list[int]  # with the layer's KV cache, or with the logits
     experts: list[int]
-    bytes_per_batch_token: int
+    compute_bytes: int  # on every GPU
 
     @classmethod
-    def of(cls, model: ModelFile, context: int, cache_types: tuple[str | None, str | None]) -> "Layers":
-        def number(key: str, default: int) -> int:
-            value = model.metadata.get(f"{model.architecture}.{key}")
-            return value if isinstance(value, int) else default
-
-        numbers = {name: int(found[1]) for name in model.tensors if (found := re.match(r"blk\.(\d+)\.", name))}
-        count = max(numbers.values(), default=0) + 1
-        dense, experts = [0] * (count + 1), [0] * (count + 1)
-        width, heads = number("embedding_length", 4096), number("attention.head_count", 32) or 1
-        columns = [
-            number("attention.head_count_kv", heads) * number(f"attention.{kind}_length", width // heads)
-            for kind in ("key", "value")
-        ]
-        per_value = [_KV_BYTES_PER_VALUE.get(kind or "", 2.0) for kind in cache_types]
+    def of(
+        cls, model: ModelFile, options: CacheOptions, logit_rows: int | None = None, offloads_cache: bool = True
+    ) -> "Layers":
+        """`logit_rows` is the server's own limit. Builds without one keep a row for each token of the micro-batch."""
+        layer_of = {name: int(found[1]) for name in model.tensors if (found := re.match(r"blk\.(\d+)\.", name))}
+        output_layer = max(layer_of.values(), default=0) + 1
+        dense = [0] * (output_layer + 1)
+        experts = [0] * (output_layer + 1)
         for name, tensor in model.tensors.items():
-            if "token_embd" not in name or (name == "token_embd.weight" and "output.weight" not in model.tensors):
-                (experts if "_exps" in name else dense)[numbers.get(name, count)] += tensor.size_bytes
-            if name.endswith("attn_output.weight") and name in numbers:  # recurrent layers have none, and no KV cache
-                latent = name.replace("attn_output", "attn_kv_a_mqa")
-                sizes = [model.tensors[latent].rows, 0] if latent in model.tensors else columns
-                dense[numbers[name]] += round(context * sum(a * b for a, b in zip(sizes, per_value, strict=True)))
-        vocabulary = model.tensors["token_embd.weight"].rows if "token_embd.weight" in model.tensors else 0
-        return cls(dense, experts, 4 * (vocabulary + _ACTIVATIONS_PER_COLUMN * width) + 2 * context)
+            serves_as_output = name == "token_embd.weight" and "output.weight" not in model.tensors
+            if "token_embd" in name and not serves_as_output:  # looked up on the CPU
+                continue
+            sizes = experts if "_exps" in name else dense
+            sizes[layer_of.get(name, output_layer)] += tensor.size_bytes
+        if offloads_cache:
+            for layer, size_bytes in enumerate(cache_bytes_by_layer(model, output_layer, options)):
+                dense[layer] += size_bytes
+        if embeddings := model.tensors.get("token_embd.weight"):
+            rows = min(options.micro_batch, logit_rows or options.micro_batch)
+            dense[output_layer] += _FLOAT_BYTES * rows * embeddings.rows
+        return cls(dense, experts, _compute_bytes(Hyperparameters(model), options))
 
-    def room(self, free_bytes: list[int], micro_batch: int) -> list[int]:
-        return [free - _MARGIN_BYTES - micro_batch * self.bytes_per_batch_token for free in free_bytes]
+    def room(self, free_bytes: list[int]) -> list[int]:
+        return [free - _MARGIN_BYTES - self.compute_bytes for free in free_bytes]
 
     def split(self, room: list[int], cpu_moe: int) -> list[int]:
         """Fill the cards from the last layer back, as llama.cpp places them, and return how many layers each takes."""
-        sizes = [
-            dense + experts * (n >= cpu_moe)
-            for n, (dense, experts) in enumerate(zip(self.dense, self.experts, strict=True))
-        ]
+        sizes = list(self.dense)
+        for layer in range(cpu_moe, len(sizes)):
+            sizes[layer] += self.experts[layer]
         counts = []
-        for left in reversed(room):
-            counts.append(0)
-            while sizes and sizes[-1] <= left:
-                left, counts[-1] = left - sizes.pop(), counts[-1] + 1
+        for left_bytes in reversed(room):
+            count = 0
+            while sizes and sizes[-1] <= left_bytes:
+                left_bytes -= sizes.pop()
+                count += 1
+            counts.append(count)
         return counts[::-1]
 
 
+def _compute_bytes(numbers: Hyperparameters, options: CacheOptions) -> int:
+    """A micro-batch's activations and attention mask, and without flash attention its scores too."""
+    position_bytes = _HALF_BYTES
+    if not options.flash_attention:
+        position_bytes = _FLOAT_BYTES * (1 + numbers.get("attention.head_count"))
+    token_bytes = _FLOAT_BYTES * _ACTIVATION_ROWS * numbers.get("embedding_length")
+    token_bytes += position_bytes * options.slots.context_of_each(options.context)
+    return options.micro_batch * token_bytes
+
+
 def fitted(settings: LlamaSettings, layers: Layers, free_bytes: list[int], slack: int = 0) -> LlamaSettings | None:
-    """Put as much on the GPUs as fits beside these settings' micro-batch, less `slack` layers."""
-    room, count = layers.room(free_bytes, settings.micro_batch or 512), len(layers.dense)
-    on_cpu = range(count) if any(layers.experts) else range(1)
-    least = next((n for n in on_cpu if sum(layers.split(room, n)) == count), on_cpu[-1])
-    cpu_moe = min(least + slack, on_cpu[-1]) if least else 0
+    """Put as much on the GPUs as fits, less `slack` layers."""
+    room = layers.room(free_bytes)
+    layer_count = len(layers.dense)
+    most_on_cpu = layer_count - 1 if any(layers.experts) else 0
+    fewest_on_cpu = next((n for n in range(most_on_cpu) if sum(layers.split(room, n)) == layer_count), most_on_cpu)
+    cpu_moe = min(fewest_on_cpu + slack, most_on_cpu) if fewest_on_cpu else 0
     counts = layers.split(room, cpu_moe)
-    gpu_layers = sum(counts) - slack * (sum(counts) < count)
+    gpu_layers = sum(counts)
+    if gpu_layers < layer_count:
+        gpu_layers -= slack
     if gpu_layers <= 0:
         return None
-    split = ",".join(map(str, counts)) if len(counts) > 1 else None
-    uncached = {"moe_cache_mib": None, "moe_cache_cpu_share": None}
-    return replace(settings, gpu_layers=gpu_layers, cpu_moe=cpu_moe or None, tensor_split=split, **uncached)
+    return replace(
+        settings,
+        gpu_layers=gpu_layers,
+        cpu_moe=cpu_moe or None,
+        tensor_split=_tensor_split(counts),
+        moe_cache_mib=None,
+        moe_cache_cpu_share=None,
+    )
 
 
 def cached(settings: LlamaSettings, layers: Layers, free_bytes: list[int]) -> list[LlamaSettings]:
     """Every expert on the CPU, behind a cache of a tenth of them, or of all the room that is left."""
-    room, count = layers.room(free_bytes, settings.micro_batch or 512), len(layers.dense)
+    room = layers.room(free_bytes)
+    layer_count = len(layers.dense)
     if min(room) <= 0 or not any(layers.experts):
         return []
     # The cache is split like the layers, so both go in proportion to each card's room.
-    counts = [round(count * own / sum(room)) for own in room]
-    whole = sum(layers.dense)
-    spare_mib = min(own * sum(counts) // n - whole for own, n in zip(room, counts, strict=True) if n) // _MIB
-    sizes = {min(spare_mib, sum(layers.experts) // share // _MIB) for share in (10, 1)}
-    placed = replace(
-        settings,
-        gpu_layers=count,
-        cpu_moe=ALL_LAYERS,
-        tensor_split=",".join(map(str, counts)) if len(room) > 1 else None,
-    )
-    return [replace(placed, moe_cache_mib=size) for size in sorted(sizes) if size > 0]
+    counts = [round(layer_count * own / sum(room)) for own in room]
+    usable_bytes = min(own * sum(counts) // count for own, count in zip(room, counts, strict=True) if count)
+    spare_mib = (usable_bytes - sum(layers.dense)) // _MIB
+    experts_mib = sum(layers.experts) // _MIB
+    sizes_mib = {min(spare_mib, experts_mib // 10), min(spare_mib, experts_mib)}
+    placed = replace(settings, gpu_layers=layer_count, cpu_moe=ALL_LAYERS, tensor_split=_tensor_split(counts))
+    return [replace(placed, moe_cache_mib=size) for size in sorted(sizes_mib) if size > 0]
+
+
+def _tensor_split(counts: list[int]) -> str | None:
+    return ",".join(map(str, counts)) if len(counts) > 1 else None

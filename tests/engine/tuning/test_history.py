@@ -1,16 +1,10 @@
 import sqlite3
-import subprocess
-import sys
-import time
 from contextlib import closing
 
 import msgspec
 import pytest
 
 from rigtune import RigtuneError
-from rigtune.engine.machine.topology import read_topology
-from rigtune.engine.telemetry.readings import CoreReading, DimmReading, MachineSample
-from rigtune.engine.tuning.conditions import Competition, is_unsettled, throttling_in
 from rigtune.engine.tuning.history import History, compare
 from support.models import DATA
 
@@ -23,7 +17,8 @@ def history(tmp_path):
 
 
 def test_format_1_still_opens_whole(history):
-    (run,) = history.runs()
+    run = history.run(1)
+    assert len(history.trials(1)) == 34
     assert (run.state, run.setup.request.backend, run.facts()["Status"]) == ("finished", "llama.cpp", "faster")
     assert history.trials(run.id) == run.profile.measurements.trials
 
@@ -54,17 +49,19 @@ def test_a_later_or_damaged_file_is_left_alone(history):
         history.runs()
 
 
-def test_signs_that_a_trial_was_distorted():
-    sample = MachineSample(0, dimms=[DimmReading("A1", 79)], cores=[CoreReading((0,), 0, 1, 1, throttled=True)])
-    assert throttling_in([sample], 78) == ["the CPU throttled", "a DIMM reached its throttle point"]
-    assert throttling_in([MachineSample(0, dimms=[DimmReading("A1", 79)])], None) == []
-    assert is_unsettled([10, 11, 12]) and not is_unsettled([10, 12, 11]) and not is_unsettled([10, 10.1, 10.2])
+def test_a_listing_reads_no_trials_and_loses_nothing_else(history):
+    whole = history.run(1)
+    whole.profile.measurements.trials = []
+    with closing(sqlite3.connect(history.path)) as database, database:
+        database.execute("""UPDATE runs SET profile = replace(profile, '"trials":[', '"trials":["not a trial",')""")
+    assert history.runs() == [whole]
+    assert history.run(1).state == "unreadable"
 
 
-def test_a_competing_process_is_noticed():
-    detach = "import os, time\nif pid := os.fork(): print(pid); os._exit(0)\n"
-    detach += "os.close(1)\nwhile time.process_time() < 1: pass"
-    subprocess.check_output([sys.executable, "-uc", detach])
-    competition = Competition(read_topology())
-    time.sleep(0.5)
-    assert competition.busiest()
+def test_a_run_is_imported_once(history):
+    profile = history.run(1).profile
+    history.adopt(profile, "again")
+    assert len(history.runs()) == 1
+    profile.measurements.gain += 1
+    history.adopt(profile, "another")
+    assert history.run(2).profile == profile

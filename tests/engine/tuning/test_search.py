@@ -163,6 +163,40 @@ def test_the_default_budget_follows_from_the_load_and_reloads_are_few():
     assert slow.loads - 2 * outcomes[1].pairs <= 10  # 7 placements, 2 page sizes, and a return to the best
 
 
+@pytest.mark.parametrize("slowness", [5, 20])
+@pytest.mark.parametrize("busy_from", ["placement", "threads", "confirm"])
+def test_without_a_budget_a_machine_that_turns_busy_still_gets_a_verdict(busy_from, slowness):
+    stages = set()
+
+    def speeds(settings, stage):
+        stages.add(stage)
+        return [speed / (slowness if busy_from in stages else 1) for speed in peaked(settings, stage)]
+
+    assert Backend(speeds).search(None).verdict != "provisional"
+
+
+def test_without_a_budget_a_challenger_is_confirmed_however_late_it_is(monkeypatch):
+    monkeypatch.setattr("rigtune.engine.tuning.campaign.default_budget_seconds", lambda *arguments: 0.1)
+    outcome = Backend(peaked).search(None)
+    assert (outcome.verdict, outcome.pairs) == ("faster", 3)
+    assert Backend(peaked).search(0.1).verdict == "provisional"
+
+
+def test_when_every_candidate_fails_the_baseline_stays():
+    outcome = Backend(lambda settings, stage: flat(settings, stage) if stage == "baseline" else "no room").search()
+    assert outcome.headline() == "No difference: every other setting that was tried failed."
+
+
+def test_a_candidate_that_the_budget_cut_off_proves_nothing():
+    space = OverriddenSpace(
+        space_of(sockets=1), Overrides(dict.fromkeys(["threads", "batch_threads", "batch", "cores"]))
+    )
+    backend = Backend(lambda settings, stage: (400, 40) if settings.huge_pages else (4, 0.4), load_seconds=1)
+    outcome = backend.search(80, space)
+    assert [trial.error for trial in outcome.trials] == [None, "too slow"]
+    assert outcome.verdict == "provisional"
+
+
 def test_a_tie_goes_to_less_memory_and_fewer_threads():
     def speeds(settings, stage):
         placed = {"mirror": 1.505, "row-split": 1.5}.get(settings.placement, 1) if not settings.nodes else 1

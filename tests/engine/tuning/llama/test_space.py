@@ -9,9 +9,10 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.sample_text import loops, prompt_text
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tensor import Tensor
-from rigtune.engine.tuning.llama import page_cache, vram
+from rigtune.engine.tuning.llama import page_cache
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import LlamaCommand
+from rigtune.engine.tuning.llama.observation import LoggedSizes
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.llama.space import LlamaSpace
 from rigtune.engine.tuning.search import candidates_of
@@ -32,6 +33,7 @@ def large_model():
         name: Tensor(name, "F16", shape, Path("m"), 0, 2 * shape[0] * shape[1]) for name, shape in shapes.items()
     }
     metadata = {"general.architecture": "a", "a.embedding_length": 4096, "a.attention.head_count_kv": 4}
+    metadata["a.attention.head_count"] = 32
     return ModelFile((Path("m"),), metadata, tensors)
 
 
@@ -42,7 +44,12 @@ def space_of(tmp_path):
         command, free = LlamaCommand(program=program, options=list(options)), node_gib * GIB
         machine = (made_up_machine(), FreeMemory(2 * free, {0: free, 1: free}), Workload(5120))
         return LlamaSpace(
-            LlamaSettings(**settings), command, probe(program, {}, []), large_model(), *machine, lambda: 32768
+            LlamaSettings(**settings),
+            command,
+            probe(program, {}, []),
+            large_model(),
+            *machine,
+            lambda: LoggedSizes(32768),
         )
 
     return space_of
@@ -73,16 +80,15 @@ def test_nothing_that_changes_answers_is_tried(space_of):
 
 def test_layers_experts_cache_and_micro_batch_share_each_cards_memory(space_of):
     space = space_of(TWO_GPUS)
-    layers, layouts = vram.Layers.of(space.model, 32768, (None, None)), space.gpu_layouts(space.start)
-    assert layers.dense[0] == 64 * 2**20 + 32768 * 2 * 4 * 128 * 2
+    layouts = space.gpu_layouts(space.start)
+    assert space.layers(layouts[0]).dense[0] == 64 * 2**20 + 32768 * 2 * 4 * 128 * 2
     for layout in layouts:
+        layers = space.layers(layout)
         counts, first = [int(count) for count in layout.tensor_split.split(",")], 0
         assert sum(counts) == layout.gpu_layers == 49
         for count, free_mib in zip(counts, (23000, 11000), strict=True):
             held = sum(layers.dense[n] + layers.experts[n] * (n >= layout.cpu_moe) for n in range(first, first + count))
-            held += (layout.moe_cache_mib or 0) * 2**20 * count / 49 + (
-                layout.micro_batch or 512
-            ) * layers.bytes_per_batch_token
+            held += (layout.moe_cache_mib or 0) * 2**20 * count / 49 + layers.compute_bytes
             assert held < free_mib * 2**20
             first += count
     least = {size: min(s.cpu_moe for s in layouts if s.micro_batch == size) for size in (None, 4096)}
