@@ -18,7 +18,9 @@ T = TypeVar("T")
 _DESCRIPTIVE = re.compile(
     r"vocab_size|.*feed_forward_length|expert_shared_count|ssm\.inner_size|full_attention_interval|pooling_type"
     r"|attention\.((key|value)_length|head_count_kv|layer_norm_epsilon|indexer\..*)|ple\.image_token_id"
-    r"|rope\.scaling\.(finetuned|factor|original_context_length|yarn_beta_.*)|n_deepstack_layers|tensor_data_layout"
+    r"|rope\.scaling\.(finetuned|factor|original_context_length)|n_deepstack_layers|tensor_data_layout"
+    # Converters copy these from a model's configuration. llama.cpp leaves them unread, but for deepseek2's multiplier.
+    r"|rope\.scaling\.yarn_(attn_factor|ext_factor|beta_fast|beta_slow|log_multiplier)"
 )
 
 

@@ -5,6 +5,10 @@ import math
 from rigtune.engine.architectures.builder import Builder, unsupported
 from rigtune.engine.operations import Rope
 
+# The ends of YaRN's ramp. llama.cpp uses these whatever a file's yarn_beta_fast and yarn_beta_slow say.
+_YARN_FAST_TURNS = 32.0
+_YARN_SLOW_TURNS = 1.0
+
 
 def scaling_factor(b: Builder) -> float:
     if b.option("rope.scaling.type", str, "linear") == "none":
@@ -60,8 +64,8 @@ def _yarn_ramp(b: Builder, columns: int, base: float) -> list[float]:
     def pair_that_turns(times: float) -> float:
         return columns / 2 * math.log(context / (times * math.tau), base)
 
-    first = max(0, pair_that_turns(b.number("rope.scaling.yarn_beta_fast", 32.0)))
-    last = min(columns - 1, pair_that_turns(b.number("rope.scaling.yarn_beta_slow", 1.0)))
+    first = max(0, pair_that_turns(_YARN_FAST_TURNS))
+    last = min(columns - 1, pair_that_turns(_YARN_SLOW_TURNS))
     if b.option("rope.scaling.yarn_truncate", bool, True):
         first, last = math.floor(first), math.ceil(last)
     return [min(1.0, max(0.0, (pair - first) / max(last - first, 1e-3))) for pair in range(columns // 2)]
