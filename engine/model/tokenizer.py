@@ -1,4 +1,4 @@
-"""A model's own tokenizer, from the vocabulary in its file: byte-level BPE or SentencePiece."""
+"""A model's own tokenizer, from the vocabulary in its file: BPE over bytes or characters, or SentencePiece."""
 
 import heapq
 import re
@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+import regex
 from gguf.constants import TokenType
 
 from rigtune.engine.errors import InputError, UnsupportedModelError
@@ -45,7 +46,8 @@ class Tokenizer(ABC):
         self._types = self._per_token("token_type", int, TokenType.NORMAL)
         self._ids = {piece: token for token, piece in enumerate(self._pieces)}
         self.longest_piece = max(map(len, self._pieces), default=1)
-        self.bos, self.eos = self._special("bos", default_bos), self._special("eos", default_eos)
+        self.bos = self._special("bos", default_bos)
+        self.eos = self._special("eos", default_eos)
         self._starts_with_bos = model.get("tokenizer.ggml.add_bos_token", bool, starts_with_bos)
         named_ends = (self._special("eot"), self._special("eom"), self.eos, *map(self._ids.get, _TURN_ENDS))
         markup = _MARKUP + (_HARMONY if "<|return|>" in self._ids else ())
@@ -62,9 +64,13 @@ class Tokenizer(ABC):
         except UnicodeEncodeError as error:
             raise InputError("The text is not valid UTF-8. Convert it, for example with iconv.") from error
         tokens: list[int] = []
-        for index, part in enumerate(self._whole_tokens.split(text)):
-            if part and len(tokens) <= most_tokens:
-                tokens += [self._ids[part]] if index % 2 else islice(self._encode_plain(part), most_tokens + 1)
+        for index, part in enumerate(self._whole_tokens.split(text)):  # plain text and whole tokens, in turn
+            if len(tokens) > most_tokens:
+                break
+            if index % 2:
+                tokens.append(self._ids[part])
+            elif part:
+                tokens += islice(self._encode_plain(part, starts_the_text=index == 0), most_tokens + 1)
         if add_bos and self._starts_with_bos and self.bos is not None and tokens[:1] != [self.bos]:
             tokens.insert(0, self.bos)
         return tokens
@@ -96,7 +102,7 @@ class Tokenizer(ABC):
         return values
 
     @abstractmethod
-    def _encode_plain(self, text: str) -> Iterator[int]: ...
+    def _encode_plain(self, text: str, starts_the_text: bool) -> Iterator[int]: ...
 
     @abstractmethod
     def _decode_piece(self, token: int, piece: str) -> bytes: ...
@@ -109,25 +115,35 @@ def _merge(text: str, rank_of: Callable[[str, str], float | None]) -> list[str]:
     queue: list[tuple[float, int, str, str]] = []
 
     def offer(left: int) -> None:
-        if left >= 0 and (right := symbols[left + len(symbols[left])]):
-            rank = rank_of(symbols[left], right)
-            if rank is not None:
-                heapq.heappush(queue, (rank, left, symbols[left], right))
+        if left < 0:
+            return
+        right = symbols[left + len(symbols[left])]
+        rank = rank_of(symbols[left], right) if right else None
+        if rank is not None:
+            heapq.heappush(queue, (rank, left, symbols[left], right))
 
     for at in range(len(text)):
         offer(at)
     while queue:
         _, at, left, right = heapq.heappop(queue)
         if symbols[at] == left and symbols[at + len(left)] == right:
-            symbols[at], symbols[at + len(left)] = left + right, ""
+            symbols[at] = left + right
+            symbols[at + len(left)] = ""
             before[at + len(left) + len(right)] = at
             offer(before[at])
             offer(at)
     return [symbol for symbol in symbols if symbol]
 
 
-def _merge_ranks(model: ModelFile) -> dict[str, int]:
-    return {pair: rank for rank, pair in enumerate(model.array("tokenizer.ggml.merges", str))}
+class _Merges:
+    """A BPE vocabulary's list of the pairs to join, earliest first."""
+
+    def __init__(self, model: ModelFile) -> None:
+        ranked = list(enumerate(model.array("tokenizer.ggml.merges", str)))
+        self._ranks = {pair: rank for rank, pair in reversed(ranked)}  # a pair that is listed twice keeps its first
+
+    def apply(self, word: str) -> list[str]:
+        return _merge(word, lambda left, right: self._ranks.get(f"{left} {right}"))
 
 
 def _byte_characters() -> list[str]:
@@ -139,22 +155,21 @@ def _byte_characters() -> list[str]:
 class BytePairs(Tokenizer):
     _CHARACTERS = _byte_characters()
 
-    def __init__(self, model: ModelFile) -> None:
-        family = model.get("tokenizer.ggml.pre", str, "") or "default"
+    def __init__(self, model: ModelFile, family: str) -> None:
         if family not in WORD_SPLITTINGS:
             raise UnsupportedModelError(f"The pre-tokenizer {family!r} is not supported. Choose another model.")
         self._splitting = WORD_SPLITTINGS[family]
         super().__init__(model, self._splitting.starts_with_bos, default_bos=-1, default_eos=-1)
-        self._ranks = _merge_ranks(model)
+        self._merges = _Merges(model)
         self._bytes = {character: bytes([byte]) for byte, character in enumerate(self._CHARACTERS)}
 
-    def _encode_plain(self, text: str) -> Iterator[int]:
+    def _encode_plain(self, text: str, starts_the_text: bool) -> Iterator[int]:
         for word in self._splitting.split(text):
             spelled = "".join(self._CHARACTERS[byte] for byte in word.encode())
             if self._splitting.whole_words_first and spelled in self._ids:
                 yield self._ids[spelled]
                 continue
-            for symbol in _merge(spelled, lambda left, right: self._ranks.get(f"{left} {right}")):
+            for symbol in self._merges.apply(spelled):
                 pieces = [symbol] if symbol in self._ids else symbol
                 yield from (self._ids[piece] for piece in pieces if piece in self._ids)  # some lack rare bytes
 
@@ -163,15 +178,15 @@ class BytePairs(Tokenizer):
 
 
 class SentencePiece(Tokenizer):
-    def __init__(self, model: ModelFile) -> None:
-        super().__init__(model, starts_with_bos=True, default_bos=1, default_eos=2)
+    def __init__(self, model: ModelFile, starts_with_bos: bool = True) -> None:
+        super().__init__(model, starts_with_bos, default_bos=1, default_eos=2)
         self._scores = self._per_token("scores", float, 0.0)
         self._prefix = " " if model.get("tokenizer.ggml.add_space_prefix", bool, True) else ""
         self._unknown = self._special("unknown") or 0
         self._byte_tokens = {byte: self._ids.get(f"<0x{byte:02X}>", self._unknown) for byte in range(256)}
         self._bytes = {token: bytes([byte]) for byte, token in self._byte_tokens.items()}
 
-    def _encode_plain(self, text: str) -> Iterator[int]:
+    def _encode_plain(self, text: str, starts_the_text: bool) -> Iterator[int]:
         def rank_of(left: str, right: str) -> float | None:
             token = self._ids.get(left + right)
             return None if token is None else -self._scores[token]
@@ -180,29 +195,77 @@ class SentencePiece(Tokenizer):
 
     def _spell(self, symbols: list[str]) -> Iterator[int]:
         for symbol in symbols:
-            yield from [self._ids[symbol]] if symbol in self._ids else (self._byte_tokens[b] for b in symbol.encode())
+            if symbol in self._ids:
+                yield self._ids[symbol]
+            else:
+                yield from (self._byte_tokens[byte] for byte in symbol.encode())
 
     def _decode_piece(self, token: int, piece: str) -> bytes:
         return self._bytes.get(token) or piece.replace("▁", " ").encode()
 
 
-class Gemma(SentencePiece):
+class CharacterPairs(SentencePiece):
     """SentencePiece's pieces, joined by a list of merges, a line at a time."""
 
     def __init__(self, model: ModelFile) -> None:
-        super().__init__(model)
-        self._ranks, self._starts_with_bos = _merge_ranks(model), True  # its first files wrongly say not to
+        super().__init__(model, starts_with_bos=False)
+        self._merges = _Merges(model)
+        self._starts_with_a_space = model.get("tokenizer.ggml.metaspace.prepend_scheme", str, "never") == "first"
 
-    def _encode_plain(self, text: str) -> Iterator[int]:
-        for run in re.findall("[^\n]+|\n+", text.replace(" ", "▁")):
-            whole = run[0] == "\n" and run in self._ids
-            yield from self._spell([run] if whole else _merge(run, lambda a, b: self._ranks.get(f"{a} {b}")))
+    def _encode_plain(self, text: str, starts_the_text: bool) -> Iterator[int]:
+        text = text.replace(" ", "▁")
+        if starts_the_text and self._starts_with_a_space and not text.startswith("▁"):
+            text = "▁" + text
+        for run in re.findall("[^\n]+|\n+", text):
+            yield from self._spell(self._symbols_of(run))
+
+    def _symbols_of(self, run: str) -> list[str]:
+        return self._merges.apply(run)
+
+
+class Gemma(CharacterPairs):
+    def __init__(self, model: ModelFile) -> None:
+        super().__init__(model)
+        self._starts_with_bos = True  # its first files wrongly say not to
+
+    def _symbols_of(self, run: str) -> list[str]:
+        if run.startswith("\n") and run in self._ids:
+            return [run]
+        return super()._symbols_of(run)
+
+
+class Soprano(Tokenizer):
+    """BPE over lower-case characters, with plain spaces, and no tokens for bytes."""
+
+    def __init__(self, model: ModelFile) -> None:
+        super().__init__(model, starts_with_bos=False, default_bos=-1, default_eos=-1)
+        self._merges = _Merges(model)
+        self._unknown = self._special("unknown") or 0
+
+    def _encode_plain(self, text: str, starts_the_text: bool) -> Iterator[int]:
+        lower_case = "".join(map(str.lower, regex.sub(r"\s+", " ", text)))  # a whole word's last sigma would differ
+        for word in regex.findall(r" |\p{N}|[\p{L}_]+|[^\p{L}\p{N}_ ]+", lower_case):
+            yield from (self._ids.get(symbol, self._unknown) for symbol in self._merges.apply(word))
+
+    def _decode_piece(self, token: int, piece: str) -> bytes:
+        return piece.encode()
+
+
+# BPE families whose symbols are characters, not bytes.
+CHARACTER_FAMILIES: dict[str, Callable[[ModelFile], Tokenizer]] = {
+    "gemma4": Gemma,
+    "granite-embed-multi-311m": Gemma,
+    "sarvam-moe": CharacterPairs,
+    "domyn-small": CharacterPairs,
+    "soprano": Soprano,
+}
 
 
 def load_tokenizer(model: ModelFile) -> Tokenizer:
     kind = model.get("tokenizer.ggml.model", str, "none")
     if kind == "gpt2":
-        return BytePairs(model)
+        family = model.get("tokenizer.ggml.pre", str, "") or "default"
+        return CHARACTER_FAMILIES[family](model) if family in CHARACTER_FAMILIES else BytePairs(model, family)
     if kind == "llama":
         return SentencePiece(model)
     if kind == "gemma4":

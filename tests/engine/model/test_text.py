@@ -1,5 +1,7 @@
 """The rules of tokenizers and templates. real_models/ compares whole vocabularies with llama.cpp."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,7 +9,9 @@ from hypothesis import strategies as st
 from rigtune import InputError
 from rigtune.engine.model.chat import render_chat
 from rigtune.engine.model.file import open_model
-from rigtune.engine.model.tokenizer import load_tokenizer
+from rigtune.engine.model.tokenizer import CHARACTER_FAMILIES, load_tokenizer
+from rigtune.engine.model.word_splitting import WORD_SPLITTINGS
+from support import pre_tokenizers
 from support.models import Model, sentencepiece_vocabulary
 
 MERGES = ["l l", "h e", "he ll", "Ġ hell", "1 2"]
@@ -32,6 +36,7 @@ def model_of(tmp_path_factory):
         (BYTE_PAIRS, "hello hell12", "hell o Ġhell 12"),
         (BYTE_PAIRS, "lll\n", "ll l Ċ"),
         (BYTE_PAIRS | {"tokenizer.ggml.pre": "qwen2"}, "12", "1 2"),
+        (BYTE_PAIRS | {"tokenizer.ggml.merges": ["l l", "e l", "l l"]}, "ell", "e ll"),
         (SENTENCEPIECE, "abc ab", "<s> ▁a bc ▁ ab"),
         (SENTENCEPIECE, "é</s>a", "<s> ▁ <0xC3> <0xA9> </s> ▁a"),
         (SENTENCEPIECE, "<s>a", "<s> ▁a"),
@@ -41,6 +46,16 @@ def model_of(tmp_path_factory):
 def test_pieces(model_of, metadata, text, pieces):
     tokenizer = load_tokenizer(model_of(metadata))
     assert [tokenizer.piece_of(token) for token in tokenizer.encode(text)] == pieces.split()
+
+
+def test_every_pre_tokenizer_gives_the_tokens_recorded_from_llama_cpp(model_of):
+    over_bytes = model_of(pre_tokenizers.vocabulary_of("default"))
+    checksums = {}
+    for family in (*WORD_SPLITTINGS, *CHARACTER_FAMILIES):
+        model = model_of(pre_tokenizers.vocabulary_of(family)) if family in CHARACTER_FAMILIES else over_bytes
+        model.metadata["tokenizer.ggml.pre"] = family
+        checksums[family] = pre_tokenizers.checksum(load_tokenizer(model).encode(pre_tokenizers.TEXT))
+    assert checksums == json.loads(pre_tokenizers.RECORDING.read_text())
 
 
 @pytest.mark.parametrize(("metadata", "prefix"), [(BYTE_PAIRS, ""), (SENTENCEPIECE, " ")])
