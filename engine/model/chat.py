@@ -21,9 +21,16 @@ def render_chat(
     remedy: str = "Use --raw to send the prompt as it is.",
 ) -> str:
     """Return the prompt that asks for the assistant's next turn. `options` are more variables, such as `tools`."""
-    variables = {"tools": None, "documents": None, **(options or {}), "messages": messages}
-    variables |= {"bos_token": tokenizer.piece_of(tokenizer.bos), "eos_token": tokenizer.piece_of(tokenizer.eos)}
-    job = json.dumps([model.get(TEMPLATE_KEY, str), variables | {"add_generation_prompt": True}])
+    variables = {
+        "tools": None,
+        "documents": None,
+        **(options or {}),
+        "messages": messages,
+        "bos_token": tokenizer.piece_of(tokenizer.bos),
+        "eos_token": tokenizer.piece_of(tokenizer.eos),
+        "add_generation_prompt": True,
+    }
+    job = json.dumps([model.get(TEMPLATE_KEY, str), variables])
     done = subprocess.run([sys.executable, "-P", template_process.__file__], input=job.encode(), capture_output=True)
     killed = {"error": f"it did not end within {template_process.MAX_CPU_SECONDS} s"}
     answer = killed if done.returncode else json.loads(done.stdout)

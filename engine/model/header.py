@@ -24,13 +24,18 @@ TENSOR_TYPES = {int(kind): (kind.name, *sizes) for kind, sizes in GGML_QUANT_SIZ
     42: ("Q2_0", 64, 18),
     43: ("F8_E4M3", 1, 1),
 }
-_NUMBER_CODES = {
-    GGUFValueType[name].value: code
-    for name, code in zip(
-        ("UINT8", "INT8", "UINT16", "INT16", "UINT32", "INT32", "UINT64", "INT64", "FLOAT32", "FLOAT64", "BOOL"),
-        "BbHhIiQqfd?",
-        strict=True,
-    )
+_NUMBER_CODES: dict[int, str] = {  # as the struct module names them
+    GGUFValueType.UINT8: "B",
+    GGUFValueType.INT8: "b",
+    GGUFValueType.UINT16: "H",
+    GGUFValueType.INT16: "h",
+    GGUFValueType.UINT32: "I",
+    GGUFValueType.INT32: "i",
+    GGUFValueType.UINT64: "Q",
+    GGUFValueType.INT64: "q",
+    GGUFValueType.FLOAT32: "f",
+    GGUFValueType.FLOAT64: "d",
+    GGUFValueType.BOOL: "?",
 }
 _LENGTH = struct.Struct("<Q")
 
@@ -58,7 +63,9 @@ class Header:
 
 class _Cursor:
     def __init__(self, path: Path, data: mmap.mmap, at: int) -> None:
-        self.path, self.data, self.at = path, data, at
+        self.path = path
+        self.data = data
+        self.at = at
         self.items_left = MAX_ARRAY_ITEMS
 
     def damaged(self, cause: str) -> InputError:
@@ -68,7 +75,8 @@ class _Cursor:
         return InputError(f"{self.path} is cut off inside its header. Download it again.")
 
     def advance(self, size_bytes: int) -> int:
-        start, self.at = self.at, self.at + size_bytes
+        start = self.at
+        self.at += size_bytes
         if self.at > len(self.data):
             raise self.cut_off()
         return start
@@ -109,7 +117,10 @@ class _Cursor:
         return array
 
     def skip_strings(self, count: int) -> None:
-        at, data, read_length = self.at, self.data, _LENGTH.unpack_from  # locals: a vocabulary has 500,000 of these
+        # Locals are quicker, and a vocabulary has 500,000 of these.
+        at = self.at
+        data = self.data
+        read_length = _LENGTH.unpack_from
         try:
             for _ in range(count):
                 at += 8 + read_length(data, at)[0]
@@ -147,7 +158,8 @@ def read_header(path: Path) -> Header:
         if version not in (2, 3):
             found = "big-endian" if version >> 24 in (2, 3) else f"GGUF version {version}"
             raise InputError(f"{path} is {found}. Use a little-endian file of GGUF version 2 or 3.")
-        tensor_count, key_count = cursor.count("tensors", MAX_TENSORS), cursor.count("metadata keys", MAX_KEYS)
+        tensor_count = cursor.count("tensors", MAX_TENSORS)
+        key_count = cursor.count("metadata keys", MAX_KEYS)
         metadata = {cursor.string(): cursor.value() for _ in range(key_count)}
         alignment = metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
         if not isinstance(alignment, int) or alignment < 1:
@@ -159,10 +171,12 @@ def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[Tensor]:
     entries: list[tuple[str, tuple[int, ...], int, int]] = []
     for _ in range(count):
         name = cursor.string()
-        shape = cursor.numbers(f"{cursor.count('dimensions in one tensor', MAX_DIMENSIONS, 'I')}Q") or (1,)
+        dimensions = cursor.count("dimensions in one tensor", MAX_DIMENSIONS, "I")
+        shape = cursor.numbers(f"{dimensions}Q") or (1,)
         type_id, offset = cursor.numbers("IQ")
         entries.append((name, shape, type_id, offset))
-    data_start, file_bytes = round_up(cursor.at, alignment), len(cursor.data)
+    data_start = round_up(cursor.at, alignment)
+    file_bytes = len(cursor.data)
     offsets = sorted(entry[-1] for entry in entries)
     next_offset = dict(zip(offsets, [*offsets[1:], file_bytes - data_start], strict=False))
 
@@ -174,7 +188,8 @@ def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[Tensor]:
                 raise cursor.damaged(f"the rows of {name!r} are not whole {type_name} blocks")
             size_bytes = math.prod(shape) // block_weights * block_bytes
         else:  # a fork's type, or a newer one: the gap to the next tensor still gives its size
-            type_name, size_bytes = f"type {type_id}", max(0, next_offset[offset] - offset)
+            type_name = f"type {type_id}"
+            size_bytes = max(0, next_offset[offset] - offset)
         tensors.append(Tensor(name, type_name, shape, cursor.path, data_start + offset, size_bytes))
 
     missing_bytes = max((t.offset_bytes + t.size_bytes for t in tensors), default=0) - file_bytes

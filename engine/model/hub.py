@@ -24,9 +24,12 @@ def download(name: str, report: Report) -> Path:
         raise InputError(f"{name} does not name a file. Write it as hf:OWNER/REPO/FILE.gguf.")
     repository = "/".join(parts[:2])
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    shards, folder = shard_names(parts[2]), moved / "huggingface" if (moved := moved_cache()) else None
+    shards = shard_names(parts[2])
+    moved = moved_cache()
+    folder = moved / "huggingface" if moved else None
     try:
-        if found := _already_here(repository, shards, folder):
+        found = _already_here(repository, shards, folder)
+        if found:
             return found
         paths = [
             hf_hub_download(

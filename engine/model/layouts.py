@@ -76,12 +76,17 @@ class CodeLayout:
         return self.block_columns // STEP_COLUMNS
 
     @property
+    def _fields_per_scale(self) -> int:
+        """A scale, and each of its factors, may have a minimum's beside it."""
+        return 2 if self.minimums else 1
+
+    @property
     def block_header_bytes(self) -> int:
-        return TILE_ROWS if self.exponent_scale else HALF_FIELD_BYTES * (1 + self.minimums)
+        return TILE_ROWS if self.exponent_scale else HALF_FIELD_BYTES * self._fields_per_scale
 
     @property
     def group_factor_bytes(self) -> int:
-        return TILE_ROWS * self.factor_bits * (1 + self.minimums) // 8
+        return TILE_ROWS * self.factor_bits * self._fields_per_scale // 8
 
     @property
     def indices_offset(self) -> int:
@@ -108,11 +113,14 @@ class CodeLayout:
 
     def pieces(self, quad: int) -> list[tuple[int, int, int, int]]:
         """Return, per plane, a quad's offset in the step, shift in the word, width, place in the code."""
-        pieces, bits, below = [], 0, 3 if self.index_bits else 0
+        pieces = []
+        book_bits = 3 if self.index_bits else 0  # the low bits of a code, which come from the book
+        earlier_bits = 0  # in the planes before this one
         for width in self.planes:
-            word, slot = divmod(quad, 8 // width)
-            pieces.append((self.codes_offset + (bits + word) * WORD_FIELD_BYTES, slot * width, width, below + bits))
-            bits += width
+            word, place = divmod(quad, 8 // width)
+            offset = self.codes_offset + (earlier_bits + word) * WORD_FIELD_BYTES
+            pieces.append((offset, place * width, width, book_bits + earlier_bits))
+            earlier_bits += width
         return pieces
 
 
