@@ -15,6 +15,7 @@ from rigtune.app.cli.output import Output
 @click.option("--port", type=Number(0, 65535), default=8080, show_default=True, help="0 takes a free one.")
 @click.option("--api-key", envvar="RIGTUNE_API_KEY", show_envvar=True, help="The key that clients must send.")
 @click.option("--allow-unauthenticated", is_flag=True, help="Listen beyond this machine without a key.")
+@click.option("--behind-proxy", is_flag=True, help="Answer for any host name, as a proxy such as llama-swap needs.")
 @click.option("--queue", type=Number(0, 1024), default=16, show_default=True, help="Requests that may wait.")
 @json_option
 @click.pass_obj
@@ -27,15 +28,16 @@ def command(
     port: int,
     api_key: str | None,
     allow_unauthenticated: bool,
+    behind_proxy: bool,
     queue: int,
     **flags: Any,
 ) -> None:
     """Answer OpenAI's clients, with the tuned profile if there is one."""
     from rigtune.app.cli.choice import choose
     from rigtune.engine.model.tokenizer import load_tokenizer
-    from rigtune.engine.serving.access import open_door
+    from rigtune.engine.serving.access import listen
 
-    door = open_door(host, port, api_key, allow_unauthenticated)
+    listener = listen(host, port, api_key, allow_unauthenticated=allow_unauthenticated, behind_proxy=behind_proxy)
     choice = choose(model, profile, flags, output.report, use_saved=not no_profile)
     tokenizer = load_tokenizer(choice.model)
 
@@ -44,8 +46,8 @@ def command(
     from rigtune.engine.serving.server import Service
 
     with Runner(choice.model, choice.settings, output.report) as runner, reporting_rates(runner, output.report):
-        service = Service(runner, tokenizer, door, queue, output.report)
+        service = Service(runner, tokenizer, listener, queue, output.report)
         with runner.remembering_experts():
             service.run()
-    answered = service.line.totals["answered"]
+    answered = service.queue.totals["answered"]
     output.result({"answered": answered}, lambda: output.say(f"Stopped. Requests answered: {answered}."))

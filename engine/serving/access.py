@@ -1,6 +1,7 @@
 """Where the server listens, and whom it answers."""
 
 import ipaddress
+import os
 import secrets
 import socket
 from collections.abc import Mapping
@@ -9,45 +10,60 @@ from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from rigtune.engine.errors import InputError
-from rigtune.engine.serving.requests import Refusal
+from rigtune.engine.serving.refusal import Refusal
 
 
 @dataclass(frozen=True)
-class Door:
-    listener: socket.socket
-    key: str | None
+class Listener:
+    socket: socket.socket
+    api_key: str | None
+    # A reverse proxy such as llama-swap passes on the Host that its client named. No header can show that a request
+    # came through one, since a web page can send that header too.
+    behind_proxy: bool = False
 
     @property
     def url(self) -> str:
-        host, port = self.listener.getsockname()[:2]
+        host, port = self.socket.getsockname()[:2]
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
-    def admit(self, headers: Mapping[str, str], needs_key: bool) -> None:
-        if _is_loopback(self.listener.getsockname()[0]):
-            host = headers.get("host", "localhost")
-            # A page can give its own name this address, and would then pass as the same origin.
-            rebound = not self.key and not _is_loopback(_name_in(host))
-            if rebound or headers.get("origin", f"//{host}").partition("//")[2] != host:
-                message = "Requests from web pages, or for another host's name without --api-key, are refused."
-                raise Refusal(HTTPStatus.FORBIDDEN, message, "foreign_origin")
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if self.key and needs_key:
-            right = secrets.compare_digest(given.strip().encode("latin-1"), self.key.encode(errors="surrogateescape"))
-            if not right or scheme.lower() != "bearer":
-                raise Refusal(HTTPStatus.UNAUTHORIZED, "The API key is missing or wrong.", "invalid_api_key")
+    def authorise(self, headers: Mapping[str, str], needs_key: bool) -> None:
+        if _is_loopback(self.socket.getsockname()[0]):
+            self._refuse_web_pages(headers)
+        if self.api_key and needs_key and not _carries_key(headers, self.api_key):
+            raise Refusal(HTTPStatus.UNAUTHORIZED, "The API key is missing or wrong.", "invalid_api_key")
+
+    def _refuse_web_pages(self, headers: Mapping[str, str]) -> None:
+        host = headers.get("host", "localhost")
+        if "origin" in headers and headers["origin"].partition("//")[2] != host:
+            raise Refusal(HTTPStatus.FORBIDDEN, "Requests from other sites' web pages are refused.", "foreign_origin")
+        # DNS rebinding: a page can give its own name this address, and would then pass as the same origin.
+        if not (self.api_key or self.behind_proxy or _is_loopback(_name_in(host))):
+            message = "Requests for another host's name are refused. Serve with --api-key or --behind-proxy."
+            raise Refusal(HTTPStatus.FORBIDDEN, message, "foreign_origin")
 
 
-def open_door(host: str, port: int, key: str | None, allow_unauthenticated: bool) -> Door:
+def listen(host: str, port: int, api_key: str | None, *, allow_unauthenticated: bool, behind_proxy: bool) -> Listener:
+    def failure(cause: object) -> InputError:
+        return InputError(f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port.")
+
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if not (key or allow_unauthenticated or _is_loopback(str(address[0]))):
-            raise InputError(f"Anyone who can reach {host} could use it. Give --api-key, or --allow-unauthenticated.")
-        listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise InputError(f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it; a token must not wait
-    return Door(listener, key)
+        raise failure(getattr(error, "strerror", error)) from error
+    if not (api_key or allow_unauthenticated or _is_loopback(str(address[0]))):
+        raise InputError(f"Anyone who can reach {host} could use it. Give --api-key, or --allow-unauthenticated.")
+    try:
+        bound = socket.create_server(address, family=family)
+    except OSError as error:
+        raise failure(os.strerror(error.errno) if error.errno else error) from error
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it; a token must not wait
+    return Listener(bound, api_key, behind_proxy)
+
+
+def _carries_key(headers: Mapping[str, str], api_key: str) -> bool:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    matches = secrets.compare_digest(given.strip().encode("latin-1"), api_key.encode(errors="surrogateescape"))
+    return matches and scheme.lower() == "bearer"
 
 
 def _name_in(authority: str) -> str:

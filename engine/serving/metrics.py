@@ -1,11 +1,11 @@
 """The server's counters in Prometheus's text format."""
 
 from rigtune.engine.runtime.runner import Runner
-from rigtune.engine.serving.line import Line
+from rigtune.engine.serving.request_queue import RequestQueue
 
 
-def exposition(line: Line, runner: Runner) -> str:
-    totals = line.totals
+def exposition(queue: RequestQueue, runner: Runner) -> str:
+    totals = queue.totals
     metrics = [
         ("tokens_evaluated_total", "Tokens evaluated, as they are.", runner.prompt_tokens + runner.decode_tokens),
         ("prompt_tokens_total", "Tokens in the prompts of finished answers.", totals["prompt_tokens"]),
@@ -15,13 +15,14 @@ def exposition(line: Line, runner: Runner) -> str:
         ("tokens_predicted_seconds_total", "Time spent writing them.", totals["decode_seconds"]),
         ("requests_answered_total", "Finished answers.", totals["answered"]),
         ("requests_abandoned_total", "Answers whose client left.", totals["abandoned"]),
-        ("requests_processing", "Requests being answered.", int(line.answering)),
-        ("requests_deferred", "Requests that wait.", line.waiting),
+        ("requests_processing", "Requests being answered.", int(queue.answering)),
+        ("requests_deferred", "Requests that wait.", queue.waiting),
         ("context_tokens", "Tokens in the context.", runner.position),
     ]
-    return "".join(
-        f"# HELP rigtune_{name} {meaning}\n"
-        f"# TYPE rigtune_{name} {'counter' if name.endswith('_total') else 'gauge'}\n"
-        f"rigtune_{name} {value}\n"
-        for name, meaning, value in metrics
-    )
+    lines = []
+    for name, meaning, value in metrics:
+        kind = "counter" if name.endswith("_total") else "gauge"
+        lines.append(f"# HELP rigtune_{name} {meaning}\n")
+        lines.append(f"# TYPE rigtune_{name} {kind}\n")
+        lines.append(f"rigtune_{name} {value}\n")
+    return "".join(lines)

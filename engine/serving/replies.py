@@ -7,22 +7,29 @@ from typing import Any
 
 from rigtune.engine.runtime.generation import Answer
 from rigtune.engine.serving.markup import Markup, Part, ToolCall
-from rigtune.engine.serving.requests import Chat, Request
+from rigtune.engine.serving.requests import Chat, GenerationRequest
 
 Json = dict[str, Any]
 
 
 class Reply:
-    def __init__(self, request: Request, markup: Markup, model_name: str) -> None:
-        self._request, self._markup, self._chat, self._calls = request, markup, isinstance(request, Chat), 0
-        number = secrets.token_hex(12)
-        self._head = {"id": f"chatcmpl-{number}" if self._chat else f"cmpl-{number}", "created": int(time.time())}
-        kind = "chat.completion" + ".chunk" * request.stream if self._chat else "text_completion"
-        self._head |= {"object": kind, "model": model_name}
+    def __init__(self, request: GenerationRequest, markup: Markup, model_name: str) -> None:
+        self._request = request
+        self._markup = markup
+        self._chat = isinstance(request, Chat)
+        self._ends_with_a_call = isinstance(request, Chat) and not request.parallel_tool_calls
+        self._calls = 0
+        prefix = "chatcmpl" if self._chat else "cmpl"
+        self._head = {
+            "id": f"{prefix}-{secrets.token_hex(12)}",
+            "created": int(time.time()),
+            "object": _object_name(request),
+            "model": model_name,
+        }
 
     def whole(self, answer: Answer) -> Json:
         message: Json = {"role": "assistant", "content": ""}
-        for part in self._markup.feed(answer.text, final=True):
+        for part in self._parts(answer.text, final=True):
             if isinstance(part, ToolCall):
                 message.setdefault("tool_calls", []).append(self._call(part))
             else:
@@ -36,7 +43,7 @@ class Reply:
             yield self._choice({"role": "assistant", "content": ""})
 
     def chunks(self, text: str, final: bool = False) -> Iterator[Json]:
-        return (self._choice(self._delta(part)) for part in self._markup.feed(text, final))
+        return (self._choice(self._delta(part)) for part in self._parts(text, final))
 
     def closing(self, answer: Answer) -> Iterator[Json]:
         yield from self.chunks("", final=True)
@@ -44,9 +51,19 @@ class Reply:
         if self._request.stream_options.include_usage:
             yield self._head | {"choices": [], "usage": _usage(answer), "timings": _timings(answer)}
 
+    @property
+    def _has_ended(self) -> bool:
+        return self._ends_with_a_call and self._calls > 0
+
+    def _parts(self, text: str, final: bool) -> Iterator[Part]:
+        for part in self._markup.feed(text, final):
+            if not self._has_ended:
+                yield part
+
     def _delta(self, part: Part) -> Json:
         if isinstance(part, ToolCall):
-            return {"tool_calls": [{"index": self._calls} | self._call(part)]}
+            index = self._calls
+            return {"tool_calls": [{"index": index} | self._call(part)]}
         return {part.kind: part.text}
 
     def _call(self, call: ToolCall) -> Json:
@@ -55,12 +72,20 @@ class Reply:
         return {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
 
     def _reason(self, answer: Answer) -> str:
-        return "length" if answer.finish_reason != "stop" else "tool_calls" if self._calls else "stop"
+        if answer.finish_reason != "stop" and not self._has_ended:
+            return "length"
+        return "tool_calls" if self._calls else "stop"
 
     def _choice(self, message: Json, reason: str | None = None) -> Json:
         key = "delta" if self._request.stream else "message"
         words = {key: message} if self._chat else {"text": message.get("content", "")}
         return self._head | {"choices": [{"index": 0, **words, "logprobs": None, "finish_reason": reason}]}
+
+
+def _object_name(request: GenerationRequest) -> str:
+    if not isinstance(request, Chat):
+        return "text_completion"
+    return "chat.completion.chunk" if request.stream else "chat.completion"
 
 
 def _usage(answer: Answer) -> Json:
@@ -81,6 +106,6 @@ def _timings(answer: Answer) -> Json:
         "prompt_per_second": answer.prompt_tps,
         "predicted_n": answer.generated_tokens,
         "predicted_ms": 1000 * answer.decode_seconds,
-        "predicted_per_token_ms": answer.decode_tps and 1000 / answer.decode_tps,
+        "predicted_per_token_ms": 1000 / answer.decode_tps if answer.decode_tps else None,
         "predicted_per_second": answer.decode_tps,
     }

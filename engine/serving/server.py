@@ -22,22 +22,28 @@ from rigtune.engine.events import Report, Serving
 from rigtune.engine.model.tokenizer import Tokenizer
 from rigtune.engine.runtime.generation import Answer, Generator
 from rigtune.engine.runtime.runner import Runner
-from rigtune.engine.serving.access import Door
-from rigtune.engine.serving.line import Line, Ticket
+from rigtune.engine.serving.access import Listener
 from rigtune.engine.serving.metrics import exposition
 from rigtune.engine.serving.prompts import Prompter
+from rigtune.engine.serving.refusal import Refusal
 from rigtune.engine.serving.replies import Json, Reply
-from rigtune.engine.serving.requests import MAX_BODY_BYTES, Chat, Completion, Refusal, parse
+from rigtune.engine.serving.request_queue import Job, RequestQueue
+from rigtune.engine.serving.requests import Chat, Completion, parse
+from rigtune.engine.serving.uploads import HeaderTimeoutProtocol, read_body
 
 _CLIENT_LEFT = 499
 
 
 class Service:
-    def __init__(self, runner: Runner, tokenizer: Tokenizer, door: Door, most_waiting: int, report: Report) -> None:
+    def __init__(
+        self, runner: Runner, tokenizer: Tokenizer, listener: Listener, most_waiting: int, report: Report
+    ) -> None:
         self._report = report
-        self._runner, self._door, self._started = runner, door, int(time.time())
+        self._runner = runner
+        self._listener = listener
+        self._started_at = int(time.time())
         self._prompter = Prompter(runner.model, tokenizer, runner.context, runner.plan.logits.columns)
-        self.line = Line(Generator(runner, tokenizer, reuses_prefixes=True), most_waiting, report)
+        self.queue = RequestQueue(Generator(runner, tokenizer, reuses_prefixes=True), most_waiting, report)
         self._watchers: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
 
     def run(self) -> None:
@@ -49,30 +55,28 @@ class Service:
             self._route("GET", "/metrics", self._metrics),
             self._route("GET", "/health", self._health, needs_key=False),
         ]
-        application = Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
-        config = uvicorn.Config(application, log_level="error", lifespan="off", ws="none", timeout_graceful_shutdown=2)
-        line = self.line
+        queue = self.queue
 
         class Server(uvicorn.Server):
             def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-                asyncio.get_running_loop().call_soon_threadsafe(line.close)
+                asyncio.get_running_loop().call_soon_threadsafe(queue.close)
                 super().handle_exit(sig, frame)
 
-        with line.served(), suppress(KeyboardInterrupt):
-            self._report(Serving(self._door.url))
-            Server(config).run([self._door.listener])
+        with queue.running(), suppress(KeyboardInterrupt):
+            self._report(Serving(self._listener.url))
+            Server(server_config(routes)).run([self._listener.socket])
 
     def _route(
         self, method: str, path: str, respond: Callable[[Request], Awaitable[Response]], needs_key: bool = True
     ) -> Route:
         async def endpoint(request: Request) -> Response:
             try:
-                self._door.admit(request.headers, needs_key)
+                self._listener.authorise(request.headers, needs_key)
                 return await respond(request)
             except InputError as error:
-                return _refused(Refusal(HTTPStatus.BAD_REQUEST, str(error)))
+                return error_response(Refusal(HTTPStatus.BAD_REQUEST, str(error)))
             except Refusal as refusal:
-                return _refused(refusal)
+                return error_response(refusal)
             except ClientDisconnect:
                 return Response(status_code=_CLIENT_LEFT)
 
@@ -82,64 +86,74 @@ class Service:
         return JSONResponse({"status": "ok"})
 
     async def _models(self, request: Request) -> Response:
-        model = {"id": self._runner.model.name, "object": "model", "created": self._started, "owned_by": "rigtune"}
+        model = {"id": self._runner.model.name, "object": "model", "created": self._started_at, "owned_by": "rigtune"}
         return JSONResponse({"object": "list", "data": [model | {"meta": {"n_ctx": self._runner.context}}]})
 
     async def _metrics(self, request: Request) -> Response:
-        return PlainTextResponse(exposition(self.line, self._runner), media_type="text/plain; version=0.0.4")
+        return PlainTextResponse(exposition(self.queue, self._runner), media_type="text/plain; version=0.0.4")
 
     async def _answer(self, kind: type[Chat] | type[Completion], request: Request) -> Response:
-        asked: Any = parse(await _body_of(request), kind)
-        ticket = self.line.join()
-        self._watchers.add(watcher := asyncio.create_task(self._leave_with_the_client(request, ticket)))
+        asked: Any = parse(await read_body(request), kind)
+        job = self.queue.reserve()
+        watcher = asyncio.create_task(self._cancel_on_disconnect(request, job))
+        self._watchers.add(watcher)
         watcher.add_done_callback(self._watchers.discard)
         try:
             question, markup = await asyncio.to_thread(self._prompter.prepare, asked)
         except BaseException:
-            self.line.leave(ticket)
+            self.queue.remove(job)
             raise
-        self.line.ask(ticket, question, asked.stream)
+        self.queue.submit(job, question, asked.stream)
         reply = Reply(asked, markup, self._runner.model.name)
         if asked.stream:
             headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-            return StreamingResponse(_events(ticket, reply), headers=headers, media_type="text/event-stream")
-        answer = await ticket.receive()
+            return StreamingResponse(_events(job, reply), headers=headers, media_type="text/event-stream")
+        answer = await job.receive()
         assert isinstance(answer, Answer)
         return JSONResponse(reply.whole(answer))
 
-    async def _leave_with_the_client(self, request: Request, ticket: Ticket) -> None:
+    async def _cancel_on_disconnect(self, request: Request, job: Job) -> None:
         while (await request.receive())["type"] != "http.disconnect":  # which also follows a whole response
             pass
-        self.line.leave(ticket)
-        ticket.send(Refusal(_CLIENT_LEFT, "The client has left."))
+        self.queue.remove(job)
+        job.send(Refusal(_CLIENT_LEFT, "The client has left."))
 
 
-async def _body_of(request: Request) -> bytes:
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if max(len(body), int(request.headers.get("content-length", 0))) > MAX_BODY_BYTES:
-            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"A request may hold {MAX_BODY_BYTES >> 20} MiB.")
-    return bytes(body)
+def server_config(routes: list[Route]) -> uvicorn.Config:
+    return uvicorn.Config(
+        Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route}),
+        http=HeaderTimeoutProtocol,
+        ws="none",
+        lifespan="off",
+        log_level="error",
+        timeout_graceful_shutdown=2,
+    )
 
 
-async def _events(ticket: Ticket, reply: Reply) -> AsyncIterator[bytes]:
+async def _events(job: Job, reply: Reply) -> AsyncIterator[bytes]:
     def encoded(chunks: Iterable[Json]) -> bytes:
         return b"".join(b"data: " + msgspec.json.encode(chunk) + b"\n\n" for chunk in chunks)
 
     yield encoded(reply.opening())
     try:
-        while not isinstance(news := await ticket.receive(), Answer):
-            yield encoded(reply.chunks(news))
-        yield encoded(reply.closing(news)) + b"data: [DONE]\n\n"
+        output = await job.receive()
+        while not isinstance(output, Answer):
+            yield encoded(reply.chunks(output))
+            output = await job.receive()
+        yield encoded(reply.closing(output)) + b"data: [DONE]\n\n"
     except Refusal as refusal:
         yield encoded([refusal.body])
 
 
-def _refused(refusal: Refusal) -> Response:
-    return JSONResponse(refusal.body, refusal.status)
+def error_response(refusal: Refusal) -> Response:
+    response = JSONResponse(refusal.body, refusal.status)
+    if refusal.status == HTTPStatus.REQUEST_TIMEOUT:
+        response.headers["Connection"] = "close"
+    return response
 
 
 def _no_such_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    return _refused(Refusal(error.status_code, f"{error.detail}: {request.method} {request.scope['path'][:100]}."))
+    return error_response(
+        Refusal(error.status_code, f"{error.detail}: {request.method} {request.scope['path'][:100]}.")
+    )

@@ -123,7 +123,16 @@ def test_completions_report_usage_timings_and_reuse(client):
 def test_a_bad_request_is_refused_and_the_server_goes_on(server, path, body, headers, status, cause):
     answer = ask(server, path, body, **headers)
     assert answer[0] == status and cause in json.loads(answer[1])["error"]["message"]
-    assert ask(server, "/v1/chat/completions", HELLO | {"n": 1, "user": "me", "stop": None})[0] == 200
+    # A completion, since each chat starts a process for its template.
+    assert (
+        ask(server, "/v1/completions", {"prompt": "a", "max_tokens": 1, "n": 1, "user": "me", "stop": None})[0] == 200
+    )
+
+
+def test_a_chat_in_llama_servers_words_is_cut_at_its_limit(server):
+    fields = {"n_predict": 8, "ignore_eos": True, "top_k": 40.0, "logit_bias": [], "keep_alive": "5m", "stop": None}
+    status, body = ask(server, "/v1/chat/completions", HELLO | fields)
+    assert (status, json.loads(body)["usage"]["completion_tokens"]) == (200, 8)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -158,8 +167,11 @@ def test_reasoning_calls_stops_and_split_characters(tmp_path):
         assert ask(server, "/health", Host="example.org")[0] == 403
 
 
-def test_a_stop_ends_answers_and_the_process(chat_model):
-    with serving(chat_model, "--context", 60_000) as server, send(server, "/v1/completions", ENDLESS) as connection:
+def test_behind_a_proxy_any_name_is_answered_and_a_stop_ends_answers_and_the_process(chat_model):
+    with (
+        serving(chat_model, "--context", 60_000, "--behind-proxy") as server,
+        send(server, "/v1/completions", ENDLESS, Host="workstation:8080") as connection,
+    ):
         wait_for(server, requests_processing=1)
         server.process.terminate()
         assert (connection.getresponse().status, server.process.wait(30)) == (503, 0)

@@ -1,6 +1,7 @@
 """Tokenizers and chat templates."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -9,7 +10,9 @@ from rigtune.engine.model.chat import TEMPLATE_KEY, render_chat
 from rigtune.engine.model.file import open_model
 from rigtune.engine.model.header import Array
 from rigtune.engine.model.tokenizer import load_tokenizer
+from rigtune.engine.serving.markup import reads_tool_calls
 from rigtune.engine.serving.requests import Chat, parse
+from support import pre_tokenizers
 from support.commands import free_port
 from support.llama import REAL_SERVER, asking, needs_real_server
 from support.models import Model
@@ -17,10 +20,17 @@ from support.models import Model
 pytestmark = pytest.mark.real_models
 VOCABULARIES = "llama-spm llama-bpe phi-3 qwen2 qwen35 gemma-4 gpt-2 refact starcoder command-r mpt deepseek-coder"
 TEMPLATES = "Qwen-Qwen3-0.6B Qwen3-Coder Qwen3.5-4B openai-gpt-oss-120b deepseek-ai-DeepSeek-V3.1 GLM-4.6 MiniMax-M2"
+ONLY_IN_ENCODERS = {"mmbert", "whitespace"}  # pre-tokenizers of models that write no text
 TURNS = [("system", "Be brief."), ("user", "Weather in Köln?"), ("assistant", "Where?"), ("user", "<There>")]
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOL = {"type": "function", "function": {"name": "look", "description": "Looks.", "parameters": CITY}}
 CALL = {"id": "a", "type": "function", "function": {"name": "look", "arguments": '{"city": "Köln"}'}}
+RESULT = {"role": "tool", "tool_call_id": "a", "content": "Rain"}
+TOOL_TURNS = [
+    [{"role": "assistant", "tool_calls": [CALL]}, RESULT],
+    [{"role": "assistant", "content": "", "reasoning_content": "I must look.", "tool_calls": [CALL]}, RESULT],
+    [{"role": "assistant", "content": None, "reasoning_content": "I must look.", "tool_calls": [CALL]}, RESULT] * 2,
+]
 
 
 def samples_of(path):
@@ -33,7 +43,7 @@ def tokens_of(llama_cpp, model, text):
     return json.loads(subprocess.check_output(command))
 
 
-@pytest.mark.parametrize("name", [*VOCABULARIES.split(), "deepseek-llm"])
+@pytest.mark.parametrize("name", [*VOCABULARIES.split(), "deepseek-llm", "falcon"])
 def test_token_ids_on_llama_cpps_test_vocabularies(llama_cpp, name):
     path = llama_cpp / "models" / f"ggml-vocab-{name}.gguf"
     expected = [[*map(int, line.split())] for line in path.with_suffix(".gguf.out").read_text().splitlines()]
@@ -41,7 +51,7 @@ def test_token_ids_on_llama_cpps_test_vocabularies(llama_cpp, name):
     assert len(expected) > 40 and [tokenizer.encode(text, add_bos=False) for text in samples_of(path)] == expected
 
 
-@pytest.mark.parametrize("family", ["gpt-4o", "minimax-m2", "glm4", "deepseek-v3", "kimi-k2"])
+@pytest.mark.parametrize("family", ["gpt-4o", "minimax-m2", "glm4", "deepseek-v3", "kimi-k2", "youtu", "seed-coder"])
 def test_families_with_no_test_vocabulary_on_a_borrowed_one(llama_cpp, family, tmp_path):
     lender = llama_cpp / "models" / "ggml-vocab-llama-bpe.gguf"
     metadata = {k: v.read() if isinstance(v, Array) else v for k, v in open_model(lender).metadata.items()}
@@ -50,6 +60,19 @@ def test_families_with_no_test_vocabulary_on_a_borrowed_one(llama_cpp, family, t
     text = "\n".join(samples_of(lender)) + (llama_cpp / "README.md").read_text()
     (tmp_path / "text").write_bytes(text.encode())
     assert load_tokenizer(open_model(path)).encode(text) == tokens_of(llama_cpp, path, tmp_path / "text")
+
+
+def test_the_recording_has_llama_cpps_tokens_for_each_of_its_pre_tokenizers(llama_cpp, tmp_path):
+    """Writes the recording, if it is missing."""
+    families = set(re.findall(r'tokenizer_pre == "([^"]+)"', (llama_cpp / "src/llama-vocab.cpp").read_text()))
+    (tmp_path / "text").write_bytes(pre_tokenizers.TEXT.encode())
+    checksums = {}
+    for family in sorted(families - ONLY_IN_ENCODERS):
+        path = Model("llama", pre_tokenizers.vocabulary_of(family)).write(tmp_path / "v.gguf")
+        checksums[family] = pre_tokenizers.checksum(tokens_of(llama_cpp, path, tmp_path / "text"))
+    if not pre_tokenizers.RECORDING.exists():
+        pre_tokenizers.RECORDING.write_text(json.dumps(checksums, indent=1) + "\n")
+    assert json.loads(pre_tokenizers.RECORDING.read_text()) == checksums
 
 
 @pytest.mark.parametrize("name", ["granite-Q4_K_M", "smollm2-Q8_0"])
@@ -61,11 +84,16 @@ def test_token_ids_of_a_long_text(llama_cpp, models, name):
 @needs_real_server
 @pytest.mark.parametrize("name", [*TEMPLATES.split(), "google-gemma-4-31B-it"])
 def test_a_chat_becomes_the_same_prompt(llama_cpp, models, name):
-    template, path, port = llama_cpp / f"models/templates/{name}.jinja", models / "smollm2-Q8_0.gguf", free_port()
-    model, messages = open_model(path), [{"role": role, "content": content} for role, content in TURNS]
-    model.metadata[TEMPLATE_KEY], tokenizer = template.read_text(), load_tokenizer(model)
-    called = [{"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "tool_call_id": "a", "content": "Rain"}]
-    bodies = [{"messages": messages}] + [{"messages": messages + called, "tools": [TOOL]}] * name.startswith(("Q", "o"))
+    template = llama_cpp / f"models/templates/{name}.jinja"
+    path = models / "smollm2-Q8_0.gguf"
+    port = free_port()
+    model = open_model(path)
+    model.metadata[TEMPLATE_KEY] = template.read_text()
+    tokenizer = load_tokenizer(model)
+    messages = [{"role": role, "content": content} for role, content in TURNS]
+    bodies = [{"messages": messages}]
+    if reads_tool_calls(template.read_text()):
+        bodies += [{"messages": messages + turns, "tools": [TOOL]} for turns in TOOL_TURNS]
     with asking(
         [REAL_SERVER, "-m", path, "--jinja", "--chat-template-file", template, "--port", str(port)], port
     ) as ask:

@@ -37,6 +37,7 @@ def read(markup, pieces):
         ("<think>", f"Hm.</think>\n{XML_CALL}", ("Hm.", "", [("look", {"city": "12", "days": 12, "hot": True})])),
         ("", "<tool_call>{oops</tool_call>", ("", "<tool_call>{oops</tool_call>", [])),
         ("", '<tool_call>{"na', ("", '<tool_call>{"na', [])),
+        ("", '<tool_call>{"name": "look", "arguments": null}</tool_call>', ("", "", [("look", {})])),
         (None, f"{ANALYSIS}<|channel|>final<|message|>Yes", ("Hm.", "Yes", [])),
         (
             None,
@@ -52,8 +53,25 @@ def test_an_answer_is_read_the_same_however_it_is_cut(prompt, text, expected):
         assert read(Harmony() if prompt is None else Tagged(prompt, TOOLS), pieces) == expected
 
 
+@pytest.mark.parametrize("value", ["[" * 101 + "]" * 101, "[" * 990 + "]" * 990, "[" * 10**5], ids=len)
+def test_arguments_nested_too_deep_stay_text(value):
+    for arguments in (value, json.dumps(value)):
+        call = f'<tool_call>{{"name": "look", "arguments": {arguments}}}</tool_call>'
+        assert read(Tagged("", TOOLS), [call]) == ("", call, [])
+    call = f"<tool_call><function=look><parameter=days>{value}</parameter></function></tool_call>"
+    assert read(Tagged("", TOOLS), [call]) == ("", "", [("look", {"days": value})])
+    assert read(Harmony(), [f" to=functions.look<|message|>{value}"]) == ("", value, [])
+
+
+@pytest.mark.parametrize("value", ["NaN", "1e999", r'"\ud800"'])
+def test_a_value_that_cannot_be_sent_as_json_stays_text(value):
+    call = f"<tool_call><function=look><parameter=days>{value}</parameter></function></tool_call>"
+    assert read(Tagged("", TOOLS), [call]) == ("", "", [("look", {"days": value})])
+
+
 def test_only_text_that_may_start_a_marker_is_held_back():
-    scanner, taken = MarkerScanner(), []
+    scanner = MarkerScanner()
+    taken = []
     for piece in ("aS", "TS", "TOP!"):
         scanner.feed(piece)
         taken.append(scanner.take(["STOP", "!"], final=False))

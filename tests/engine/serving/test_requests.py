@@ -1,0 +1,211 @@
+"""From a request's bytes to the engine's question, and from its answer to the reply. No model is run."""
+
+import json
+import math
+
+import pytest
+
+from rigtune import InputError
+from rigtune.engine.model.chat import TEMPLATE_KEY
+from rigtune.engine.model.file import open_model
+from rigtune.engine.model.tokenizer import load_tokenizer
+from rigtune.engine.runtime.generation import Answer
+from rigtune.engine.serving.markup import Harmony, Tagged
+from rigtune.engine.serving.prompts import Prompter
+from rigtune.engine.serving.refusal import Refusal
+from rigtune.engine.serving.replies import Reply
+from rigtune.engine.serving.requests import Chat, Completion, parse
+from support.models import Model, sentencepiece_vocabulary
+
+HI = {"role": "user", "content": "Hi"}
+NOW = {"type": "function", "function": {"name": "now"}}
+END = 2
+A = 259  # the token of "▁a"
+# As Qwen3's template does, this one takes every message's content for a string.
+NEEDS_CONTENT = (
+    "{# <tool_call> #}{% for m in messages %}[{{ m.reasoning_content }}|{{ m.content.strip() }}"
+    "{% for call in m.tool_calls %}|{{ call.function.arguments | items | list }}{% endfor %}]{% endfor %}"
+)
+
+
+def chat(**fields):
+    return parse(json.dumps({"messages": [HI]} | fields).encode(), Chat)
+
+
+def refusal_of(**fields):
+    with pytest.raises(Refusal) as raised:
+        chat(**fields)
+    assert raised.value.status == 400
+    return raised.value.body["error"]
+
+
+def called(arguments, **message):
+    call = {"id": "a", "type": "function", "function": {"name": "now", "arguments": arguments}}
+    return [HI, {"role": "assistant", "tool_calls": [call]} | message, {"role": "tool", "content": "Noon"}]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    metadata = sentencepiece_vocabulary(["▁a", "a", "▁"]) | {TEMPLATE_KEY: NEEDS_CONTENT}
+    return open_model(Model("llama", metadata).write(tmp_path_factory.mktemp("v") / "v.gguf"))
+
+
+def question_of(model, request):
+    return Prompter(model, load_tokenizer(model), context=100, vocabulary=262).prepare(request)[0]
+
+
+@pytest.mark.parametrize(
+    ("given", "same_as"),
+    [
+        # Null is absent
+        ({"temperature": None, "n": None, "tools": None, "grammar": None}, {}),
+        ({"stream_options": {"include_usage": None}}, {}),
+        ({"stop": ["a", None]}, {"stop": ["a"]}),
+        ({"logit_bias": {"5": None}}, {}),
+        ({"chat_template_kwargs": {"enable_thinking": None}}, {}),
+        ({"response_format": {"type": "text", "json_schema": None}}, {}),
+        (
+            {"tools": [{"type": None, "function": {"name": "now", "description": None, "parameters": None}}]},
+            {"tools": [NOW]},
+        ),
+        ({"messages": [HI | {"name": None, "tool_calls": None}]}, {}),
+        ({"messages": called(None, content=None)}, {"messages": called("{}")}),
+        ({"messages": called("")}, {"messages": called({})}),
+        # No effect on the answer
+        ({"keep_alive": "5m", "cache_prompt": True, "n_keep": 4, "options": {"num_ctx": 4096}, "new": [1]}, {}),
+        ({"xtc_probability": 0, "xtc_threshold": 0.1, "mirostat": 0, "mirostat_tau": 5, "typical_p": 1.0}, {}),
+        ({"dry_multiplier": 0.0, "dry_base": 1.75, "top_n_sigma": -1, "dynatemp_range": 0, "repeat_last_n": 256}, {}),
+        ({"grammar": "", "lora": [], "n_probs": 0, "logit_bias": [], "reasoning_format": "auto", "n": 1.0}, {}),
+        ({"samplers": ["penalties", "dry", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]}, {}),
+        ({"samplers": "edskypmxt"}, {}),
+        # Other spellings
+        ({"top_k": 7.0, "seed": 3.0, "max_tokens": 1e3}, {"top_k": 7, "seed": 3, "max_tokens": 1000}),
+        ({"n_predict": 8, "max_completion_tokens": 9, "max_tokens": 10}, {"max_tokens": 8}),
+        ({"n_predict": None, "max_completion_tokens": 9, "max_tokens": 10}, {"max_tokens": 9}),
+        ({"n_predict": -1}, {}),
+        ({"repetition_penalty": 1.1, "repeat_last_n": 64}, {"repeat_penalty": 1.1}),
+        ({"options": {"num_predict": 8, "top_k": 1}, "top_k": 2}, {"max_tokens": 8, "top_k": 2}),
+        ({"logit_bias": [[5.0, 2]]}, {"logit_bias": {"5": 2}}),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_requests_that_mean_the_same(given, same_as):
+    assert chat(**given) == chat(**same_as)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"n": 2},
+        {"n_cmpl": 2},
+        {"n_probs": 5},
+        {"logprobs": True},
+        {"xtc_probability": 0.5},
+        {"dry_multiplier": 0.8},
+        {"mirostat": 2},
+        {"top_n_sigma": "high"},
+        {"grammar": 'root ::= "a"'},
+        {"json_schema": {}},
+        {"samplers": ["temperature", "penalties", "top_k", "top_p", "min_p"]},
+        {"samplers": 1},
+        {"repeat_last_n": 256, "repeat_penalty": 1.1},
+        {"add_generation_prompt": False},
+        {"functions": [{"name": "now"}]},
+    ],
+    ids=str,
+)
+def test_a_field_that_would_change_the_answer_is_refused_by_name(fields):
+    error = refusal_of(**fields)
+    assert (error["code"], error["param"]) == ("unsupported_parameter", next(iter(fields)))
+
+
+@pytest.mark.parametrize(
+    "fields", [{"top_k": 1.5}, {"max_tokens": 0}, {"max_tokens": True}, {"logit_bias": [[1, True]]}], ids=str
+)
+def test_a_value_of_the_wrong_kind_is_refused(fields):
+    assert next(iter(fields)) in refusal_of(**fields)["message"]
+
+
+def test_null_and_floats_stay_as_they_are_in_schemas_and_arguments():
+    value = {"default": None, "enum": [None, 1.0], "function": {"a": None}}
+    tool = {"type": "function", "function": {"name": "now", "parameters": value}}
+    for arguments in (value, json.dumps(value)):
+        request = chat(tools=[tool], messages=called(arguments))
+        assert repr(request.template_options()["tools"][0]["function"]["parameters"]) == repr(value)
+        assert repr(request.messages[1].for_template()["tool_calls"][0]["function"]["arguments"]) == repr(value)
+
+
+@pytest.mark.parametrize("fields", [{"reasoning_effort": "none"}, {"enable_thinking": False}, {"think": False}])
+def test_reasoning_can_be_switched_off(fields):
+    assert chat(**fields).template_options() == {"enable_thinking": False}
+
+
+@pytest.mark.parametrize("depth", [101, 400, 990, 10**5])
+def test_deep_nesting_is_refused_wherever_it_is(depth):
+    deep = "[" * depth + "]" * depth
+    places = [
+        {"messages": called(deep)},
+        {"messages": called("DEEP")},
+        {"tools": [{"type": "function", "function": {"name": "now", "parameters": {"a": "DEEP"}}}]},
+        {"chat_template_kwargs": {"a": "DEEP"}},
+        {"metadata": "DEEP"},
+    ]
+    for fields in places:
+        with pytest.raises(Refusal, match="nested more than 100 levels"):
+            parse(json.dumps({"messages": [HI]} | fields).replace('"DEEP"', deep).encode(), Chat)
+
+
+def test_nesting_at_the_limit_reaches_the_template(model):
+    request = chat(messages=called('{"a":' * 100 + "1" + "}" * 100))
+    with pytest.raises(Refusal, match="longer than the context"):
+        question_of(model, request)
+
+
+@pytest.mark.parametrize("content", [{}, {"content": None}, {"content": ""}, {"content": []}])
+def test_a_turn_of_reasoning_and_a_call_keeps_its_empty_content(model, content):
+    request = chat(tools=[NOW], messages=called('{"zone": 1}', reasoning_content="Hm", **content))
+    prompt = b"".join(map(load_tokenizer(model).bytes_of, question_of(model, request).prompt))
+    assert prompt == b" [|Hi][Hm||[('zone', 1)]][|Noon]"
+
+
+def test_biases_may_name_tokens_or_texts_and_may_ban(model):
+    fields = {"prompt": [5.0, 6], "logit_bias": [[7, False], ["a", 2], [A, 1]], "ignore_eos": True, "seed": 2**32 - 1}
+    question = question_of(model, parse(json.dumps(fields).encode(), Completion))
+    assert question.prompt == [5, 6]
+    assert question.sampling.biases == {7: -math.inf, A: 3, END: -math.inf}
+    assert question.sampling.seed is None
+
+
+def test_too_much_biased_text_is_refused(model):
+    fields = {"prompt": "a", "logit_bias": [["a" * 1000, 1]] * 101}
+    with pytest.raises(InputError, match="100,000 characters"):
+        question_of(model, parse(json.dumps(fields).encode(), Completion))
+
+
+@pytest.mark.parametrize(("parallel", "names", "reason"), [(True, ["a", "b"], "length"), (False, ["a"], "tool_calls")])
+@pytest.mark.parametrize(
+    ("markup", "call"),
+    [
+        (lambda: Tagged("", {"a": {}}), '<tool_call>{"name": "NAME"}</tool_call>'),
+        (Harmony, "<|start|>assistant to=functions.NAME<|message|>{}<|end|>"),
+    ],
+)
+def test_calls_come_one_at_a_time_if_asked(markup, call, parallel, names, reason):
+    answer = Answer(
+        text=call.replace("NAME", "a") + call.replace("NAME", "b"),
+        finish_reason="length",
+        prompt_tokens=1,
+        reused_tokens=0,
+        generated_tokens=1,
+        prompt_seconds=1.0,
+        decoded_tokens=1,
+        decode_seconds=1.0,
+    )
+    (whole,) = Reply(chat(parallel_tool_calls=parallel), markup(), "m").whole(answer)["choices"]
+    assert [call["function"]["name"] for call in whole["message"]["tool_calls"]] == names
+
+    reply = Reply(chat(parallel_tool_calls=parallel, stream=True), markup(), "m")
+    *chunks, last = (chunk["choices"][0] for chunk in (*reply.chunks(answer.text), *reply.closing(answer)))
+    streamed = [call for chunk in chunks for call in chunk["delta"]["tool_calls"]]
+    assert [(call["index"], call["function"]["name"]) for call in streamed] == list(enumerate(names))
+    assert whole["finish_reason"] == last["finish_reason"] == reason
