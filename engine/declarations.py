@@ -23,8 +23,12 @@ def setting(default: object, label: str, help: str, metavar: str, parse: Parse) 
     return field(default=default, metadata={"declaration": Declaration(label, help, metavar, parse)})
 
 
-@cache
-def declarations_of(kind: Any) -> dict[str, Declaration]:
+def declarations_of(kind: Any) -> Mapping[str, Declaration]:
+    return _declarations_of(kind)
+
+
+@cache  # every setting of every trial that is read looks itself up
+def _declarations_of(kind: Any) -> dict[str, Declaration]:
     return {declared.name: declared.metadata["declaration"] for declared in fields(kind)}
 
 
