@@ -25,8 +25,12 @@ class ExportDialog(QDialog):
         self.setWindowTitle("Export")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.resize(820, 560)
-        self._profile, self._host, self._text = profile, host, ""
-        self.format, self.preview, self.problem = QComboBox(), QPlainTextEdit(readOnly=True), Banner()
+        self._profile = profile
+        self._host = host
+        self._text = ""
+        self.format = QComboBox()
+        self.preview = QPlainTextEdit(readOnly=True)
+        self.problem = Banner()
         self.format.addItems(list(FORMATS))
         self.format.setAccessibleName("Format")
         self.format.currentTextChanged.connect(self._show)
@@ -47,9 +51,8 @@ class ExportDialog(QDialog):
         self.problem.hide()
         try:
             if isinstance(self._host, Remote):  # launchers name programs by their paths there
-                self._text = self._host.call(
-                    ["export", f"--format={name}", "-"], _Exported, profile_text(self._profile)
-                ).text
+                arguments = ["export", f"--format={name}", "-"]
+                self._text = self._host.call(arguments, _Exported, profile_text(self._profile)).text
             else:
                 self._text = FORMATS[name][0](self._profile)
         except RigtuneError as error:

@@ -1,18 +1,21 @@
 """Where Rigtune keeps its files, and how it writes them."""
 
 import os
+import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import msgspec
 import platformdirs
 
 from rigtune.engine.errors import InputError, RigtuneError
 
 RESOURCES = Path(__file__).parents[1] / "resources"
 _ABANDONED_SECONDS = 3600
+_SURROGATE = re.compile("[\\ud800-\\udfff]")  # how Python holds a byte that it could not decode
 
 
 def moved_cache() -> Path | None:
@@ -63,10 +66,40 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     if path.is_char_device() or path.is_fifo():  # such as /dev/stdout, which must not be replaced
-        path.write_text(text, encoding="utf-8")
+        path.write_text(text, encoding="utf-8", errors="surrogateescape")
         return
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", errors="surrogateescape")
+
+
+def json_bytes(value: object) -> bytes:
+    """JSON for people and programs to read, in which a byte of a name that is not UTF-8 becomes U+FFFD."""
+    return msgspec.json.encode(_with_texts_changed(msgspec.to_builtins(value), _replace_stray_bytes))
+
+
+def require_utf8(value: object) -> None:
+    """For what is stored to be used again. TOML and JSON hold only text, and a changed path would name no file."""
+
+    def check(text: str) -> str:
+        if (shown := _replace_stray_bytes(text)) != text:
+            raise InputError(f"{shown[:200]} is not UTF-8, so it cannot be stored. Rename it, or use a link to it.")
+        return text
+
+    _with_texts_changed(msgspec.to_builtins(value), check)
+
+
+def _replace_stray_bytes(text: str) -> str:
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def _with_texts_changed(value: object, change: Callable[[str], str]) -> object:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {_with_texts_changed(key, change): _with_texts_changed(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_texts_changed(item, change) for item in value]
+    return value
 
 
 def spreadsheet_text(text: str) -> str:

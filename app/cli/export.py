@@ -27,7 +27,8 @@ def command(output: Output, profile: Path | None, run: int | None, format_name: 
         raise click.UsageError("Give either a PROFILE or --run.")
     if format_name not in FORMATS:
         raise InputError(f"There is no format {format_name!r}. {suggestion(format_name, FORMATS)}")
-    if not (source := read_profile(profile) if profile else History().run(run or 0).profile):
+    source = read_profile(profile) if profile else History().run(run or 0).profile
+    if not source:
         raise InputError(f"Run {run} has no result yet. Go on with rigtune tune --resume {run}.")
     text = FORMATS[format_name][0](source)
     if out:

@@ -27,6 +27,7 @@ from rigtune.app.cli.options import sysroot_option
 from rigtune.app.cli.output import JsonOutput, Output, TerminalOutput
 from rigtune.engine.errors import INTERRUPTED_STATUS, RigtuneError
 from rigtune.engine.events import Error
+from rigtune.engine.machine.blas import idle_own_blas
 from rigtune.engine.machine.lifetime import die_with_parent
 
 
@@ -73,8 +74,7 @@ for module in (
 def main() -> None:
     die_with_parent()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # No BLAS is used, and its idle threads would spin beside the pinned workers.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    idle_own_blas()
     if "_RIGTUNE_COMPLETE" in os.environ:
         rigtune.main(prog_name="rigtune")
     is_attached = sys.argv[1:] == [attached.COMMAND]

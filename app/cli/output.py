@@ -5,9 +5,8 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from rigtune.engine.events import Error, Event, Notice, Progress, Serving, Text
+from rigtune.engine.files import json_bytes
 
 if TYPE_CHECKING:
     import rich.progress
@@ -28,7 +27,7 @@ class JsonOutput:
 
     def _write(self, message: object) -> None:
         with self._lock:
-            sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
+            sys.stdout.buffer.write(json_bytes(message) + b"\n")
             sys.stdout.buffer.flush()
 
 
@@ -73,9 +72,9 @@ class TerminalOutput:
         if self._bars is None:
             from rich import console, progress
 
-            columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
             self._bars = progress.Progress(
-                *columns,
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
                 progress.TaskProgressColumn(),
                 console=console.Console(stderr=True),
                 transient=True,
@@ -85,14 +84,16 @@ class TerminalOutput:
             self._bars.start()
         if job not in self._tasks:
             self._tasks[job] = self._bars.add_task(job)
-        task, visible = self._tasks[job], event.done < event.total or not event.total
+        task = self._tasks[job]
+        visible = event.done < event.total or not event.total
         self._bars.update(task, description=event.stage, completed=event.done, total=event.total, visible=visible)
         self._bars.refresh()
 
     def _clear_bars(self) -> None:
         if self._bars:
             self._bars.stop()
-        self._bars, self._tasks = None, {}
+        self._bars = None
+        self._tasks = {}
 
 
 Output = JsonOutput | TerminalOutput

@@ -20,9 +20,9 @@ from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import LlamaCommand, required
-from rigtune.engine.tuning.llama.pasted import read_pasted
+from rigtune.engine.tuning.llama.pasted import Pasted, read_pasted
+from rigtune.engine.tuning.llama.pasted.shell_words import MAX_PASTE_CHARACTERS
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.llama.shell_words import MAX_PASTE_CHARACTERS
 from rigtune.engine.tuning.llama.space import DEFAULT_MICRO_BATCH
 from rigtune.engine.tuning.profile import read_profile
 from rigtune.engine.tuning.request import TuningRequest
@@ -65,16 +65,15 @@ def request_of(asked: Asked, report: Report) -> tuple[ModelFile, TuningRequest]:
 
     own = Settings(**asked.settings)
     if profile and profile.backend == "llama.cpp" and asked.pasted is None:
-        command, start, path = required(profile.llama), profile.settings, profile.model and profile.model.path
+        command = required(profile.llama)
+        start = profile.settings
+        name = asked.model or (profile.model.path if profile.model else None)
     else:
-        text = sys.stdin.read(MAX_PASTE_CHARACTERS + 1) if asked.pasted == "-" else asked.pasted
-        if text is not None and not text.strip():
-            raise InputError("--from is empty. Paste the command that starts your llama-server.")
-        pasted = read_pasted(text, asked.llama_dir, read_topology())
-        command, start, path = pasted.command, pasted.settings, pasted.model
-        for note in pasted.notes:
-            report(Notice(note, "note"))
-    if not (name := asked.model or path):
+        pasted = _pasted(asked, report)
+        command = pasted.command
+        start = pasted.settings
+        name = pasted.model
+    if not name:
         raise InputError("llama.cpp needs a model file. Give it as MODEL, or as -m in the pasted command.")
     model = find_model(name, report)
     start = _with_flags(start, own, asked.settings, strict=backend == "llama.cpp")
@@ -83,18 +82,30 @@ def request_of(asked: Asked, report: Report) -> tuple[ModelFile, TuningRequest]:
     if asked.pasted is None:  # there is no command of the user's to keep as it is
         context = start.context or max(DEFAULT_CONTEXT, request.workload.context + 2 * LEAD_IN_TOKENS)
         start = request.overrides.pinned(replace(start, context=context), start)
-    request.llama, request.command = start, command
+    request.llama = start
+    request.command = command
     if backend == "both":
-        base = (
-            profile.settings if profile and profile.backend == "embedded" else Settings(context=start.context or None)
-        )
+        base = Settings(context=start.context or None)
+        if profile and profile.backend == "embedded":
+            base = profile.settings
         request.embedded = replace(base, **asked.settings)
     return model, request
 
 
+def _pasted(asked: Asked, report: Report) -> Pasted:
+    text = sys.stdin.read(MAX_PASTE_CHARACTERS + 1) if asked.pasted == "-" else asked.pasted
+    if text is not None and not text.strip():
+        raise InputError("--from is empty. Paste the command that starts your llama-server.")
+    pasted = read_pasted(text, asked.llama_dir, read_topology(), asked.model)
+    for note in pasted.notes:
+        report(Notice(note, "note"))
+    return pasted
+
+
 def _with_flags(start: LlamaSettings, own: Settings, given: dict[str, Any], strict: bool) -> LlamaSettings:
-    for name in given.keys() - {*_SHARED_SETTINGS, "cores", "nodes"} if strict else ():
-        raise InputError(f"{flag_of(name)} is the embedded engine's. Put llama.cpp's own flags in --from.")
+    foreign = [name for name in given if name not in (*_SHARED_SETTINGS, "cores", "nodes")]
+    if strict and foreign:
+        raise InputError(f"{flag_of(foreign[0])} is the embedded engine's. Put llama.cpp's own flags in --from.")
     start = replace(start, **{name: getattr(own, name) for name in _SHARED_SETTINGS if name in given})
     if given.keys() & {"cores", "nodes"}:
         choice = choose_cpus(read_topology(), own.cores, own.nodes)
@@ -109,7 +120,7 @@ def _with_flags(start: LlamaSettings, own: Settings, given: dict[str, Any], stri
 
 def _prompt_tokens(command: LlamaCommand, start: LlamaSettings, depth: int) -> int:
     """A quarter longer than the largest micro-batch that is worth trying, if the context has room."""
-    on_gpu = start.gpu_layers != 0 and probe(command.program, command.environment, []).devices
+    on_gpu = start.gpu_layers != 0 and probe(command).devices
     wanted = max(start.micro_batch or 0, _GPU_MICRO_BATCH if on_gpu else DEFAULT_MICRO_BATCH) * 5 // 4
     slots = command.value_of("--parallel") or ""
     context = (start.context or 0) // (int(slots) or 1 if slots.isdecimal() else 1)

@@ -1,5 +1,6 @@
-"""How a profile's server is started, which each launcher then says in its own syntax."""
+"""A profile's server start, with what only a launcher needs: the address, keys and warm-up."""
 
+import os
 import re
 import sys
 from dataclasses import dataclass, field
@@ -9,79 +10,83 @@ from rigtune.engine.declarations import differences, flag_of, text_of
 from rigtune.engine.errors import InputError
 from rigtune.engine.model.file import shard_names
 from rigtune.engine.settings import Settings
-from rigtune.engine.tuning.llama.command import LlamaCommand, Option, required, wrapper
+from rigtune.engine.tuning.llama.command import Option, required
+from rigtune.engine.tuning.llama.start import ServerStart, start_of
 from rigtune.engine.tuning.profile import Profile
 
-WARM_UP_REQUEST = '{"prompt":"Once","n_predict":128,"ignore_eos":true}'
-_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_HUB = "hf:"
 
 
 @dataclass(frozen=True)
 class Launch:
     name: str  # of the model, in letters, digits, dots and dashes
-    start: list[str]  # any wrapper, and the program
-    options: list[Option]  # without the address and secrets
+    start: ServerStart
     host: str = "127.0.0.1"
     port: int = 8080
-    environment: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
-    directory: str | None = None
     evicted: list[str] = field(default_factory=list)  # files to drop from the page cache, before a warm-up
     remarks: list[str] = field(default_factory=list)
-
-    @property
-    def words(self) -> list[str]:
-        return [*self.start, *(word for option in self.options for word in option)]
 
     @property
     def secret_flags(self) -> dict[str, str]:
         return {flag: variable for flag, variable in self.secrets.items() if flag.startswith("-")}
 
+    @property
+    def secret_variables(self) -> list[str]:
+        return list(dict.fromkeys(self.secrets.values()))
+
     def evictions(self) -> list[list[str]]:
         return [["dd", f"if={path}", "iflag=nocache", "count=0", "status=none"] for path in self.evicted]
 
-    def warm_up(self, host: str, port: str) -> list[str]:
-        """Decoding first makes each thread bring in the pages that it will read. curl waits for the server."""
-        values = {option[0]: option[-1] for option in self.options}
-        host = _EVERY_ADDRESS.get(host, host)
+    def url(self, host: str, port: str) -> str:
+        """Where the server is reached from its own machine."""
+        host = _LOOPBACK_OF.get(host, host)
         address = f"[{host}]" if ":" in host else host
-        scheme = "https" if "--ssl-cert-file" in values else "http"
-        url = f"{scheme}://{address}:{port}{values.get('--api-prefix', '')}/completion"
-        waiting = ["--retry", "3600", "--retry-delay", "1", "--retry-connrefused", "--noproxy", "*"]
-        return ["curl", "-fs", *waiting, "-o", "/dev/null", "-d", WARM_UP_REQUEST, url]
+        scheme = "https" if self.start.value_of("--ssl-cert-file") else "http"
+        return f"{scheme}://{address}:{port}{self.start.value_of('--api-prefix') or ''}"
 
 
 def launch_of(profile: Profile) -> Launch:
     if not profile.model:
         raise InputError("The profile names no model. Add [model] with its name, fingerprint and path, or tune again.")
     name = re.sub(r"[^A-Za-z0-9.]+", "-", profile.model.name).strip("-.")[:60] or "model"
-    path = profile.model.path
-    remarks = [
-        f"{profile.model.name}, on {profile.backend}. Written by Rigtune, and not run in this form.",
-        *([profile.measurements.headline()] if profile.measurements else []),
-    ]
+    remarks = [f"{profile.model.name}, on {profile.backend}. Written by Rigtune, and not run in this form."]
+    if profile.measurements:
+        remarks.append(profile.measurements.headline())
     if profile.backend == "embedded":
-        return Launch(
-            name, [*own_program(), "serve", *filter(None, [path]), "--no-profile"], _flags(profile), remarks=remarks
-        )
+        program = [*own_program(), "serve", *_model_arguments(profile)]
+        return Launch(name, ServerStart(program, _flags(profile)), remarks=remarks)
+
     command = required(profile.llama)
+    path = model_path(profile)
     if not path:
         raise InputError("The profile's model is the built-in one, which is not for serving. Tune a real model.")
-    _check(command)
+    if path.startswith(_HUB):
+        raise InputError(f"llama-server needs a file, and the profile's model is {path}. Put the file's path there.")
     if command.secrets:
         remarks.append(f"Keys are not stored. Set {', '.join(dict.fromkeys(command.secrets.values()))} yourself.")
     return Launch(
-        name,
-        [*wrapper(profile.settings), command.program],
-        [["--model", path], *command.tuned_options(profile.settings), *command.options],
-        command.host,
-        command.port,
-        command.environment,
-        command.secrets,
-        command.directory,
-        [str(Path(path).with_name(shard)) for shard in shard_names(Path(path).name)] * profile.evict,
-        remarks,
+        name=name,
+        start=start_of(command, profile.settings, path),
+        host=command.host,
+        port=command.port,
+        secrets=command.secrets,
+        evicted=shard_paths(path) if profile.evict else [],
+        remarks=remarks,
     )
+
+
+def model_path(profile: Profile) -> str | None:
+    """The file that a trial of this profile would open, named so that it is found from any folder."""
+    path = profile.model.path if profile.model else None
+    if not path or path.startswith(_HUB):
+        return path
+    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+
+
+def shard_paths(path: str) -> list[str]:
+    return [str(Path(path).parent / shard) for shard in shard_names(Path(path).name)]
 
 
 def own_program() -> list[str]:
@@ -90,24 +95,19 @@ def own_program() -> list[str]:
 
 
 def serve_arguments(profile: Profile) -> list[str]:
-    """What `rigtune serve` needs to start as an embedded profile says."""
+    """What `rigtune serve` needs to start as an embedded profile says, on the machine that the profile is from."""
     path = profile.model and profile.model.path
     return [*([path] if path else []), "--no-profile", *(word for option in _flags(profile) for word in option)]
+
+
+def _model_arguments(profile: Profile) -> list[str]:
+    path = model_path(profile)
+    return [path, "--no-profile"] if path else ["--no-profile"]
 
 
 def _flags(profile: Profile) -> list[Option]:
     changed = differences(Settings(), profile.settings)
     return [[flag_of(setting), text_of(getattr(profile.settings, setting))] for setting in changed]
-
-
-def _check(command: LlamaCommand) -> None:
-    """Names are written unquoted, and a profile may have been edited."""
-    for variable in (*command.environment, *command.secrets.values()):
-        if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
-            raise InputError(f"{variable[:60]!r} in the profile is not the name of a variable. Correct it.")
-    for flag in (*(option[0] if option else "" for option in command.options), *command.secrets):
-        if not re.fullmatch(r"[\w.-]+", flag, re.ASCII):
-            raise InputError(f"{flag[:60]!r} in the profile is not a flag. Correct it.")
 
 
 def comments(remarks: list[str]) -> list[str]:

@@ -14,9 +14,10 @@ def post(profile: Profile) -> str:
         f"**{_text(report.verdict)}**",
         _table(report.contenders),
         *map(_text, report.paragraphs),
-        *[f"{fence}sh\n{report.command}\n{fence}"] * bool(report.command),
-        f"<details><summary>Every trial</summary>\n\n{_table(report.trials)}\n\n</details>",
     ]
+    if report.command:
+        blocks.append(f"{fence}sh\n{report.command}\n{fence}")
+    blocks.append(f"<details><summary>Every trial</summary>\n\n{_table(report.trials)}\n\n</details>")
     return "\n\n".join(blocks) + "\n"
 
 

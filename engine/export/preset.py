@@ -1,30 +1,66 @@
 """A preset for llama-server --models-preset."""
 
+import shlex
+
 from rigtune.engine.export.launch import comments, launch_of, llama_only, refuse_unless
+from rigtune.engine.tuning.llama.command import Option, required
 from rigtune.engine.tuning.profile import Profile
 
 _VALUE = r"[^;#\s]([^;#\n\r]*[^;#\s])?"  # ; and # start a comment, and cannot be quoted
-_JOINED_BY_COMMAS = ("override-tensor", "override-kv", "lora", "lora-scaled", "control-vector")
+_JOINED_BY_COMMAS = ("override-tensor", "override-kv", "lora", "lora-scaled", "control-vector", "control-vector-scaled")
 _THE_ROUTERS = ("--api-key-file", "--ssl-key-file", "--ssl-cert-file", "--api-prefix")
+# The tensors that llama.cpp keeps on the CPU for each flag.
+_EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
+_TENSORS = {"--cpu-moe": _EXPERTS, "--n-cpu-moe": _EXPERTS, "--n-cpu-ffn": r"\.ffn_(up|down|gate)\."}
+_MOST_LAYERS = 1000
 
 
 def preset(profile: Profile) -> str:
     llama_only(profile, "llama-preset")
-    launch, values = launch_of(profile), dict[str, str]()
-    left_out = [
-        *([" ".join(launch.start[:-1])] if launch.start[1:] else []),
-        *["the eviction and warm-up"] * bool(launch.evicted),
-        *["the working directory"] * bool(launch.directory),
-        *launch.environment,
-        *launch.secrets,
-    ]
-    for flag, *given in launch.options:
-        key = flag.lstrip("-")
-        if len(given) > 1 or flag in _THE_ROUTERS or (key in values and key not in _JOINED_BY_COMMAS):
-            left_out.append(flag)
-        else:
-            value = refuse_unless(_VALUE, given[0], "llama-preset") if given else "true"
-            values[key] = f"{values[key]},{value}" if key in values else value
+    launch = launch_of(profile)
+    start = launch.start
     notes = [*launch.remarks, "A preset holds no address or key: give those to the router."]
-    notes += [f"It cannot express {', '.join(left_out)}, so its speed may differ."] * bool(left_out)
-    return "\n".join([*comments(notes), "", f"[{launch.name}]", *(f"{k} = {v}" for k, v in values.items()), ""])
+    left_out = [shlex.join(words) for words in (start.binding, start.prefix) if words]
+    if launch.evicted:
+        left_out.append("the eviction and warm-up")
+    if start.directory:
+        left_out.append("the working directory")
+    left_out += [*required(profile.llama).environment, *launch.secrets]
+    options = start.options
+    if _places_after_a_rule(options):
+        options = list(map(_as_rule, options))
+        notes.append("The router sorts flags, so those that place tensors are one override-tensor, in their order.")
+
+    values: dict[str, str] = {}
+    for flag, *given in options:
+        key = flag.lstrip("-")
+        if len(given) > 1 or flag in _THE_ROUTERS:
+            left_out.append(flag)
+            continue
+        value = refuse_unless(_VALUE, given[0], "llama-preset") if given else "true"
+        if key in values and key in _JOINED_BY_COMMAS:
+            value = f"{values[key]},{value}"
+        elif values.get(key, value) != value:
+            left_out.append(f"{flag} {values[key]}")
+        values[key] = value
+    if left_out:
+        notes.append(f"It cannot express {', '.join(left_out)}, so its speed may differ.")
+    notes.append("The router's own flags, LLAMA_ARG_ variables and config.ini reach this model too.")
+    entries = [f"{key} = {value}" for key, value in values.items()]
+    return "\n".join([*comments(notes), "", f"[{launch.name}]", *entries, ""])
+
+
+def _places_after_a_rule(options: list[Option]) -> bool:
+    """The first rule that matches a tensor wins, and a router passes --cpu-moe and its like before -ot."""
+    flags = [option[0] for option in options]
+    return "--override-tensor" in flags and any(flag in _TENSORS for flag in flags[flags.index("--override-tensor") :])
+
+
+def _as_rule(option: Option) -> Option:
+    flag, *values = option
+    if flag not in _TENSORS or (values and not values[0].isdecimal()):
+        return option
+    if not values:
+        return ["--override-tensor", f"{_TENSORS[flag]}=CPU"]
+    layers = "|".join(map(str, range(min(int(values[0]), _MOST_LAYERS))))
+    return ["--override-tensor", rf"blk\.({layers}){_TENSORS[flag]}=CPU"]

@@ -1,12 +1,11 @@
 """What a report for other people says, as plain text, whichever markup then holds it."""
 
-import re
 import shlex
 from dataclasses import dataclass
-from pathlib import Path
 
 from rigtune.engine.errors import InputError
 from rigtune.engine.export.launch import launch_of
+from rigtune.engine.export.privacy import private_prose, private_word
 from rigtune.engine.tuning.profile import Profile
 from rigtune.engine.tuning.results import Outcome, Trial
 from rigtune.engine.units import format_bytes
@@ -32,39 +31,46 @@ def measurements_of(profile: Profile) -> Outcome:
 
 def report_of(profile: Profile) -> Report:
     outcome = measurements_of(profile)
-    model = profile.model.name + " (synthetic)" * profile.model.synthetic if profile.model else "A model"
-    work, build = outcome.workload, f" (build {profile.llama.build})" if profile.llama else ""
+    model = profile.model.name if profile.model else "A model"
+    if profile.model and profile.model.synthetic:
+        model += " (synthetic)"
+    work = outcome.workload
+    build = f" (build {profile.llama.build})" if profile.llama else ""
     method = (
         f"Measured by Rigtune on {profile.backend}{build}: prompts of {work.prompt_tokens} tokens and "
         f"{work.decode_tokens} decoded, at depth {work.depth}."
     )
-    paragraphs = [*([profile.machine.description] if profile.machine else []), method, *outcome.remarks()]
-
-    def rows(first: str, trials: list[tuple[str, Trial]]) -> Rows:
-        headings = [first, "Prompt tokens/s", "Decode tokens/s", "Memory", "Settings"]
-        return [headings, *([n, *_figures(t), _private(t.describe(outcome.baseline.settings))] for n, t in trials)]
+    paragraphs = [method, *outcome.remarks()]
+    if profile.machine:
+        paragraphs.insert(0, profile.machine.description)
 
     command = ""
+    known_words = []
     if profile.model and profile.model.path:
-        launch = launch_of(profile)
-        words = [*(f"{name}={value}" for name, value in launch.environment.items()), *launch.words]
-        command = shlex.join(Path(word).name if word.startswith("/") else _private(word) for word in words)
+        start = launch_of(profile).start
+        known_words = [*start.words, *start.environment.values(), f"{start.directory or ''}/file"]
+        environment = profile.llama.environment if profile.llama else {}
+        assignments = [f"{name}={shlex.quote(private_word(value))}" for name, value in environment.items()]
+        command = " ".join([*assignments, shlex.join(map(private_word, start.words))])
+
+    def rows(first_heading: str, trials: list[tuple[str, Trial]]) -> Rows:
+        table = [[first_heading, "Prompt tokens/s", "Decode tokens/s", "Memory", "Settings"]]
+        for name, trial in trials:
+            settings = private_prose(trial.describe(outcome.baseline.settings), known_words)
+            table.append([name, *_figures(trial), settings])
+        return table
+
     numbered = [(f"{number} {trial.stage}", trial) for number, trial in enumerate(outcome.trials, 1)]
     return Report(
-        f"{model}, tuned",
-        outcome.headline(),
-        list(map(_private, paragraphs)),
-        rows("Side", outcome.contenders()),
-        command,
-        rows("Trial", numbered),
+        title=f"{model}, tuned",
+        verdict=outcome.headline(),
+        paragraphs=[private_prose(paragraph, known_words) for paragraph in paragraphs],
+        contenders=rows("Side", outcome.contenders()),
+        command=command,
+        trials=rows("Trial", numbered),
     )
 
 
 def _figures(trial: Trial) -> list[str]:
     speeds = [f"{speed:.1f}" if speed else "unavailable" for speed in (trial.prompt_tps, trial.decode_tps)]
     return [*speeds, format_bytes(trial.memory_bytes) if trial.memory_bytes else "unavailable"]
-
-
-def _private(text: str) -> str:
-    """Folders often hold a user's name, so only the last part of a path is kept."""
-    return re.sub(r"(?<![\w/:.])/(?!dev/)(?:[^/\s]+/)+", "", text)

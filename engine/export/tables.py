@@ -20,7 +20,8 @@ def as_json(profile: Profile) -> str:
 def trials_csv(profile: Profile) -> str:
     trials = measurements_of(profile).trials
     names = list(dict.fromkeys(name for trial in trials for name in declarations_of(type(trial.settings))))
-    writer = csv.writer(file := io.StringIO(), lineterminator="\n")
+    file = io.StringIO()
+    writer = csv.writer(file)
     writer.writerow(["trial", "model", "backend", "stage", *_FIGURES, *names, "marks", "error"])
     for number, trial in enumerate(trials, 1):
         settings = [text_of(getattr(trial.settings, name, "")) for name in names]

@@ -6,6 +6,14 @@ import msgspec
 
 from rigtune.engine.machine.topology import Topology
 
+VISIBLE_GPU_VARIABLES = (  # which SLURM sets for a job
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+)
+
 
 class Allocation(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     cpus: int | None = None  # None: the whole node
@@ -19,16 +27,18 @@ class Allocation(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 def read_allocation(topology: Topology) -> Allocation:
-    variable, allowed = os.environ.get, len(topology.allowed_cpus)
+    variable = os.environ.get
+    allowed = len(topology.allowed_cpus)
+    present = sum(len(core.cpus) for core in topology.cores)
     if not variable("SLURM_JOB_ID"):
-        return Allocation(cpus=allowed if allowed < sum(len(core.cpus) for core in topology.cores) else None)
+        return Allocation(cpus=allowed if allowed < present else None)
 
     def number(name: str) -> int:
         return int(text) if (text := variable(name, "")).isdecimal() else 0
 
     cpus = number("SLURM_CPUS_ON_NODE") or allowed
     return Allocation(
-        cpus=cpus if cpus < sum(len(core.cpus) for core in topology.cores) else None,
+        cpus=cpus if cpus < present else None,
         memory_mib=number("SLURM_MEM_PER_NODE") or cpus * number("SLURM_MEM_PER_CPU") or None,
         gpus=number("SLURM_GPUS_ON_NODE"),
         partition=variable("SLURM_JOB_PARTITION"),

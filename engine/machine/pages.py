@@ -19,6 +19,7 @@ _MBIND, _SET_MEMPOLICY, _GET_MEMPOLICY, _MOVE_PAGES = _CALLS
 _MASK_BITS = 1024
 _MAX_NODE = _MASK_BITS + 1  # the kernel uses one bit fewer than it is told
 _POLICY_AT_ADDRESS = 2
+_WITH_NUMA_BALANCING = 1 << 13
 _SAMPLED_PAGES = 2048
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -51,10 +52,11 @@ def set_policy(address: int, size_bytes: int, policy: Policy) -> None:
     _syscall(_MBIND, address, size_bytes, _MODES.index(policy.mode), ctypes.addressof(mask), _MAX_NODE, 0)
 
 
-def set_own_policy(policy: Policy) -> None:
+def set_own_policy(policy: Policy, balancing: bool = False) -> None:
     """For all that this thread allocates from now on, and any program that it becomes."""
     mask = _mask_of(policy)
-    _syscall(_SET_MEMPOLICY, _MODES.index(policy.mode), ctypes.addressof(mask), _MAX_NODE)
+    flags = _WITH_NUMA_BALANCING if balancing else 0
+    _syscall(_SET_MEMPOLICY, _MODES.index(policy.mode) | flags, ctypes.addressof(mask), _MAX_NODE)
 
 
 def read_policy(address: int) -> Policy:

@@ -156,9 +156,7 @@ def _add_llama(
     if not start.maps_the_file and start.gpu_layers == 0 and model.tensor_bytes > (free.total_bytes or float("inf")):
         sizes = f"{format_bytes(model.tensor_bytes)}, and {format_bytes(free.total_bytes or 0)} is free"
         raise InputError(f"Unmapped, the model needs {sizes}. Leave it mapped.{_memory_holder(model)}")
-    build = probe(
-        command.program, command.environment, list(filter(None, (command.value_of("--device") or "").split(",")))
-    )
+    build = probe(command)
     if start.gpu_layers == 0:  # the user keeps the model off the GPUs
         build = replace(build, devices=[])
     backend = LlamaBackend(command, build, model, topology, work, report)

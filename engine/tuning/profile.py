@@ -16,7 +16,7 @@ from rigtune.engine.machine.allocation import Allocation
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.results import SETTINGS_OF, BackendName, Outcome, typed_settings
 
-FORMAT = 1
+FORMAT = 2  # which adds keys to [llama] and memory policies, so a file of format 1 is read as it is
 MAX_PROFILE_BYTES = 4 * 2**20
 
 
@@ -75,13 +75,16 @@ def read_profile(path: Path) -> Profile:
         raise InputError(f"{path} is not a profile: it lacks the line `format = {FORMAT}`. Make one with rigtune tune.")
     if not isinstance(table["format"], int):
         raise InputError(f"The format of {path} is not a whole number. Write `format = {FORMAT}`, without quotes.")
-    if table["format"] != FORMAT:
-        raise InputError(f"{path} has format {table['format']!r}, and this Rigtune reads {FORMAT}. Upgrade Rigtune.")
+    if not 1 <= table["format"] <= FORMAT:
+        raise InputError(f"{path} has format {table['format']}, and this Rigtune reads 1 to {FORMAT}. Upgrade Rigtune.")
     try:
         for name, kind in (("llama", LlamaCommand), ("model", ModelIdentity), ("machine", MachineIdentity)):
             for key in msgspec.convert(table.get(name, {}), dict[str, Any]).keys() - kind.__struct_fields__:
                 raise InputError(f"[{name}] has an unknown key {key!r}. {suggestion(key, kind.__struct_fields__)}")
-        return msgspec.convert(table, Profile)
+        profile = msgspec.convert(table, Profile)
+        if profile.llama:
+            profile.llama.check()
+        return profile
     except InputError as error:
         raise InputError(f"In the profile {path}: {error}") from error
     except msgspec.ValidationError as error:
@@ -90,11 +93,11 @@ def read_profile(path: Path) -> Profile:
 
 def _read_table(path: Path) -> dict[str, Any]:
     try:
-        with nullcontext(sys.stdin) if str(path) == "-" else path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_PROFILE_BYTES + 1)
-        if len(text) > MAX_PROFILE_BYTES:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            content = file.read(MAX_PROFILE_BYTES + 1)
+        if len(content) > MAX_PROFILE_BYTES:
             raise InputError(f"{path} is too large to be a profile. Give the .toml file that rigtune tune wrote.")
-        return tomllib.loads(text)
+        return tomllib.loads(content.decode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the profile {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:

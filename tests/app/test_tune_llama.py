@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from support.commands import RIGTUNE, events_of, free_port, refusal_of, result_of, rigtune
-from support.llama import REAL_SERVER, asking, fake_server, needs_real_server
+from support.llama import REAL_SERVER, asking, fake_server, needs_real_server, starts_in
 from support.models import write_chat_model
 
 
@@ -22,10 +22,6 @@ def model(tmp_path_factory):
 @pytest.fixture
 def pasted(tmp_path, model):
     return lambda flags: f"{fake_server(tmp_path)} -m {model} {flags}"
-
-
-def starts_in(folder):
-    return [json.loads(line) for line in (folder / "starts.jsonl").read_text().splitlines()]
 
 
 def test_a_pasted_command_is_the_baseline_and_comes_back_faster(pasted, tmp_path, data_home):

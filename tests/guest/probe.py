@@ -130,7 +130,7 @@ def examine(model_path):
 def place_llama_server(program, path):
     """For each policy in turn, the trial and the kernel's own count of the model's pages."""
     model, command, found = open_model(path), LlamaCommand(program=program, options=[["--fit", "off"]]), {}
-    backend = LlamaBackend(command, build.probe(program, {}, []), model, read_topology(), Workload(2, 2), ignore)
+    backend = LlamaBackend(command, build.probe(command), model, read_topology(), Workload(2, 2), ignore)
     for memory, cpus in (("bind:1", "4"), ("interleave:0-1", "0,4"), ("bind:0", "0")):
         trial = backend.measure(
             "placement", LlamaSettings(threads=1, context=256, memory=memory, cpus=cpus), 1, True, 900

@@ -3,17 +3,25 @@
 import json
 import os
 import random
+import resource
 import signal
 import sys
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-HERE, ARGUMENTS = Path(sys.argv[0]).parent, sys.argv[1:]
+HERE = Path(sys.argv[0]).parent
+ARGUMENTS = sys.argv[1:]
+CONFIG = Path(os.environ.get("XDG_CONFIG_HOME", "/nonexistent"), "llama.cpp/config.ini")
 
 
 def value(flag, default=""):
     return ARGUMENTS[ARGUMENTS.index(flag) + 1] if flag in ARGUMENTS else default
+
+
+def record(name, facts):
+    with (HERE / name).open("a") as file:
+        print(json.dumps(facts), file=file)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -22,6 +30,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if not self.is_authorised():
+            return self.answer({"error": {"message": "Invalid API Key"}}, 401)
+        if "n_predict" in body or "max_tokens" in body:
+            record("requests.jsonl", {"path": self.path, "n_predict": body.get("n_predict")})
+        if "seed" not in body and self.path != "/tokenize":
+            return self.answer({})
         if self.path == "/tokenize":
             return self.answer({"tokens": list(body["content"].encode())})
         if value("--alias") == "faulty" and value("--flash-attn") == "on":
@@ -37,22 +51,48 @@ class Handler(BaseHTTPRequestHandler):
         looping = value("--alias") == "looping" or body.get("seed", 0) % 1000 == 0
         self.answer({"content": "again " * 40 if looping else random.randbytes(80).hex(), "timings": timings})
 
+    def is_authorised(self):
+        """As ik_llama.cpp, it takes no key from a variable."""
+        keys = [value("--api-key")] if value("--api-key") else []
+        if value("--api-key-file") and value("--alias") != "open":
+            keys += Path(value("--api-key-file")).read_text().split()
+        return not keys or self.headers["Authorization"] in [f"Bearer {key}" for key in keys]
+
     def answer(self, body, status=200):
         self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
 
+HELP = (HERE / "help.txt").read_text()
+if "--models-preset" in HELP and CONFIG.exists():
+    print("using config file:", CONFIG)
 if "--help" in ARGUMENTS:
-    print((HERE / "help.txt").read_text())
+    print(HELP)
+elif unknown := [word for word in ARGUMENTS if word.startswith(("--absent", "stray"))]:
+    sys.exit(f"error: invalid argument: {unknown[0]}")
 elif "--version" in ARGUMENTS:
     print("version: 1 (fake)")
 elif "--list-devices" in ARGUMENTS:
     print("Available devices:", (HERE / "devices.txt").read_text(), sep="\n")
+elif "--dry-run" in ARGUMENTS:
+    sys.exit((HERE / "devices.txt").read_text() + "\nllama_model_load_from_file: failed to load model")
 else:
-    start = {"arguments": ARGUMENTS, "environment": dict(os.environ), "directory": str(Path.cwd())}
-    with (HERE / "starts.jsonl").open("a") as starts:
-        print(json.dumps(start | {"victim": Path("/proc/self/oom_score_adj").read_text()}), file=starts)
+    memory_maps = Path("/proc/self/numa_maps")
+    start = {
+        "pid": os.getpid(),
+        "arguments": ARGUMENTS,
+        "environment": dict(os.environ),
+        "directory": str(Path.cwd()),
+        "victim": Path("/proc/self/oom_score_adj").read_text(),
+        "cpus": sorted(os.sched_getaffinity(0)),
+        "memory_policy": memory_maps.read_text().partition(" file=")[0].partition(" ")[2]
+        if memory_maps.exists()
+        else "",
+        "priority": [os.nice(0), os.sched_getscheduler(0)],
+        "locked_bytes": resource.getrlimit(resource.RLIMIT_MEMLOCK)[0],
+    }
+    record("starts.jsonl", start)
     print("system_info: n_threads = 1 | CPU : SSE3 = 1 |\nllama_context: n_ctx = 8192", flush=True)
     if value("--alias") == "faulty" and value("--load-mode") == "dio":
         sys.exit("0.01 E llama_model_load: error loading model: no direct I/O here")

@@ -23,23 +23,34 @@ _COMMON = """-m, --model FNAME;-t, --threads N;-tb, --threads-batch N;-c, --ctx-
 -ub, --ubatch-size N;--numa TYPE;--host HOST;--port PORT;--api-key KEY;-hft, --hf-token TOKEN;-a, --alias STRING
 --jinja, --no-jinja;--temp, --temperature N;-ctv, --cache-type-v TYPE;--log-file FNAME;--slot-save-path PATH
 -ngl, --gpu-layers, --n-gpu-layers N;-ncmoe, --n-cpu-moe N;-cmoe, --cpu-moe;-ts, --tensor-split N0,N1
--ot, --override-tensor X;--chat-template-file FILE;-hf, --hf-repo REPO"""
+-ot, --override-tensor X;--chat-template-file FILE;-hf, --hf-repo REPO
+--api-key-file FNAME;--exit;-dev, --device LIST"""
+_VARIABLES = {"--threads N": "THREADS", "--host HOST": "HOST", "--no-jinja": "JINJA", "--cpu-moe": "CPU_MOE"}
 DIALECTS = {
     "new": f"{_COMMON};-fa, --flash-attn [on|off|auto];-lm, --load-mode MODE;-fit, --fit [on|off];--moe-cache-mib N"
-    ";--moe-cache-cpu-share F;--list-devices",
-    "old": f"{_COMMON};-fa, --flash-attn;--mlock;--mmap, --no-mmap;--fit",
+    ";--moe-cache-cpu-share F;--list-devices;--models-preset PATH;--models-max N;-mm, --mmproj FILE"
+    ";-C, --cpu-mask M;-Cr, --cpu-range lo-hi;-Cb, --cpu-mask-batch M;-Crb, --cpu-range-batch lo-hi",
+    "old": f"{_COMMON};-fa, --flash-attn;--mlock;--mmap, --no-mmap;--fit;-dr, --dry-run",
 }
 
 
 def fake_server(folder, dialect="new", devices=""):
     """Its speeds are made up, and it misbehaves as its --alias says. It logs each start to starts.jsonl."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "help.txt").write_text(DIALECTS[dialect].replace(";", "\n").replace("\n", "    what it does\n"))
+    help_text = DIALECTS[dialect].replace(";", "\n").replace("\n", "    what it does\n")
+    if dialect == "new":
+        for flag, variable in _VARIABLES.items():
+            help_text = help_text.replace(f"{flag}  ", f"{flag}  (env: LLAMA_ARG_{variable})")
+    (folder / "help.txt").write_text(help_text)
     (folder / "devices.txt").write_text(devices)
     program = folder / "llama-server"
     program.write_text(f"#!{sys.executable} -IS\n" + Path(__file__).with_name("fake_llama_server.py").read_text())
     program.chmod(0o755)
     return program
+
+
+def starts_in(folder):
+    return [json.loads(line) for line in (folder / "starts.jsonl").read_text().splitlines()]
 
 
 def post(port, path, **body):

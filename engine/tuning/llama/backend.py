@@ -150,9 +150,9 @@ class LlamaBackend:
             decode_runs.append(self._decode(prefix, number, unseen))
             disk_bytes += self._disk_bytes() - before
             self._report(Sample(prompt_runs[-1], decode_runs[-1], None, "unavailable: llama-server does not count it"))
-        trial.memory_bytes = psutil.Process(self._server.process.pid).memory_info().rss
+        trial.memory_bytes = psutil.Process(self._server.pid).memory_info().rss
         trial.disk_bytes_per_token = disk_bytes // (repeats * work.decode_tokens)
-        trial.observed_placement, fault = observation.placement_of(self._server.process.pid, trial.settings)
+        trial.observed_placement, fault = observation.placement_of(self._server.pid, trial.settings)
         trial.marks = [fault] if fault else []
         return trial.with_runs(prompt_runs, decode_runs)
 
@@ -189,7 +189,7 @@ class LlamaBackend:
     def _disk_bytes(self) -> int:
         assert self._server
         with suppress(AttributeError):  # a kernel that does not count
-            return int(psutil.Process(self._server.process.pid).io_counters().read_bytes)
+            return int(psutil.Process(self._server.pid).io_counters().read_bytes)
         return 0
 
 

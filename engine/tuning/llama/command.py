@@ -1,8 +1,10 @@
 """A llama-server command line: the part that is kept as it was pasted, and how settings become the rest."""
 
+import re
+
 import msgspec
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.errors import InputError, suggestion
 from rigtune.engine.tuning.llama.settings import ALL_LAYERS, LlamaSettings
 
 # A setting's spellings. The first is written, since every build that has the setting knows it.
@@ -31,48 +33,73 @@ OLD_LOAD_FLAGS = {
     "mlock": ("--no-mmap", "--mlock"),
     "mmap+mlock": ("--mlock",),
 }
-_NUMACTL_FLAGS = {"bind": "--membind", "interleave": "--interleave", "preferred": "--preferred"}
+CPU_MASK_FLAG = re.compile(r"--(spec-draft-)?cpu-(mask|range)(-batch)?(-draft)?")
 Option = list[str]  # a flag and its values
 
 
 class LlamaCommand(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     program: str
+    subcommand: str | None = None  # `serve`, where the program is `llama`
     build: str = ""
+    prefix: list[str] = []  # programs that start it and are kept, such as nice
+    numactl_flags: list[str] = []  # kept beside whichever memory policy is tried
     directory: str | None = None  # to start in, where a kept option names a relative path
     environment: dict[str, str] = {}
+    unset: list[str] = []  # variables that it must not inherit; * stands for all
+    config_home: str | None = None  # its XDG_CONFIG_HOME, which keeps a config.ini from changing it unseen
     options: list[Option] = []  # those that are not tuned
+    # By tuned setting, in the pasted order, how many of `options` stand before it. Other settings come last.
+    positions: dict[str, int] = {}
     host: str = "127.0.0.1"
     port: int = 8080
     secrets: dict[str, str] = {}  # by flag or variable, the variable that must supply it: a value is never kept
     old_load_flags: bool = False
     bare_flags: list[str] = []  # those of SPELLINGS that take no on or off in this build
+    gpu_count: int | None = None  # of those that it could use when it was pasted, if that is known
 
     def value_of(self, *flags: str) -> str | None:
         return next((option[-1] for option in reversed(self.options) if option[0] in flags), None)
 
-    def tuned_options(self, settings: LlamaSettings) -> list[Option]:
-        options = []
-        for name, (flag, *_) in SPELLINGS.items():
-            if (value := getattr(settings, name)) is None:
-                continue
-            if name == "load_mode" and self.old_load_flags:
-                options += [[old] for old in OLD_LOAD_FLAGS[value]]
-            elif flag in self.bare_flags:
-                options += [[flag]] * (value == "on")
-            elif name == "cpu_moe" and value == ALL_LAYERS:
-                options.append(["--cpu-moe"])
-            else:
-                options.append([flag, str(value)])
-        return options
+    def ordered_options(self, settings: LlamaSettings) -> list[Option]:
+        """Kept and tuned options together. The order matters: of the rules that place a tensor, the first wins."""
+        ordered: list[Option] = []
+        kept = 0
+        for name, position in self.positions.items():
+            ordered += self.options[kept:position]
+            kept = max(kept, position)
+            ordered += self._options_for(name, settings)
+        ordered += self.options[kept:]
+        for name in SPELLINGS:
+            if name not in self.positions:
+                ordered += self._options_for(name, settings)
+        return ordered
 
+    def _options_for(self, name: str, settings: LlamaSettings) -> list[Option]:
+        flag = SPELLINGS[name][0]
+        value = getattr(settings, name)
+        if value is None:
+            return []
+        if name == "load_mode" and self.old_load_flags:
+            return [[old] for old in OLD_LOAD_FLAGS[value]]
+        if flag in self.bare_flags:
+            return [[flag]] if value == "on" else []
+        if name == "cpu_moe" and value == ALL_LAYERS:
+            return [["--cpu-moe"]]
+        return [[flag, str(value)]]
 
-def wrapper(settings: LlamaSettings) -> list[str]:
-    """What goes before the program. CPUs are named, since numactl cannot name a node that has no memory."""
-    if not settings.memory:
-        return ["taskset", "-c", settings.cpus] if settings.cpus else []
-    mode, _, nodes = settings.memory.partition(":")
-    policy = f"{_NUMACTL_FLAGS[mode]}={nodes}" if nodes else "--localalloc"
-    return ["numactl", *([f"--physcpubind={settings.cpus}"] if settings.cpus else []), policy]
+    def check(self) -> None:
+        """Launchers write these names unquoted, and a profile may have been edited."""
+        variables = [*self.environment, *self.secrets.values(), *(name for name in self.unset if name != "*")]
+        for variable in variables:
+            if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
+                raise InputError(f"{variable[:60]!r} is not the name of a variable. Correct it.")
+        flags = [*(option[0] if option else "" for option in self.options), *self.secrets]
+        for flag in flags:
+            if not re.fullmatch(r"[\w.-]+", flag, re.ASCII):
+                raise InputError(f"{flag[:60]!r} is not a flag. Correct it.")
+        for name in self.positions:
+            if name not in SPELLINGS:
+                raise InputError(f"{name[:60]!r} has a position, and is no setting. {suggestion(name, SPELLINGS)}")
 
 
 def required(command: LlamaCommand | None) -> LlamaCommand:

@@ -12,7 +12,8 @@ _LEAST_SPACING_BYTES = 4 * 2**20  # one fault can bring in a whole huge page
 
 def evict(paths: Iterable[Path]) -> float:
     """Return the share of sampled pages that stayed. The kernel keeps those that are mapped, and says nothing."""
-    stayed = sampled = 0
+    stayed = 0
+    sampled = 0
     for path in paths:
         with path.open("rb") as file:
             os.fdatasync(file)  # pages of a fresh download cannot go until they are written
@@ -24,7 +25,9 @@ def evict(paths: Iterable[Path]) -> float:
                 for offset in range(spacing // 2, len(mapping), spacing):
                     before = _major_faults()
                     mapping[offset]
-                    stayed, sampled = stayed + (_major_faults() == before), sampled + 1
+                    sampled += 1
+                    if _major_faults() == before:
+                        stayed += 1
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     return stayed / sampled
 

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -14,15 +15,19 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.idlist import parse_ids
 from rigtune.engine.machine import lifetime, pages
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
+from rigtune.engine.tuning.llama.start import ServerStart, start_of
 
 _HOST = "127.0.0.1"
 _POLL_SECONDS = 0.05
+_EXIT_SECONDS = 60
 # A trial has no key, so it gets nothing that reaches out, writes the user's files or changes how it is asked.
 _LEFT_OUT = re.compile(
     r"(log(?!it)|verbos|slot.save|lookup.cache.dynamic|ssl|api.key|api.prefix|reuse.port|sleep.idle|tools|agent|connect"
@@ -41,38 +46,45 @@ class GarbledOutputError(TrialError):
 
 class Server:
     def __init__(self, command: LlamaCommand, build: Build, model: Path, settings: LlamaSettings) -> None:
+        start = start_of(command, settings, str(model))
         with socket.create_server((_HOST, 0)) as placeholder:
             self._port = placeholder.getsockname()[1]
-        options = [option for option in command.options if not _LEFT_OUT.match(option[0].lstrip("-"))]
-        options += [*command.tuned_options(settings), ["--host", _HOST], ["--port", str(self._port)]]
-        options += [["-lv", "4"]] * ("-lv" in build.flags)  # at which it tells its instruction sets and context
+        options = [option for option in start.options if not _LEFT_OUT.match(option[0].lstrip("-"))]
+        options += [["--host", _HOST], ["--port", str(self._port)]]
+        if "-lv" in build.flags:
+            options.append(["-lv", "4"])  # at which it tells its instruction sets and context
         environment = {
             name: value
-            for name, value in (os.environ | command.environment).items()
+            for name, value in start.environment_over(os.environ).items()
             if not (name.startswith("LLAMA_") and _LEFT_OUT.match(re.sub("^LLAMA_(ARG_)?", "", name)))
         }
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the process)
+        self._group = lifetime.GuardedGroup()  # Ctrl-C is for the tuner, which then ends the trial
         try:
             self.process = subprocess.Popen(
-                [command.program, "--model", str(model), *(word for option in options for word in option)],
+                [*start.prefix, *start.program, *(word for option in options for word in option)],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                cwd=command.directory,
+                cwd=start.directory,
                 env=environment,
-                process_group=0,  # Ctrl-C is for the tuner, which then ends the trial
-                preexec_fn=_preparation(settings),
+                process_group=self._group.id,
+                preexec_fn=_preparation(start),
             )
         except (OSError, subprocess.SubprocessError) as error:
+            self._group.kill()
             self._log.close()
             refused = "the kernel refused its CPUs or memory policy (in Docker, add --cap-add SYS_NICE)"
             raise TrialError(f"llama-server could not be started: {getattr(error, 'strerror', refused)}.") from error
+        self.pid = self.process.pid  # once it is ready, the server's own, even if a script started it
 
     def wait_until_ready(self, deadline: float) -> None:
         while self.process.poll() is None and time.monotonic() < deadline:
-            with suppress(OSError, http.client.HTTPException):
-                if self._exchange("/health", None, deadline)[0] == http.HTTPStatus.OK:
-                    return
+            if self._is_healthy(deadline):
+                descendants = self._follow_descendants()
+                self.pid = next((child.pid for child in descendants if self._listens(child)), self.pid)
+                return
+            self._follow_descendants()
             time.sleep(_POLL_SECONDS)
         raise self._failure("loading")
 
@@ -94,10 +106,35 @@ class Server:
         return self._log.read().decode(errors="replace")
 
     def close(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)  # the group, since the program may be a wrapper script
+        descendants = self._follow_descendants()
+        self._group.kill()
+        self.process.kill()
         self.process.wait()
+        # The next trial needs the memory of a server that a script started.
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while any(map(_is_alive, descendants)) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
         self._log.close()
+
+    def _is_healthy(self, deadline: float) -> bool:
+        try:
+            return self._exchange("/health", None, deadline)[0] == http.HTTPStatus.OK
+        except (OSError, http.client.HTTPException):
+            return False
+
+    def _follow_descendants(self) -> list[psutil.Process]:
+        """The program may be a script, which may even start the server in a process group of its own."""
+        if self.process.returncode is not None:  # its pid may be another's by now
+            return []
+        descendants = psutil.Process(self.process.pid).children(recursive=True)
+        self._group.include_groups_of([self.process.pid, *(child.pid for child in descendants)])
+        return descendants
+
+    def _listens(self, process: psutil.Process) -> bool:
+        try:
+            return any(connection.laddr.port == self._port for connection in process.net_connections("tcp4"))
+        except psutil.Error:
+            return False
 
     def _exchange(self, path: str, body: dict[str, Any] | None, deadline: float) -> tuple[int, str]:
         timeout = max(0.01, deadline - time.monotonic())
@@ -115,20 +152,39 @@ class Server:
             return TrialError(f"llama-server was killed while {activity}, most likely for lack of memory.")
         lines = [re.sub(r"^[\d.]+ [A-Z] ", "", line).strip() for line in self.log().splitlines() if line.strip()]
         faults = [line for line in lines if re.search(r"\b(error|failed|out of memory)\b", line, re.IGNORECASE)]
-        cause = signal.strsignal(-status) if status < 0 and not faults else (faults or lines[-1:] or [str(status)])[0]
-        return TrialError(f"llama-server ended while {activity}: {str(cause)[:300].rstrip('.')}.")
+        if faults:
+            cause = faults[0]
+        elif status < 0:
+            cause = str(signal.strsignal(-status))
+        else:
+            cause = lines[-1] if lines else str(status)
+        return TrialError(f"llama-server ended while {activity}: {cause[:300].rstrip('.')}.")
 
 
-def _preparation(settings: LlamaSettings) -> Callable[[], None]:
-    """What numactl would do, so that it need not be installed to tune."""
-    parent, cpus, policy = os.getpid(), parse_ids(settings.cpus or ""), pages.Policy(*settings.memory_policy)
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _preparation(start: ServerStart) -> Callable[[], None]:
+    """What a launcher's numactl and ulimit would do, so that numactl need not be installed to tune."""
+    parent = os.getpid()
+    cpus = parse_ids(start.cpus or "")
+    mode, _, nodes = (start.memory or "default").partition(":")
+    policy = pages.Policy(mode, parse_ids(nodes))
+    balancing = mode == "bind" and "--balancing" in start.numactl_flags
+    _, most_locked_bytes = resource.getrlimit(resource.RLIMIT_MEMLOCK)
 
     def prepare() -> None:
         lifetime.die_with(parent)
         lifetime.volunteer_as_victim()
         if cpus:
             os.sched_setaffinity(0, cpus)
-        if settings.memory:
-            pages.set_own_policy(policy)
+        if start.memory:
+            pages.set_own_policy(policy, balancing)
+        if start.locks_memory:
+            resource.setrlimit(resource.RLIMIT_MEMLOCK, (most_locked_bytes, most_locked_bytes))
 
     return prepare

@@ -9,6 +9,7 @@ from rigtune.engine.settings import MAX_CONTEXT, MAX_THREADS
 
 LOAD_MODES = ("auto", "mmap", "none", "dio", "mlock", "mmap+mlock")
 ALL_LAYERS = 999
+MEMORY_MODES = ("bind", "interleave", "preferred", "preferred-many", "weighted-interleave")  # and local, with no nodes
 _NUMA_MODES = ("distribute", "isolate", "numactl")
 _STATES = ("on", "off", "auto")
 
@@ -17,8 +18,8 @@ def _memory(value: object) -> str:
     mode, _, nodes = str(value).strip().lower().partition(":")
     if mode == "local" and not nodes:
         return mode
-    if mode not in ("bind", "interleave", "preferred"):
-        raise ValueError("Give local, or bind, interleave or preferred with nodes, such as interleave:0-1.")
+    if mode not in MEMORY_MODES:
+        raise ValueError(f"Give local, or one of {', '.join(MEMORY_MODES)} with nodes, such as interleave:0-1.")
     return f"{mode}:{ids(nodes)}"
 
 

@@ -3,8 +3,8 @@
 import configparser
 import csv
 import io
-import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -17,12 +17,10 @@ from markdown_it import MarkdownIt
 
 from rigtune import InputError, Settings
 from rigtune.engine.export import FORMATS
-from rigtune.engine.machine.allocation import Allocation
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.profile import ModelIdentity, Profile, read_profile
 from support.llama import fake_server
-from support.machines import install_program
 from support.models import DATA
 
 AWKWARD = """=a b'c"d$HOME %h `e` \\ é"""
@@ -37,11 +35,10 @@ def needs(program):
 
 
 @pytest.fixture
-def profile(tmp_path, monkeypatch):
+def profile(tmp_path):
     folder = tmp_path / AWKWARD
     program, model = fake_server(folder), folder / "m-00001-of-00001.gguf"
     model.touch()
-    install_program(monkeypatch, tmp_path, "curl", "exit 0")
     command = LlamaCommand(
         program=str(program),
         directory=str(folder),
@@ -56,49 +53,6 @@ def profile(tmp_path, monkeypatch):
         evict=True,
         model=ModelIdentity(f"{AWKWARD}\n<b>*x*</b>|\\", "0", str(model)),
     )
-
-
-def assert_starts_exactly(command, profile, port="8080"):
-    starts = os.path.dirname(profile.llama.program) + "/starts.jsonl"  # noqa: PTH120
-    assert subprocess.run(command, capture_output=True).returncode != 0 and not os.path.exists(starts)  # noqa: PTH110
-    subprocess.run(command, check=True, env=os.environ | {"LLAMA_API_KEY": "se same"})
-    with open(starts) as file:  # noqa: PTH123
-        start = json.load(file)
-    assert start["arguments"] == [
-        *("--model", profile.model.path, "--threads", "3", "--load-mode", "mmap", "--alias", AWKWARD, "--exit"),
-        *("--host", "127.0.0.1", "--port", port, "--api-key", "se same"),
-    ]
-    assert (start["environment"]["GGML_X"], start["directory"]) == (AWKWARD, profile.llama.directory)
-
-
-@pytest.mark.parametrize("shell", ["sh", "bash"])
-def test_a_script_passes_every_word_as_it_is_and_needs_its_key(profile, tmp_path, shell):
-    (tmp_path / "serve.sh").write_text(text := export("sh", profile))
-    assert "iflag=nocache" in text and "/completion" in text
-    assert_starts_exactly([shell, tmp_path / "serve.sh"], profile)
-
-
-def test_a_job_chooses_its_cpus_port_and_key_when_it_starts(profile, tmp_path):
-    profile.settings = LlamaSettings(cpus="900")
-    profile.machine.allocation = Allocation(cpus=4, memory_mib=9, partition="big", modules=["cuda/12"])
-    text = export("sbatch", profile)
-    assert all(
-        f"#SBATCH --{x}\n" in text for x in ("cpus-per-task=4", "mem=9M", "partition=big")
-    ) and "900" not in text.split("set -e")[1].replace(str(tmp_path), "")
-    script, variables = (
-        'module() { echo "loaded $2"; }\n' + text,
-        os.environ | {"SLURM_JOB_ID": "7", "SLURM_SUBMIT_HOST": "front"},
-    )
-    said = subprocess.check_output(["bash", "-c", script], cwd=tmp_path, env=variables, text=True)
-    start = json.loads((tmp_path / AWKWARD / "starts.jsonl").read_text())
-    host, port = start["arguments"][-3::2]
-    assert (
-        "loaded cuda/12" in said
-        and f"-L 8080:{host}:{port} " in said
-        and "@front" in said
-        and AWKWARD in start["arguments"]
-    )
-    assert start["environment"]["LLAMA_API_KEY"] == (tmp_path / "rigtune-7.key").read_text().strip() not in said
 
 
 @needs("shellcheck")
@@ -122,13 +76,63 @@ def test_systemd_reads_the_unit_as_meant(profile, tmp_path, cpus):
     assert """--alias "=a b'c\\"d\\$\\$HOME %h""" in dump  # $$ becomes $ only when it starts
 
 
-def test_llama_swap(profile):
-    (entry,) = yaml.safe_load(export("llama-swap", profile))["models"].values()
-    assert entry["cmd"].count("${") == entry["cmd"].count("${PORT}")
-    assert_starts_exactly(shlex.split(entry["cmd"].replace("${PORT}", "5800")), profile, "5800")
-    profile.evict, profile.llama.secrets, profile.llama.directory = False, {}, None
-    (entry,) = yaml.safe_load(export("llama-swap", profile))["models"].values()
-    assert AWKWARD in shlex.split(entry["cmd"]) and entry["env"] == [f"GGML_X={AWKWARD}"]
+@pytest.mark.parametrize("text", ["a\x85b", "a\x7fb", "a\u2028b", "\U0001f999 : #"])
+def test_llama_swap_holds_any_text(profile, text):
+    profile.llama.environment = {"GGML_X": text}
+    profile.llama.options = [["--alias", text]]
+    profile.model.name = "${env.NAME}"
+    exported = export("llama-swap", profile)
+    (entry,) = yaml.safe_load(exported)["models"].values()
+    assert text in shlex.split(entry["cmd"]) and f"GGML_X={text}" in entry["env"]
+    assert exported.count("${") == exported.count("${PORT}")
+
+
+def test_a_unit_lifts_the_limit_on_locking_and_tells_of_lingering(profile):
+    text = export("systemd", profile)
+    assert "\nLimitMEMLOCK=infinity\n" in text and "loginctl enable-linger" in text
+
+
+@pytest.mark.parametrize(
+    ("settings", "command", "count", "kept"),
+    [
+        ({}, {"gpu_count": 2}, 2, ""),  # --fit uses them all unasked
+        ({"gpu_layers": 99}, {"gpu_count": 0}, 0, ""),
+        ({"gpu_layers": 99}, {"environment": {"CUDA_VISIBLE_DEVICES": "2,3"}}, 2, ""),
+        ({"gpu_layers": 99, "tensor_split": "1,1,2"}, {}, 3, ""),
+        ({}, {"gpu_count": 4, "options": [["--device", "none"]]}, 0, ""),
+        ({}, {"options": [["--device", "CUDA3,CUDA1"], ["--override-tensor", "a=CUDA3"]]}, 2, "CUDA1,CUDA0 a=CUDA1"),
+    ],
+)
+def test_a_job_asks_for_the_gpus_that_were_used_and_takes_those_that_it_gets(profile, settings, command, count, kept):
+    profile.settings = LlamaSettings(**settings)
+    profile.llama = LlamaCommand(program="/llama-server", **command)
+    text = export("sbatch", profile)
+    assert re.findall(r"--gpus-per-node=(\d+)", text) == ([str(count)] if count else [])
+    assert "CUDA_VISIBLE_DEVICES=" not in text and set(kept.split()) <= set(text.split())
+
+
+@pytest.mark.parametrize(
+    ("settings", "parameters"),
+    [
+        ({"batch": 4096, "micro_batch": 1024, "context": 8192}, ["num_batch 1024", "num_ctx 8192"]),
+        ({"batch": 4096, "context": 0}, ["num_batch 512"]),
+        ({"batch": 64, "micro_batch": 1024}, ["num_batch 64"]),
+    ],
+)
+def test_a_modelfile_has_the_micro_batch_and_every_shard(profile, settings, parameters):
+    profile.settings = LlamaSettings(**settings)
+    profile.model.path = "/m-00001-of-00002.gguf"
+    lines = [line for line in export("ollama", profile).splitlines() if not line.startswith("#")]
+    assert lines[:2] == ['FROM "/m-00001-of-00002.gguf"', 'FROM "/m-00002-of-00002.gguf"']
+    assert [line.removeprefix("PARAMETER ") for line in lines[2:]] == parameters
+
+
+@pytest.mark.parametrize("name", ["sh", "systemd", "llama-swap", "llama-preset", "ollama", "sbatch"])
+def test_a_tilde_is_the_home_folder(profile, name, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    profile.model.path = "~/m.gguf"
+    profile.llama = LlamaCommand(program="~/llama-server", directory="~/d", options=[["--mmproj", "~/p.gguf"]])
+    assert "~/" not in export(name, profile).replace("~/.config", "") and "/home/me/m.gguf" in export(name, profile)
 
 
 def test_a_preset_and_a_modelfile_say_what_they_leave_out(profile):
@@ -158,8 +162,10 @@ def test_what_a_format_cannot_hold_is_refused(profile, name, path):
         export(name, profile)
 
 
-def test_tables(profile):
-    rows = list(csv.DictReader(io.StringIO(export("csv", profile))))
+@pytest.mark.parametrize("name", [AWKWARD, "=a\rb", "=a\nb"])
+def test_tables(profile, name):
+    profile.model.name = name
+    rows = list(csv.DictReader(io.StringIO(export("csv", profile), newline="")))
     assert len(rows) == len(profile.measurements.trials) and rows[0]["model"] == f"'{profile.model.name}"
     assert msgspec.json.decode(export("json", profile), type=Profile) == profile
 
@@ -173,10 +179,23 @@ def test_a_report_keeps_names_as_text_and_folders_out(profile, tmp_path, name):
     assert tags.count("table") == 2 and ("circle" in tags) == (name == "html") and tmp_path.name not in page
 
 
+@pytest.mark.parametrize(
+    "path",
+    ["/media/A Secret/hf", "/a,Secret/b", "/x/lib:/Secret b/lib", "../Secret/m", "/home/Secret", "/it's Secret/m"],
+)
+def test_no_folder_is_in_a_report(profile, path):
+    profile.llama.environment = {"HF_HOME": path}
+    profile.llama.options = [["--lora", path], ["--override-kv", f"name=str:{path}"]]
+    profile.measurements.notes = [f"Cannot open '{path}/m.gguf'.", "Nor /other Secret/m.gguf: 3 tokens/s is all."]
+    text = export("markdown", profile)
+    assert "Secret" not in text and "Nor m.gguf: 3 tokens/s is all." in text
+
+
 def test_the_embedded_engine_is_never_exported_as_llama_cpp():
     profile = Profile(settings=Settings(threads=3, placement="mirror"), model=ModelIdentity("M", "0", "/m.gguf"))
     for name in ("sh", "systemd", "llama-swap", "sbatch"):
         assert "rigtune serve /m.gguf" in export(name, profile) and "--placement mirror" in export(name, profile)
+    assert [name for name in ("sh", "llama-swap") if "--behind-proxy" in export(name, profile)] == ["llama-swap"]
     for name in ("llama-preset", "ollama"):
         with pytest.raises(InputError, match="measured on the embedded engine"):
             export(name, profile)

@@ -46,12 +46,14 @@ def test_a_name_stays_text(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "lacks the line `format = 1`"),
-        ("format = 2", "Upgrade Rigtune"),
+        ("", "lacks the line `format = 2`"),
+        ("format = 3", "Upgrade Rigtune"),
         ("format = '1'", "without quotes"),
         ("format = 1\nthreads = 2", r"Move it under \[settings\]"),
         ("format = 1\n[setings]", "Did you mean settings"),
         ("format = 1\n[settings]\nthreds = 2", "Did you mean threads"),
+        ("format = 2\n[llama]\nprogram = 'a'\nunset = ['$(x)']", "not the name of a variable"),
+        ("format = 2\n[llama]\nprogram = 'a'\npositions = {thread = 0}", "Did you mean threads"),
         ("format = 1\nsettings = 3", "malformed"),
         ("format = 1\n[settings]\nplacement = mirror", "not valid TOML.*line 3"),
         pytest.param("#" * 5_000_000, "too large", id="huge"),

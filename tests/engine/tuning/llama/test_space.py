@@ -46,7 +46,7 @@ def space_of(tmp_path):
         return LlamaSpace(
             LlamaSettings(**settings),
             command,
-            probe(program, {}, []),
+            probe(command),
             large_model(),
             *machine,
             lambda: LoggedSizes(32768),
