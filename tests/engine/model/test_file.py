@@ -45,6 +45,19 @@ def test_any_shard_opens_the_whole_model(shards, tmp_path):
         assert (split.logits(some_tokens(5)) == single.logits(some_tokens(5))).all()
 
 
+def test_the_fingerprint_follows_what_decides_speed(tmp_path):
+    changes = [{}, {"used": 3}, {"hidden": 64}, {"types": ["F16"]}, {"architecture": "qwen2"}]
+    models = (random_model(experts=4, **change) for change in changes)
+    assert len({open_model(model.write(tmp_path / "m.gguf")).fingerprint for model in models}) == len(changes)
+
+
+def test_shards_of_different_splits_are_refused(shards, tmp_path):
+    random_model(tied=True).write(tmp_path / "other.gguf", split_max_tensors=8)
+    (tmp_path / "other-00003-of-00003.gguf").replace(shards[2])
+    with pytest.raises(InputError, match="different splits"):
+        open_model(shards[0])
+
+
 def test_a_missing_shard_is_named(shards):
     shards[1].unlink()
     with pytest.raises(InputError, match=f"Shard 2 of 3 is missing: {shards[1]}"):
@@ -64,6 +77,7 @@ def test_a_shard_under_another_name_is_refused(shards):
         (lambda good: b"\n<!DOCTYPE html><title>404</title>", "HTML page"),
         (lambda good: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (lambda good: b"PK\x03\x04", "not a GGUF"),
+        (lambda good: good.replace(b"blk.1.attn_q.", b"blk.0.attn_q."), "lists a tensor twice"),
         (lambda good: good[:6], "cut off inside its header"),
         (lambda good: good[:2000], "cut off inside its header"),
         (lambda good: good[:-5000], "more than the file holds"),

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from gguf.constants import TokenType
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -46,6 +47,30 @@ def model_of(tmp_path_factory):
 def test_pieces(model_of, metadata, text, pieces):
     tokenizer = load_tokenizer(model_of(metadata))
     assert [tokenizer.piece_of(token) for token in tokenizer.encode(text)] == pieces.split()
+
+
+def with_control_tokens(*pieces):
+    vocabulary = sentencepiece_vocabulary(pieces)
+    vocabulary["tokenizer.ggml.token_type"][-len(pieces) :] = [TokenType.CONTROL.value] * len(pieces)
+    return vocabulary
+
+
+def test_the_longest_control_token_is_matched(model_of):
+    tokenizer = load_tokenizer(model_of(with_control_tokens("<a>", "<a>>")))
+    assert [tokenizer.piece_of(token) for token in tokenizer.encode("<a>><a>")] == ["<s>", "<a>>", "<a>"]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "ends", "printed"),
+    [
+        (["<|im_end|>", "<|end|>", "<think>"], {"</s>", "<|im_end|>", "<|end|>"}, b"<think>"),
+        (["<|return|>", "<|end|>"], {"</s>", "<|return|>"}, b"<|end|>"),  # gpt-oss goes on after a message's end
+    ],
+)
+def test_control_tokens_either_end_a_turn_or_are_printed_as_markup(model_of, pieces, ends, printed):
+    tokenizer = load_tokenizer(model_of(with_control_tokens(*pieces)))
+    assert set(map(tokenizer.piece_of, tokenizer.end_tokens)) == ends
+    assert b"".join(map(tokenizer.bytes_of, tokenizer.encode("".join(pieces)))) == printed
 
 
 def test_every_pre_tokenizer_gives_the_tokens_recorded_from_llama_cpp(model_of):

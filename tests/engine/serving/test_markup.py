@@ -44,6 +44,7 @@ def read(markup, pieces):
             f'{ANALYSIS}<|channel|>commentary to=functions.look <|constrain|>json<|message|>{{"days": 1}}',
             ("Hm.", "", [("look", {"days": 1})]),
         ),
+        (None, "No header", ("", "No header", [])),
         (None, " to=functions.look<|channel|>commentary json<|message|>{}", ("", "", [("look", {})])),
     ],
 )
@@ -67,6 +68,23 @@ def test_arguments_nested_too_deep_stay_text(value):
 def test_a_value_that_cannot_be_sent_as_json_stays_text(value):
     call = f"<tool_call><function=look><parameter=days>{value}</parameter></function></tool_call>"
     assert read(Tagged("", TOOLS), [call]) == ("", "", [("look", {"days": value})])
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"type": ["string", "null"]}, "12"),
+        ({"anyOf": [{"type": "null"}, {"type": "string"}]}, "12"),
+        ({"anyOf": [{"type": "null"}, {"type": "integer"}]}, 12),
+    ],
+)
+def test_a_parameter_that_may_be_a_string_stays_one(schema, value):
+    call = "<tool_call><function=f><parameter=a>12</parameter></function></tool_call>"
+    assert read(Tagged("", {"f": {"properties": {"a": schema}}}), [call]) == ("", "", [("f", {"a": value})])
+
+
+def test_without_tools_a_call_is_text():
+    assert read(Tagged("", {}), [JSON_CALL]) == ("", JSON_CALL, [])
 
 
 def test_only_text_that_may_start_a_marker_is_held_back():

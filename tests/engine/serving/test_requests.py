@@ -10,6 +10,7 @@ from rigtune.engine.model.chat import TEMPLATE_KEY
 from rigtune.engine.model.file import open_model
 from rigtune.engine.model.tokenizer import load_tokenizer
 from rigtune.engine.runtime.generation import Answer
+from rigtune.engine.runtime.sampling import Sampling
 from rigtune.engine.serving.markup import Harmony, Tagged
 from rigtune.engine.serving.prompts import Prompter
 from rigtune.engine.serving.refusal import Refusal
@@ -79,6 +80,7 @@ def question_of(model, request):
         ({"samplers": ["penalties", "dry", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]}, {}),
         ({"samplers": "edskypmxt"}, {}),
         # Other spellings
+        ({"tools": [NOW], "tool_choice": "none"}, {"tool_choice": "none"}),
         ({"top_k": 7.0, "seed": 3.0, "max_tokens": 1e3}, {"top_k": 7, "seed": 3, "max_tokens": 1000}),
         ({"n_predict": 8, "max_completion_tokens": 9, "max_tokens": 10}, {"max_tokens": 8}),
         ({"n_predict": None, "max_completion_tokens": 9, "max_tokens": 10}, {"max_tokens": 9}),
@@ -166,6 +168,22 @@ def test_a_turn_of_reasoning_and_a_call_keeps_its_empty_content(model, content):
     request = chat(tools=[NOW], messages=called('{"zone": 1}', reasoning_content="Hm", **content))
     prompt = b"".join(map(load_tokenizer(model).bytes_of, question_of(model, request).prompt))
     assert prompt == b" [|Hi][Hm||[('zone', 1)]][|Noon]"
+
+
+def test_messages_take_the_form_that_templates_expect():
+    parts = [{"type": "text", "text": text} for text in "ab"]
+    messages = [{"role": "developer", "content": parts}, *called({}, reasoning_content="Hm")]
+    messages += called({}, reasoning_content="Hm", content="Wait")
+    system, _, silent_call, _, _, spoken_call, _ = (m.for_template() for m in chat(messages=messages).messages)
+    assert system == {"role": "system", "content": "a\nb"}
+    assert silent_call["thinking"] == "Hm" and "thinking" not in spoken_call
+
+
+def test_every_sampling_field_reaches_the_sampler(model):
+    fields = {"temperature": 0.1, "top_k": 2, "top_p": 0.3, "min_p": 0.4, "seed": 5}
+    fields |= {"presence_penalty": 0.6, "frequency_penalty": 0.7, "repeat_penalty": 0.8}
+    request = parse(json.dumps(fields | {"prompt": "a"}).encode(), Completion)
+    assert question_of(model, request).sampling == Sampling(**fields)
 
 
 def test_biases_may_name_tokens_or_texts_and_may_ban(model):

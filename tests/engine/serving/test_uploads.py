@@ -1,5 +1,6 @@
 """The time limits, shortened, on a server that only counts a body's bytes."""
 
+import http.client
 import select
 import socket
 import threading
@@ -79,7 +80,15 @@ def test_a_body_that_never_ends_is_cut_off_at_the_overall_limit(connection, monk
     assert time.monotonic() - started > 2 * STALL_SECONDS
 
 
+def test_a_body_of_no_stated_length_has_the_same_limit(connection, monkeypatch):
+    monkeypatch.setattr(uploads, "MAX_BODY_BYTES", 2)
+    connection.sendall(b"POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n0\r\n\r\n")
+    assert connection.recv(1000).startswith(b"HTTP/1.1 413")
+
+
 def test_the_rest_of_a_refused_body_is_not_waited_for(connection):
     connection.sendall(headers(2**30))
-    assert connection.recv(1000).startswith(b"HTTP/1.1 413")
+    with http.client.HTTPResponse(connection) as response:
+        response.begin()
+        assert response.status == 413 and b"8 MiB" in response.read()
     assert trickle(connection) == b""
