@@ -34,8 +34,7 @@ def prompts_of(monkeypatch):
             timings = {"prompt_n": 8, "prompt_ms": 1, "predicted_n": 8, "predicted_ms": 1}
             return {"content": prompt_text(0, False, 40), "timings": timings}
 
-        process = SimpleNamespace(pid=os.getpid())
-        server = SimpleNamespace(post=post, log=lambda: log, wait_until_ready=ignore, process=process)
+        server = SimpleNamespace(post=post, log=lambda: log, wait_until_ready=ignore, pid=os.getpid())
         monkeypatch.setattr(backend, "Server", lambda *arguments: server)
         command = LlamaCommand(program="llama-server", options=list(options))
         model = SimpleNamespace(paths=["m.gguf"])
