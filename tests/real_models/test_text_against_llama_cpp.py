@@ -77,7 +77,8 @@ def test_the_recording_has_llama_cpps_tokens_for_each_of_its_pre_tokenizers(llam
 
 @pytest.mark.parametrize("name", ["granite-Q4_K_M", "smollm2-Q8_0"])
 def test_token_ids_of_a_long_text(llama_cpp, models, name):
-    text, path = llama_cpp / "README.md", models / f"{name}.gguf"
+    text = llama_cpp / "README.md"
+    path = models / f"{name}.gguf"
     assert load_tokenizer(open_model(path)).encode(text.read_text()) == tokens_of(llama_cpp, path, text)
 
 

@@ -15,7 +15,8 @@ from support.models import random_model, some_tokens
 
 
 def test_the_header_agrees_with_gguf(chat_model):
-    model, oracle = open_model(chat_model), gguf.GGUFReader(chat_model)
+    model = open_model(chat_model)
+    oracle = gguf.GGUFReader(chat_model)
     assert [(t.name, t.type, list(t.shape), t.offset_bytes, t.size_bytes) for t in model.tensors.values()] == [
         (t.name, t.tensor_type.name, t.shape.tolist(), t.data_offset, t.n_bytes) for t in oracle.tensors
     ]
@@ -101,7 +102,8 @@ def small_file(tmp_path_factory):
 @settings(derandomize=True, database=None, deadline=None, max_examples=500)
 @given(changes=st.dictionaries(st.integers(0, 1900), st.integers(0, 255), min_size=1, max_size=3))
 def test_a_damaged_header_is_described_or_refused(small_file, changes):
-    data, damaged = bytearray(small_file.read_bytes()), small_file.with_name("damaged.gguf")
+    data = bytearray(small_file.read_bytes())
+    damaged = small_file.with_name("damaged.gguf")
     for at, byte in changes.items():
         data[at] = byte
     damaged.write_bytes(data)

@@ -47,7 +47,8 @@ def test_one_shard_fetches_all_with_progress(hub):
 
 
 def test_a_model_that_is_already_here_is_not_fetched(hub, tmp_path):
-    name, variables = "hf:owner/repo/q/m-00001-of-00003.gguf", hub | {"LLAMA_CACHE": str(tmp_path)}
+    name = "hf:owner/repo/q/m-00001-of-00003.gguf"
+    variables = hub | {"LLAMA_CACHE": str(tmp_path)}
     moved = variables | {"RIGTUNE_CACHE": str(tmp_path / "big")}
     assert events_of("inspect", name, env=moved)[-1]["files"][0].startswith(f"{tmp_path}/big/huggingface/")
     offline = variables | {"HF_HUB_OFFLINE": "1"}
