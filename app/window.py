@@ -119,7 +119,7 @@ class Window(QWidget):
         self._stack.setCurrentIndex(row)
 
     def _examine(self, arguments: list[str]) -> None:
-        self.machine.examine(*arguments)
+        self.machine.diagnose(arguments)
         self.open_page("machine")
 
     def _tune_again(self, arguments: list[str]) -> None:

@@ -1,8 +1,10 @@
-"""The doctor's findings, worst first, with what was in order and what could not be checked folded below."""
+"""The doctor's findings, worst first, then what could not be checked. What was in order is folded below."""
 
 from PySide6.QtWidgets import QCheckBox, QFrame, QVBoxLayout, QWidget
 
+from rigtune.engine.telemetry.actions import for_window
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
+from rigtune.engine.units import counted
 from rigtune.widgets.text import label
 
 
@@ -10,12 +12,12 @@ class Findings(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.cards: list[QFrame] = []
-        self.nothing = label("Nothing is wrong in what could be checked.")
+        self.summary, self.unchecked = label(), label(role="quiet")
         self.more, self.rest = QCheckBox(), label(role="quiet")
         self.more.toggled.connect(self.rest.setVisible)
         self._column = QVBoxLayout(self)
         self._column.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.nothing, self.more, self.rest):
+        for widget in (self.summary, self.unchecked, self.more, self.rest):
             self._column.addWidget(widget)
             widget.hide()
 
@@ -28,12 +30,15 @@ class Findings(QWidget):
             lines = QVBoxLayout(card)
             lines.setContentsMargins(10, 4, 4, 4)
             lines.setSpacing(2)
-            lines.addWidget(label(f"{finding.severity.capitalize()}: {finding.evidence}"))
-            lines.addWidget(label(f"Remedy: {finding.remedy}", "quiet"))
-            self._column.insertWidget(index, card)
+            lines.addWidget(label(f"{finding.title} ({finding.severity}): {finding.evidence}"))
+            lines.addWidget(label(f"Remedy: {for_window(finding.remedy, finding.action)}", "quiet"))
+            self._column.insertWidget(1 + index, card)
             self.cards.append(card)
-        self.nothing.setVisible(not diagnosis.findings)
-        self.more.setText(f"&Show the {len(diagnosis.passed)} checks passed and {len(diagnosis.unchecked)} not made")
-        self.more.show()
-        passed = [f"In order: {check.evidence}" for check in diagnosis.passed]
-        self.rest.setText("\n".join(passed + [f"Not checked, {c.id}: {c.reason}" for c in diagnosis.unchecked]))
+        self.summary.setText(diagnosis.describe())
+        self.summary.show()
+        not_made = [f"{c.title}, not checked: {for_window(c.reason, c.action)}" for c in diagnosis.unchecked]
+        self.unchecked.setText("\n".join(not_made))
+        self.unchecked.setVisible(bool(not_made))
+        self.more.setText(f"&Show the {counted(len(diagnosis.passed), 'check')} that passed")
+        self.more.setVisible(bool(diagnosis.passed))
+        self.rest.setText("\n".join(f"{check.title}: {check.evidence}" for check in diagnosis.passed))

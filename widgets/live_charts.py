@@ -73,7 +73,10 @@ class LiveCharts(QWidget):
                     lines.append(Line(_name(series), drawn[series], ages, values))
                     kinds.add(tally.source.partition(":")[0])
             problem = sample.unavailable.get("tokens" if name == "decode" else name)
-            notes = [*(map(describe_gpu, sample.gpus) if name == "gpus" else ()), *([str(problem)] if problem else ())]
+            notes = [
+                *(map(describe_gpu, sample.gpus) if name == "gpus" else ()),
+                *([problem.for_window()] if problem else ()),
+            ]
             notes += [_describe_cache(sample.experts)] if name == "experts" and sample.experts else []
             panel.show_lines(lines, _levels(name, drawn, limits), "\n".join(notes))
             panel.show_marks(*marks)
@@ -125,4 +128,5 @@ def _levels(panel: str, drawn: dict[Series, str], limits: Limits) -> list[tuple[
     if panel == "dimms" and limits.throttle_celsius:
         return [(f"throttle point, {limits.throttle_celsius:.0f} °C", limits.throttle_celsius, colours.ALARM)]
     known = [series for series in drawn if series.panel == "bandwidth" and series.place in limits.ceilings]
-    return [("ceiling", limits.ceilings[series.place] / 1e9, drawn[series]) for series in known]
+    name = "ceiling, measured on a busy machine" if limits.disturbed else "ceiling"
+    return [(name, limits.ceilings[series.place] / 1e9, drawn[series]) for series in known]

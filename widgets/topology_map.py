@@ -8,7 +8,6 @@ from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QLabel, QVBoxLay
 from rigtune.engine.idlist import format_ids
 from rigtune.engine.machine.channels import populations
 from rigtune.engine.machine.cores import grouped
-from rigtune.engine.machine.dimms import Dimm
 from rigtune.engine.machine.gpus import Gpu
 from rigtune.engine.machine.topology import Core, Node, Topology
 from rigtune.engine.telemetry.readings import DimmReading
@@ -37,13 +36,18 @@ class TopologyMap(QWidget):
         sockets = grouped(sorted(topology.cores, key=lambda core: core.package), lambda core: core.package)
         column = QVBoxLayout(self._drawing)
         column.setContentsMargins(0, 0, 0, 0)
+        distances = topology.socket_distances()
         for first in range(0, len(sockets), 2):
             row, pair = QHBoxLayout(), sockets[first : first + 2]
             row.addWidget(self._socket(pair[0]), 1)
+            if len(sockets) == 2:
+                row.addWidget(_arrow(distances[0, 1]))
             if len(pair) == 2:
-                row.addWidget(self._link(pair[0][0].node, pair[1][0].node))
                 row.addWidget(self._socket(pair[1]), 1)
             column.addLayout(row)
+        if len(sockets) > 2:  # more pairs than a row has gaps
+            links = [self._link(*pair, distance) for pair, distance in distances.items()]
+            column.addWidget(_box("socket", QLabel("Between sockets"), links, columns=6))
         with_cores = {core.node for core in topology.cores}
         rest: list[QWidget] = [self._node(node.id, []) for node in topology.nodes if node.id not in with_cores]
         rest += [self._gpu(gpu) for gpu in topology.gpus if gpu.node not in with_cores - {None}]
@@ -60,24 +64,20 @@ class TopologyMap(QWidget):
     def _find(self, node_id: int | None) -> Node | None:
         return next((node for node in self._topology.nodes if node.id == node_id), None)
 
-    def _link(self, left: int | None, right: int | None) -> QLabel:
-        node = self._find(left)
-        distance = node.distances.get(right) if node and right is not None and right != left else None
-        link = QLabel("⟷" + (f"\ndistance\n{distance}" if distance else ""), alignment=Qt.AlignmentFlag.AlignCenter)
-        link.setProperty("role", "quiet")
-        return link
+    def _link(self, first: int, second: int, distance: int | None) -> Part:
+        caption = f"{first} ⟷ {second}: distance {distance or 'unknown'}"
+        return self._part(caption, f"Sockets {caption}. On the firmware's scale, a node's own memory is at 10.")
 
     def _socket(self, cores: list[Core]) -> QFrame:
         nodes = [self._node(group[0].node, group) for group in grouped(cores, lambda core: core.node)]
-        title = QLabel(f"Socket {cores[0].package}: {counted(len(cores), 'core')}")
-        return _box(
-            "socket", title, nodes, columns=2, below=self._slots(self._topology.packages.index(cores[0].package))
-        )
+        socket = self._topology.packages.index(cores[0].package)
+        title = QLabel(f"Socket {socket}: {counted(len(cores), 'core')}")
+        return _box("socket", title, nodes, columns=2, below=self._slots(socket))
 
     def _slots(self, socket: int | None) -> list[Part]:
         """Firmware ties a slot to a socket, and not to a node."""
         topology = self._topology
-        slots: list[Dimm] = [slot for slot in topology.dimms + topology.empty_slots if slot.socket == socket]
+        slots = [slot for slot in topology.slots if slot.socket == socket]
         sensors = [dimm for dimm in self._temperatures if dimm.socket == socket and dimm.celsius]
         if not slots and not sensors:
             return []
@@ -89,14 +89,13 @@ class TopologyMap(QWidget):
             facts.append(f"{speed} MT/s")
         if sensors:
             facts.append(f"hottest {max(dimm.celsius or 0 for dimm in sensors):.0f} °C")
-        slots.sort(key=lambda slot: (slot.channel or "", slot.label))
         details = [*(slot.describe() for slot in slots), *(f"{dimm.label}: {dimm.celsius:.0f} °C" for dimm in sensors)]
         marks = [Mark(NEUTRAL, bool(slot.size_bytes), width=0.55) for slot in slots]
         return [self._part(f"DIMMs: {', '.join(facts)}", "; ".join(details) + ".", marks)]
 
     def _gpu(self, gpu: Gpu) -> Part:
         own_memory = None if gpu.memory_node is None else f"Its memory is node {gpu.memory_node}"
-        return self._part("\n".join(filter(None, (gpu.name, gpu.link, own_memory))), gpu.describe())
+        return self._part("\n".join(filter(None, (f"GPU {gpu.index}", gpu.name, gpu.link, own_memory))), gpu.describe())
 
     def _node(self, node_id: int | None, cores: list[Core]) -> QFrame:
         groups = grouped(cores, lambda core: core.l3)
@@ -136,6 +135,12 @@ class TopologyMap(QWidget):
         size = _EFFICIENCY_SIZE if core.efficiency else 1
         usable = not set(core.cpus).isdisjoint(self._topology.allowed_cpus)
         return Mark(node_colour(core.node, self._topology), usable, size, size)
+
+
+def _arrow(distance: int | None) -> QLabel:
+    arrow = QLabel("⟷" + (f"\ndistance\n{distance}" if distance else ""), alignment=Qt.AlignmentFlag.AlignCenter)
+    arrow.setProperty("role", "quiet")
+    return arrow
 
 
 def _box(kind: str, title: QWidget, members: Sequence[QWidget], columns: int, below: Sequence[QWidget] = ()) -> QFrame:

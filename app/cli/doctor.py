@@ -34,15 +34,14 @@ def command(output: Output, pid: int | None, sysroot: Path, snapshot: Path | Non
 
     def show() -> None:
         say(survey.topology.describe() + (" Replayed from a capture." if survey.replayed else ""))
+        print(f"\n{diagnosis.describe()}")
         for finding in diagnosis.findings:
-            print(f"\n{finding.severity.upper()}: {finding.id}")
+            print(f"\n{finding.severity.upper()}: {finding.title}")
             say(finding.evidence, "  ")
             print(printable(f"  Remedy: {finding.remedy}"))  # unwrapped, so that its command can be copied
-        if not diagnosis.findings:
-            print("\nNothing is wrong in what could be checked.")
         for heading, notes in (
-            ("In order", [f"{passed.id}: {passed.evidence}" for passed in diagnosis.passed]),
-            ("Not checked", [f"{skipped.id}: {skipped.reason}" for skipped in diagnosis.unchecked]),
+            ("In order", [f"{passed.title}: {passed.evidence}" for passed in diagnosis.passed]),
+            ("Not checked", [f"{skipped.title}: {skipped.reason}" for skipped in diagnosis.unchecked]),
             ("Snapshot", [f"Saved as {snapshot}."] if snapshot else []),
         ):
             if notes:
@@ -50,5 +49,10 @@ def command(output: Output, pid: int | None, sysroot: Path, snapshot: Path | Non
             for note in notes:
                 say(note, "  ")
 
-    values = {"topology": survey.topology, "observed": survey.observed, "replayed": survey.replayed}
+    values = {
+        "summary": diagnosis.describe(),
+        "topology": survey.topology,
+        "observed": survey.observed,
+        "replayed": survey.replayed,
+    }
     output.result(msgspec.structs.asdict(diagnosis) | values, show)

@@ -13,7 +13,7 @@ from rigtune.engine.units import format_bytes
 if TYPE_CHECKING:
     from rigtune.engine.machine.topology import Topology
 
-_NO_DIMMS = "unavailable: no memory modules are listed. Try rigtune doctor --unlock."
+_NO_DIMMS = "unavailable: no memory modules are listed."
 
 
 @click.command("topology")
@@ -24,6 +24,7 @@ _NO_DIMMS = "unavailable: no memory modules are listed. Try rigtune doctor --unl
 @click.pass_obj
 def command(output: Output, sysroot: Path, pick: int | None, nodes: str | None) -> None:
     """Show sockets, NUMA nodes, cores and GPUs, and what this process may use."""
+    from rigtune.engine.machine.sysfs import LIVE_ROOT
     from rigtune.engine.machine.topology import read_topology
 
     topology = read_topology(sysroot)
@@ -34,11 +35,12 @@ def command(output: Output, sysroot: Path, pick: int | None, nodes: str | None) 
         return output.result({"cpus": cpus}, lambda: print(cpus))
     if nodes:
         raise click.UsageError("--nodes is for --pick.")
-    values = msgspec.structs.asdict(topology) | {"dimms_source": "firmware" if topology.dimms else _NO_DIMMS}
-    output.result(values, lambda: _show(topology))
+    no_dimms = f"{_NO_DIMMS} Try rigtune doctor --unlock." if sysroot == LIVE_ROOT else _NO_DIMMS
+    values = msgspec.structs.asdict(topology) | {"dimms_source": "firmware" if topology.dimms else no_dimms}
+    output.result(values, lambda: _show(topology, no_dimms))
 
 
-def _show(topology: "Topology") -> None:
+def _show(topology: "Topology", no_dimms: str) -> None:
     print(printable(topology.describe()), *topology.remarks(), "", sep="\n")
     rows: list[tuple[object, ...]] = [("Node", "Socket", "Cores", "CPUs", "L3 domains", "Memory", "Distances")]
     for node in topology.nodes:
@@ -47,7 +49,7 @@ def _show(topology: "Topology") -> None:
         rows.append(
             (
                 node.id,
-                format_ids(core.package for core in cores) or "none",
+                format_ids(topology.packages.index(core.package) for core in cores) or "none",
                 f"{len(cores) - slow}P + {slow}E" if slow else len(cores),
                 format_ids(node.cpus) or "none",
                 len({core.l3 for core in cores} - {None}),
@@ -57,12 +59,12 @@ def _show(topology: "Topology") -> None:
         )
     print_table(rows)
     print()
-    dimms = [("DIMM", slot.describe()) for slot in topology.dimms + topology.empty_slots]
+    dimms = [("DIMM", slot.describe()) for slot in topology.slots]
     print_table(
         [
             ("Allowed CPUs", format_ids(topology.allowed_cpus)),
             ("Allowed memory", f"node {format_ids(topology.allowed_memory_nodes)}"),
-            *(("GPU", gpu.describe()) for gpu in topology.gpus),
-            *(dimms or [("DIMMs", _NO_DIMMS)]),
+            *(("Graphics", gpu.describe()) for gpu in topology.gpus),
+            *(dimms or [("DIMMs", no_dimms)]),
         ]
     )

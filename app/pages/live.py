@@ -152,7 +152,8 @@ class LivePage(QWidget):
         if self._monitor:
             self.headline.setText(headline(sample, self._limits))
         if sample.process:
-            self.process.setText(f"{describe_process(sample.process)} {sample.unavailable.get('pages', '')}")
+            no_pages = sample.unavailable.get("pages")
+            self.process.setText(f"{describe_process(sample.process)} {no_pages.for_window() if no_pages else ''}")
         self.process.setVisible(bool(sample.process))
         self.buttons["Diagnose"].setVisible(bool(sample.process and self._monitor))
         self.buttons["Unlock…"].setVisible(any(problem.unlockable for problem in sample.unavailable.values()))

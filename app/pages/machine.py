@@ -12,7 +12,6 @@ from rigtune.engine.telemetry.doctor.survey import Observations
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
 from rigtune.engine.telemetry.figures import PANELS
 from rigtune.engine.telemetry.readings import MachineSample
-from rigtune.engine.telemetry.sources.problem import UNLOCK
 from rigtune.widgets.bandwidth_view import BandwidthView
 from rigtune.widgets.banner import Banner
 from rigtune.widgets.findings import Findings
@@ -33,6 +32,7 @@ class MachinePage(QWidget):
         super().__init__()
         self._jobs, self._sysroot, self._live = jobs, sysroot, sysroot == LIVE_ROOT
         self._unlocked = False
+        self._process: list[str] = []  # the arguments that name the process last diagnosed
         self.summary, self.remarks, self.problem = label("Reading the machine…", "headline"), label(), Banner()
         self.map, self.details = TopologyMap(), label("Select a part to see its details.", "quiet")
         self.map.selected.connect(self.details.setText)
@@ -43,7 +43,7 @@ class MachinePage(QWidget):
         self.check_button.setEnabled(self._live)
         self.unlock_button.hide()
         self.measure_button.clicked.connect(self._measure)
-        self.check_button.clicked.connect(lambda: self.examine())
+        self.check_button.clicked.connect(self._check_again)
         self.unlock_button.clicked.connect(self._unlock)
         self.snapshot_button.clicked.connect(self._save_snapshot)
 
@@ -60,18 +60,26 @@ class MachinePage(QWidget):
         column.addStretch(1)
         self.examine()
 
+    def diagnose(self, process: list[str]) -> None:
+        self._process = process
+        self.examine(*process)
+
+    def _check_again(self) -> None:
+        self.examine(*self._process)
+
     def examine(self, *arguments: str) -> None:
         self.problem.hide()
         unlock = ["--unlock"] if self._unlocked else []
         job = Job("Checking the machine", "doctor", [f"--sysroot={self._sysroot}", *unlock, *arguments])
         job.succeeded.connect(self._show)
+        job.failed.connect(lambda: self._process.clear())  # it may have ended
         job.failed.connect(self.problem.show_error)
         self._jobs.add(job)
 
     def _unlock(self) -> None:
         self._unlocked = True
         self._jobs.host.forget_password()
-        self.examine()
+        self._check_again()
 
     def _save_snapshot(self) -> None:
         if host := self._jobs.host.name:
@@ -104,8 +112,8 @@ class MachinePage(QWidget):
         self.map.show_topology(topology, sample.dimms)
         self.bandwidth.show_bandwidth(topology, bandwidth)
         self.findings.show_diagnosis(examined)
-        reasons = [*(check.reason for check in examined.unchecked), *map(str, sample.unavailable.values())]
-        locked = self._live and any(UNLOCK in reason for reason in reasons)
+        actions = [check.action for check in examined.unchecked] + [why.action for why in sample.unavailable.values()]
+        locked = self._live and "unlock" in actions
         self._unlocked &= not locked  # it was declined
         self.unlock_button.setVisible(locked)
         self.measure_button.setEnabled(self._live)

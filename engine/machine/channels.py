@@ -1,27 +1,19 @@
 """How each socket's memory channels are filled, and the bandwidth that this allows in theory."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 
+from rigtune.engine.machine.cpu_models import memory_channels
 from rigtune.engine.machine.dimms import Dimm
+from rigtune.engine.machine.slot_names import natural_order
 from rigtune.engine.machine.topology import Topology
 
 _BYTES_PER_TRANSFER = 8
-# For boards whose slot names do not tell.
-_CHANNELS_BY_CPU = {
-    r"Xeon\(R\) CPU E5-[124]6\d\d": 4,
-    r"Xeon\(R\) CPU +[EXLW]5[56]\d\d": 3,
-    r"Xeon\(R\) (Bronze|Silver|Gold|Platinum) [3-8][12]\d\d": 6,
-    r"Xeon\(R\) (Bronze|Silver|Gold|Platinum) [3-8][345]\d\d": 8,
-    r"EPYC 7\w{3}": 8,
-    r"EPYC 9\w{3}": 12,
-}
 
 
 @dataclass(frozen=True)
 class Population:
-    package: int
+    socket: int
     dimms: list[Dimm]
     empty_slots: list[Dimm]
     channels: int | None
@@ -33,6 +25,17 @@ class Population:
         if self.channel_bytes:
             return len(self.channel_bytes)
         return self.channels and min(self.channels, len(self.dimms))
+
+    @property
+    def slots_to_fill(self) -> list[str]:
+        """The first slot of each empty channel, as far as names tell."""
+        firsts: dict[str, str] = {}
+        for slot in self.empty_slots:
+            if not slot.channel or slot.channel in (self.channel_bytes or {}):
+                continue
+            if slot.channel not in firsts or slot.label == slot.channel:
+                firsts[slot.channel] = slot.label
+        return sorted(firsts.values(), key=natural_order)
 
     @property
     def peak_bytes_per_second(self) -> float | None:
@@ -47,20 +50,30 @@ def populations(topology: Topology) -> list[Population]:
     """One for each socket that has a CPU, or none if the slots cannot be placed."""
     if not topology.dimms or any(dimm.socket is None for dimm in topology.dimms):
         return []
-    name = topology.cpu_name or ""
-    by_cpu = next((count for model, count in _CHANNELS_BY_CPU.items() if re.search(model, name, re.IGNORECASE)), None)
-    found = []
-    for socket, package in enumerate(topology.packages):
-        dimms, empty = ([d for d in slots if d.socket == socket] for slots in (topology.dimms, topology.empty_slots))
-        names, sizes = {slot.channel for slot in dimms + empty}, Counter[str]()
-        if all(dimm.channel for dimm in dimms):
-            for dimm in dimms:
-                sizes[dimm.channel or ""] += dimm.size_bytes
-        # A table that has no speeds is the error-correction driver's, which leaves out empty slots.
-        whole_table = bool(topology.empty_slots) or any(dimm.rated_mts for dimm in dimms)
-        if whole_table and names and None not in names:
-            channels: int | None = len(names)
-        else:
-            channels = by_cpu and (min(by_cpu, len(dimms + empty)) if whole_table else by_cpu)
-        found.append(Population(package, dimms, empty, channels, dict(sizes) or None))
-    return found
+    return [_population(topology, socket) for socket in range(len(topology.packages))]
+
+
+def _population(topology: Topology, socket: int) -> Population:
+    dimms = [dimm for dimm in topology.dimms if dimm.socket == socket]
+    empty = [slot for slot in topology.empty_slots if slot.socket == socket]
+    channel_bytes: Counter[str] = Counter()
+    if all(dimm.channel for dimm in dimms):
+        for dimm in dimms:
+            channel_bytes[dimm.channel or ""] += dimm.size_bytes
+    channels = _channel_count(topology, dimms + empty)
+    if channels:
+        channels = max(channels, len(channel_bytes))
+    return Population(socket, dimms, empty, channels, dict(channel_bytes) or None)
+
+
+def _channel_count(topology: Topology, slots: list[Dimm]) -> int | None:
+    """The channels that both the CPU and the board have, given one socket's slots."""
+    by_cpu = memory_channels(topology.cpu_name)
+    # A table that has no speeds is the error-correction driver's, which leaves out empty slots.
+    lists_empty_slots = bool(topology.empty_slots) or any(dimm.rated_mts for dimm in topology.dimms)
+    if not slots or not lists_empty_slots or any(slot.socket is None for slot in topology.empty_slots):
+        return by_cpu
+    if all(slot.channel for slot in slots):
+        named = len({slot.channel for slot in slots})
+        return min(named, by_cpu or named)
+    return min(by_cpu, len(slots)) if by_cpu else None

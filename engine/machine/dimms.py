@@ -9,14 +9,13 @@ from pathlib import Path
 import msgspec
 
 from rigtune.engine.machine import sysfs
-from rigtune.engine.machine.slot_names import channel_named, sockets_named
+from rigtune.engine.machine.slot_names import SlotName, places_of
 from rigtune.engine.units import format_bytes
 
 UDEV_FILE = "run/udev/data/+dmi:id"
 Record = dict[str, str]  # a slot's fields, under udev's names
 FIELDS = ("LOCATOR", "BANK_LOCATOR", "SIZE", "TYPE", "SPEED_MTS", "CONFIGURED_SPEED_MTS")
 _SMBIOS_TYPES = {0x09: "Flash", 0x13: "DDR2", 0x18: "DDR3", 0x1A: "DDR4", 0x1E: "LPDDR4", 0x22: "DDR5", 0x23: "LPDDR5"}
-_MOST_SLOTS_PER_CHANNEL = 3
 
 
 class Dimm(msgspec.Struct, frozen=True):
@@ -45,7 +44,9 @@ def read_records(root: Path) -> list[Record]:
 def udev_records(properties: str) -> list[Record]:
     slots: dict[int, Record] = defaultdict(dict)
     for number, key, value in re.findall(r"MEMORY_DEVICE_(\d+)_(\w+)=(.*)", properties):
-        slots[int(number)] |= {key: value.strip()} if key in FIELDS else {}
+        slot = slots[int(number)]
+        if key in FIELDS:
+            slot[key] = value.strip()
     return [slots[number] for number in sorted(slots)]
 
 
@@ -59,13 +60,16 @@ def dmidecode_records(listing: str) -> list[Record]:
         fields = dict(re.findall(r"^\s+([^:\n]+): (.*?)\s*$", block, re.MULTILINE))
         size = re.fullmatch(r"(\d+) ([kKMGT])i?B", fields.get("Size", ""))
         configured = fields.get("Configured Memory Speed") or fields.get("Configured Clock Speed", "")
-        values = (
-            *(fields.get(name, "") for name in ("Locator", "Bank Locator")),
-            str(int(size[1]) * 1024 ** " KMGT".index(size[2].upper())) if size else "",
-            fields.get("Type", ""),
-            *(speed.partition(" ")[0] for speed in (fields.get("Speed", ""), configured)),
+        records.append(
+            {
+                "LOCATOR": fields.get("Locator", ""),
+                "BANK_LOCATOR": fields.get("Bank Locator", ""),
+                "SIZE": str(int(size[1]) * 1024 ** " KMGT".index(size[2].upper())) if size else "",
+                "TYPE": fields.get("Type", ""),
+                "SPEED_MTS": fields.get("Speed", "").partition(" ")[0],
+                "CONFIGURED_SPEED_MTS": configured.partition(" ")[0],
+            }
         )
-        records.append(dict(zip(FIELDS, values, strict=True)))
     return records
 
 
@@ -78,10 +82,18 @@ def _smbios_records(root: Path) -> list[Record]:
             strings = ["", *raw[raw[1] :].decode(errors="replace").split("\0")]
             fields = struct.unpack_from("<12xH2xBBB2xH5xIH", raw[: raw[1]].ljust(34, b"\0"))
             size, locator, bank, kind, rated, extended_mib, configured = fields
-            kib = 1024 * extended_mib if size == 0x7FFF else size & 0x7FFF if size & 0x8000 else 1024 * size
-            values = (strings[locator], strings[bank], 1024 * kib, _SMBIOS_TYPES.get(kind, ""), rated, configured)
+            size_bytes = _smbios_bytes(size, extended_mib)
+            values = (strings[locator], strings[bank], size_bytes, _SMBIOS_TYPES.get(kind, ""), rated, configured)
             records.append({key: str(value).strip() for key, value in zip(FIELDS, values, strict=True)})
     return records
+
+
+def _smbios_bytes(size: int, extended_mib: int) -> int:
+    if size == 0x7FFF:  # too large for its field
+        return extended_mib * 2**20
+    if size & 0x8000:  # the unit is KiB
+        return (size & 0x7FFF) * 2**10
+    return size * 2**20
 
 
 def _edac_records(root: Path) -> list[Record]:
@@ -97,42 +109,31 @@ def _edac_records(root: Path) -> list[Record]:
     return records
 
 
-def slots_of(records: list[Record], socket_count: int) -> list[Dimm]:
+def slots_of(records: list[Record], socket_count: int, cpu_channels: int | None = None) -> list[Dimm]:
     records = [record for record in records if record.get("TYPE") != "Flash"]
-    locators, banks = ([record.get(key, "") for record in records] for key in ("LOCATOR", "BANK_LOCATOR"))
-    named = [bank if own is None else own for own, bank in zip(*map(sockets_named, (locators, banks)), strict=True)]
-    sockets = _fill_in_sockets(named, socket_count)
-    channels = [channel_named(locator, bank) for locator, bank in zip(locators, banks, strict=True)]
-    crowding = Counter((socket, channel) for socket, channel in zip(sockets, channels, strict=True) if channel)
-    if max(crowding.values(), default=0) > _MOST_SLOTS_PER_CHANNEL:  # as on Dell's servers, the letters are sockets
-        letters = sorted(filter(None, set(channels)))
-        sockets = [letters.index(letter) if letter else None for letter in channels]
-        channels = [None] * len(records)
-    repeats = Counter(locators)
-
-    def number(record: Record, key: str) -> int | None:
-        return int(record[key]) or None if record.get(key, "").isdecimal() else None
-
-    return [
-        Dimm(
-            label=f"{bank} {locator}" if repeats[locator] > 1 and bank != locator else locator or f"slot {index}",
-            size_bytes=number(record, "SIZE") or 0,
-            type=record.get("TYPE") if "DDR" in record.get("TYPE", "") else None,
-            socket=socket,
-            channel=channel,
-            rated_mts=number(record, "SPEED_MTS"),
-            configured_mts=number(record, "CONFIGURED_SPEED_MTS"),
+    names = [SlotName(record.get("LOCATOR", ""), record.get("BANK_LOCATOR", "")) for record in records]
+    places = places_of(names, socket_count, cpu_channels)
+    repeats = Counter(name.locator for name in names)
+    slots = []
+    for index, (record, name, place) in enumerate(zip(records, names, places, strict=True)):
+        label = name.locator or f"slot {index}"
+        if repeats[name.locator] > 1 and name.bank != name.locator:
+            label = f"{name.bank} {name.locator}"
+        slots.append(
+            Dimm(
+                label=label,
+                size_bytes=_number(record, "SIZE") or 0,
+                type=record.get("TYPE") if "DDR" in record.get("TYPE", "") else None,
+                socket=place.socket,
+                channel=place.channel,
+                rated_mts=_number(record, "SPEED_MTS"),
+                configured_mts=_number(record, "CONFIGURED_SPEED_MTS"),
+            )
         )
-        for index, (record, locator, bank, socket, channel) in enumerate(
-            zip(records, locators, banks, sockets, channels, strict=True)
-        )
-    ]
+    return slots
 
 
-def _fill_in_sockets(named: list[int | None], socket_count: int) -> list[int | None]:
-    """Slots are listed socket by socket. That places those without a name, if it holds for all that have one."""
-    count = max([socket_count, *(socket + 1 for socket in named if socket is not None)])
-    in_order: list[int | None] = [index * count // len(named) for index in range(len(named))]
-    confirmed = count == 1 or len(set(named) - {None}) == count
-    agrees = all(socket in (None, place) for socket, place in zip(named, in_order, strict=True))
-    return in_order if confirmed and agrees else named
+def _number(record: Record, key: str) -> int | None:
+    """The firmware writes 0 or a word for what it does not know."""
+    text = record.get(key, "")
+    return int(text) or None if text.isdecimal() else None

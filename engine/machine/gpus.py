@@ -1,6 +1,7 @@
 """GPUs, as far as they can be listed without a driver's library or root."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -10,6 +11,7 @@ from rigtune.engine.machine import sysfs
 _VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}  # other displays are BMCs or virtual
 _DISPLAY_CLASSES = ("0x0300", "0x0302", "0x0380")
 _GENERATIONS = {"2.5": 1, "5": 2, "5.0": 2, "8": 3, "8.0": 3, "16": 4, "16.0": 4, "32.0": 5, "64.0": 6}  # by GT/s
+PCI_LISTS = (Path("/usr/share/hwdata/pci.ids"), Path("/usr/share/misc/pci.ids"))
 
 
 class Gpu(msgspec.Struct, frozen=True):
@@ -17,30 +19,74 @@ class Gpu(msgspec.Struct, frozen=True):
     name: str
     node: int | None  # the host node that it is attached to
     memory_node: int | None  # where its own memory is a NUMA node
-    link: str | None = None  # the best that both the card and its slot can do
+    link: str | None = None  # the best that both the card and the board can do
+    index: int = 0  # NVIDIA's come first, by address, which is how nvidia-smi counts them
+
+    @property
+    def title(self) -> str:
+        return f"GPU {self.index} ({self.name})"
 
     def describe(self) -> str:
-        node = "node unknown" if self.node is None else f"on node {self.node}"
-        return f"{self.name} at {self.bus_id}, {node}" + (f", up to {self.link}" if self.link else "")
+        facts = [f"{self.title} at {self.bus_id}", "node unknown" if self.node is None else f"on node {self.node}"]
+        if self.link:
+            facts.append(f"up to {self.link}")
+        if self.memory_node is not None:
+            facts.append(f"its own memory is node {self.memory_node}")
+        return ", ".join(facts)
 
 
 def read_gpus(root: Path, node_cpus: dict[int, tuple[int, ...]]) -> list[Gpu]:
-    gpus = []
+    drivers = root / "proc/driver/nvidia/gpus"
+    vendors = {}
     for device in sorted(root.glob("sys/bus/pci/devices/*")):
-        driver = root / "proc/driver/nvidia/gpus" / device.name
-        vendor = "NVIDIA" if driver.exists() else _VENDORS.get(sysfs.text(device / "vendor") or "")
-        if not vendor or not (sysfs.text(device / "class") or "").startswith(_DISPLAY_CLASSES):
-            continue
-        node = sysfs.number(device / "numa_node")
-        if node is None or node < 0:
-            near = set(sysfs.cpu_set(device, "local_cpulist", "local_cpus") or ())
-            candidates = [node_id for node_id, cpus in node_cpus.items() if near & set(cpus) or len(node_cpus) == 1]
-            node = candidates[0] if len(candidates) == 1 else None
+        vendor = "NVIDIA" if (drivers / device.name).exists() else _VENDORS.get(sysfs.text(device / "vendor") or "")
+        if vendor and (sysfs.text(device / "class") or "").startswith(_DISPLAY_CLASSES):
+            vendors[device] = vendor
+    gpus = []
+    for index, device in enumerate(sorted(vendors, key=lambda device: vendors[device] != "NVIDIA")):
+        driver = drivers / device.name
         model = re.search(r"^Model:\s*(.+)", sysfs.text(driver / "information") or "", re.MULTILINE)
         own = re.search(r"^Node:\s*(\d+)", sysfs.text(driver / "numa_status") or "", re.MULTILINE)
-        name = model[1] if model else f"{vendor} GPU"
-        gpus.append(Gpu(device.name, name, node, int(own[1]) if own else None, _best_link(device)))
+        gpus.append(
+            Gpu(
+                bus_id=device.name,
+                name=model[1] if model else _name_by_pci_id(device, vendors[device]),
+                node=_host_node(device, node_cpus),
+                memory_node=int(own[1]) if own else None,
+                link=_best_link(device),
+                index=index,
+            )
+        )
     return gpus
+
+
+def _name_by_pci_id(device: Path, vendor: str) -> str:
+    vendor_id = (sysfs.text(device / "vendor") or "").removeprefix("0x")
+    device_id = (sysfs.text(device / "device") or "").removeprefix("0x")
+    if not vendor_id or not device_id:
+        return f"{vendor}, model unknown"
+    listed = _listed_devices(PCI_LISTS, vendor_id).get(device_id)
+    if not listed:
+        return f"{vendor} device {device_id}"
+    product = re.search(r"\[(.+)\]", listed)  # the chip's name comes before it
+    return f"{vendor} {product[1] if product else listed}"
+
+
+@cache
+def _listed_devices(lists: tuple[Path, ...], vendor_id: str) -> dict[str, str]:
+    """A vendor's part of the list that lspci reads: a line for the vendor, then one for each device after a tab."""
+    listing = next(filter(None, map(sysfs.text, lists)), "")
+    part = re.search(rf"^{re.escape(vendor_id)}  .*\n((?:[\t#].*\n?)*)", listing, re.MULTILINE)
+    return dict(re.findall(r"^\t(\w{4})  (.+)", part[1], re.MULTILINE)) if part else {}
+
+
+def _host_node(device: Path, node_cpus: dict[int, tuple[int, ...]]) -> int | None:
+    node = sysfs.number(device / "numa_node")
+    if node is not None and node >= 0:
+        return node
+    near = set(sysfs.cpu_set(device, "local_cpulist", "local_cpus") or ())
+    candidates = [node_id for node_id, cpus in node_cpus.items() if near & set(cpus) or len(node_cpus) == 1]
+    return candidates[0] if len(candidates) == 1 else None
 
 
 def _best_link(device: Path) -> str | None:

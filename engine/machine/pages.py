@@ -1,8 +1,6 @@
 """The kernel's memory-policy calls: ask for pages on certain nodes, and find out where they really are."""
 
-import ctypes
 import os
-import platform
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -11,18 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from rigtune.engine.idlist import format_ids
+from rigtune.engine.machine.system_calls import system_call
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _MODES = ("default", "preferred", "bind", "interleave", "local", "preferred-many", "weighted-interleave")
-_CALLS = (237, 238, 239, 279) if platform.machine() == "x86_64" else (235, 237, 236, 239)
-_MBIND, _SET_MEMPOLICY, _GET_MEMPOLICY, _MOVE_PAGES = _CALLS
 _MASK_BITS = 1024
 _MAX_NODE = _MASK_BITS + 1  # the kernel uses one bit fewer than it is told
 _POLICY_AT_ADDRESS = 2
 _WITH_NUMA_BALANCING = 1 << 13
 _SAMPLED_PAGES = 2048
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 @dataclass(frozen=True)
@@ -38,34 +33,34 @@ def on_nodes(nodes: tuple[int, ...]) -> Policy:
     return Policy("bind" if len(nodes) == 1 else "interleave", nodes)
 
 
-def _syscall(*arguments: int) -> None:
-    if _libc.syscall(*map(ctypes.c_long, arguments)) < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-def _mask_of(policy: Policy) -> "ctypes.Array[ctypes.c_char]":
-    return ctypes.create_string_buffer(sum(1 << node for node in policy.nodes).to_bytes(_MASK_BITS // 8, "little"))
+def _mask_of(nodes: tuple[int, ...]) -> np.ndarray:
+    """The kernel takes a bit for each node, in words of the machine's own byte order."""
+    mask = np.zeros(_MASK_BITS // 64, np.uint64)
+    for node in nodes:
+        mask[node // 64] |= np.uint64(1 << node % 64)
+    return mask
 
 
 def set_policy(address: int, size_bytes: int, policy: Policy) -> None:
-    mask = _mask_of(policy)
-    _syscall(_MBIND, address, size_bytes, _MODES.index(policy.mode), ctypes.addressof(mask), _MAX_NODE, 0)
+    mask = _mask_of(policy.nodes)
+    system_call("mbind", address, size_bytes, _MODES.index(policy.mode), mask.ctypes.data, _MAX_NODE, 0)
 
 
 def set_own_policy(policy: Policy, balancing: bool = False) -> None:
     """For all that this thread allocates from now on, and any program that it becomes."""
-    mask = _mask_of(policy)
+    mask = _mask_of(policy.nodes)
     flags = _WITH_NUMA_BALANCING if balancing else 0
-    _syscall(_SET_MEMPOLICY, _MODES.index(policy.mode) | flags, ctypes.addressof(mask), _MAX_NODE)
+    system_call("set_mempolicy", _MODES.index(policy.mode) | flags, mask.ctypes.data, _MAX_NODE)
 
 
 def read_policy(address: int) -> Policy:
     """Return the policy in force at an address: the range's own, or else this thread's."""
-    mode, mask = np.zeros(1, np.int32), np.zeros(_MASK_BITS // 8, np.uint8)
-    _syscall(_GET_MEMPOLICY, mode.ctypes.data, mask.ctypes.data, _MAX_NODE, address, _POLICY_AT_ADDRESS)
+    mode = np.zeros(1, np.int32)
+    mask = _mask_of(())
+    system_call("get_mempolicy", mode.ctypes.data, mask.ctypes.data, _MAX_NODE, address, _POLICY_AT_ADDRESS)
     if mode[0] == 0:
-        _syscall(_GET_MEMPOLICY, mode.ctypes.data, mask.ctypes.data, _MAX_NODE, 0, 0)
-    nodes = np.flatnonzero(np.unpackbits(mask, bitorder="little"))
+        system_call("get_mempolicy", mode.ctypes.data, mask.ctypes.data, _MAX_NODE, 0, 0)
+    nodes = np.flatnonzero(np.unpackbits(mask.astype("<u8").view(np.uint8), bitorder="little"))
     return Policy(_MODES[mode[0] & 0xFF], tuple(nodes.tolist()))
 
 
@@ -73,8 +68,9 @@ def sampled_bytes_by_node(address: int, size_bytes: int) -> dict[int, float]:
     """Ask move_pages where a random sample of pages lies, and scale it to the range. Untouched pages lie nowhere."""
     pages = size_bytes // PAGE_BYTES
     chosen = np.random.default_rng(0).choice(pages, min(pages, _SAMPLED_PAGES), replace=False)
-    addresses, status = address + chosen.astype(np.int64) * PAGE_BYTES, np.zeros(len(chosen), np.int32)
-    _syscall(_MOVE_PAGES, 0, len(chosen), addresses.ctypes.data, 0, status.ctypes.data, 0)
+    addresses = address + chosen.astype(np.int64) * PAGE_BYTES
+    status = np.zeros(len(chosen), np.int32)
+    system_call("move_pages", 0, len(chosen), addresses.ctypes.data, 0, status.ctypes.data, 0)
     return {node: count * size_bytes / len(chosen) for node, count in Counter(status.tolist()).items() if node >= 0}
 
 

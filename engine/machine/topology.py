@@ -3,15 +3,17 @@
 import hashlib
 import os
 import re
+from itertools import combinations
 from pathlib import Path
 
 import msgspec
 
 from rigtune.engine.errors import InputError
-from rigtune.engine.idlist import parse_ids
-from rigtune.engine.machine import cgroups, sysfs
+from rigtune.engine.idlist import format_ids, parse_ids
+from rigtune.engine.machine import cgroups, cpu_models, sysfs
 from rigtune.engine.machine.dimms import Dimm, Record, read_records, slots_of
 from rigtune.engine.machine.gpus import Gpu, read_gpus
+from rigtune.engine.machine.slot_names import natural_order
 from rigtune.engine.units import counted, format_bytes
 
 # Favoured cores of one kind differ by a few percent in rating; efficiency cores fall a fifth or more behind.
@@ -21,7 +23,7 @@ _UNKNOWN_DISTANCE = 255
 
 class Core(msgspec.Struct, frozen=True):
     cpus: tuple[int, ...]  # the online siblings
-    package: int
+    package: int  # the firmware's id of its socket, which can be any number
     node: int | None
     l3: int | None  # an index into the L3 domains
     efficiency: bool = False
@@ -51,49 +53,100 @@ class Topology(msgspec.Struct, frozen=True):
     gpus: list[Gpu] = []
     dimms: list[Dimm] = []
     empty_slots: list[Dimm] = []
+    cpu_name_is_decoded: bool = False  # from numbers, since the kernel gives none
 
     @property
     def packages(self) -> list[int]:
+        """A socket's number, as people are shown it, is its place in this list."""
         return sorted({core.package for core in self.cores})
 
     @property
+    def cpu_count(self) -> int:
+        return sum(len(core.cpus) for core in self.cores)
+
+    @property
+    def host_nodes(self) -> list[Node]:
+        """All but those that stand for a GPU's own memory."""
+        on_gpus = {gpu.memory_node for gpu in self.gpus}
+        return [node for node in self.nodes if node.id not in on_gpus]
+
+    @property
+    def denied_cpus(self) -> list[int]:
+        return sorted({cpu for core in self.cores for cpu in core.cpus}.difference(self.allowed_cpus))
+
+    @property
+    def denied_memory_nodes(self) -> list[int]:
+        with_memory = [node.id for node in self.host_nodes if node.memory_bytes != 0]
+        return [node for node in with_memory if node not in self.allowed_memory_nodes]
+
+    @property
+    def slots(self) -> list[Dimm]:
+        """Filled and empty, in the order of their names."""
+        return sorted(self.dimms + self.empty_slots, key=lambda slot: (slot.socket or 0, natural_order(slot.label)))
+
+    @property
+    def kernels_cpu_name(self) -> str | None:
+        """Stored files are found by this, since a decoded name changes as the table of names grows."""
+        return None if self.cpu_name_is_decoded else self.cpu_name
+
+    @property
     def fingerprint(self) -> str:
-        shape = (self.cpu_name, self.cores, self.allowed_cpus, self.allowed_memory_nodes, self.cpu_quota)
+        shape = (self.kernels_cpu_name, self.cores, self.allowed_cpus, self.allowed_memory_nodes, self.cpu_quota)
         return hashlib.sha256(msgspec.json.encode(shape)).hexdigest()[:16]
 
     def with_slots(self, records: list[Record]) -> "Topology":
-        slots = slots_of(records, len(self.packages))
-        filled, empty = [slot for slot in slots if slot.size_bytes], [slot for slot in slots if not slot.size_bytes]
+        slots = slots_of(records, len(self.packages), cpu_models.memory_channels(self.cpu_name))
+        filled = [slot for slot in slots if slot.size_bytes]
+        empty = [slot for slot in slots if not slot.size_bytes]
         return msgspec.structs.replace(self, dimms=filled, empty_slots=empty)
 
-    def package_of(self, node_id: int | None) -> int | None:
-        return next((core.package for core in self.cores if core.node == node_id), None)
+    def socket_of(self, node_id: int | None) -> int | None:
+        return next((self.packages.index(core.package) for core in self.cores if core.node == node_id), None)
+
+    def socket_distances(self) -> dict[tuple[int, int], int | None]:
+        """For every pair of sockets, the firmware's distance between their nearest nodes."""
+        nodes = [{core.node for core in self.cores if core.package == package} for package in self.packages]
+        distances = {}
+        for first, second in combinations(range(len(nodes)), 2):
+            rows = [node.distances for node in self.nodes if node.id in nodes[first]]
+            others = nodes[second] - nodes[first]
+            between = [distance for row in rows for other, distance in row.items() if other in others]
+            distances[first, second] = min(between, default=None)
+        return distances
 
     def nearest_memory(self, node_id: int | None, among: tuple[int, ...]) -> int:
         distances = next((node.distances for node in self.nodes if node.id == node_id), {})
         return min(among, key=lambda other: (other != node_id, distances.get(other, _UNKNOWN_DISTANCE)))
 
     def describe(self) -> str:
-        cpus = sum(len(core.cpus) for core in self.cores)
-        on_gpus = {gpu.memory_node for gpu in self.gpus}
-        memory_bytes = sum(node.memory_bytes or 0 for node in self.nodes if node.id not in on_gpus)
+        memory_bytes = sum(node.memory_bytes or 0 for node in self.host_nodes)
+        nodes = counted(len(self.host_nodes), "NUMA node")
+        if gpu_nodes := len(self.nodes) - len(self.host_nodes):
+            nodes += f" (and {gpu_nodes} of GPU memory)"
         parts = [
             counted(len(self.packages), "socket"),
-            f"{counted(len(self.cores), 'core')} ({counted(cpus, 'thread')})",
-            counted(len(self.nodes), "NUMA node"),
+            f"{counted(len(self.cores), 'core')} ({counted(self.cpu_count, 'thread')})",
+            nodes,
             f"{format_bytes(memory_bytes)} of memory" if memory_bytes else "memory size unavailable",
             counted(len(self.gpus), "GPU") if self.gpus else "no GPU found",
         ]
-        return f"{self.cpu_name or 'Unnamed CPU'}: {', '.join(parts)}."
+        return f"{self.cpu_name or 'CPU model unavailable'}: {', '.join(parts)}."
 
     def remarks(self) -> list[str]:
         """What an owner should know before tuning."""
         remarks = []
-        cpus = sum(len(core.cpus) for core in self.cores)
-        if len(self.allowed_memory_nodes) == 1:
-            remarks.append("One memory node: placement offers no choice here, so threads matter most.")
-        if len(self.allowed_cpus) < cpus:
-            remarks.append(f"This process may use {len(self.allowed_cpus)} of the {cpus} CPUs.")
+        allowed = format_ids(self.allowed_memory_nodes)
+        no_choice = "placement offers no choice here, so threads matter most."
+        if self.denied_memory_nodes:
+            denied = format_ids(self.denied_memory_nodes)
+            limit = f"This process may use the memory of node {allowed}, and not that of node {denied}"
+            remarks.append(f"{limit}: {no_choice}" if len(self.allowed_memory_nodes) == 1 else f"{limit}.")
+        elif len(self.nodes) == 1:
+            remarks.append(f"One memory node: {no_choice}")
+        elif len(self.allowed_memory_nodes) == 1:
+            remarks.append(f"Only node {allowed} has host memory: {no_choice}")
+        if self.denied_cpus:
+            remarks.append(f"This process may use {len(self.allowed_cpus)} of the {self.cpu_count} CPUs.")
         if self.cpu_quota:
             remarks.append(f"A cgroup quota allows the time of {self.cpu_quota:g} CPUs.")
         if self.virtual:
@@ -116,13 +169,15 @@ def _read(root: Path) -> Topology:
     l3_domains = list(dict.fromkeys(filter(None, (_read_l3(folder, cpus) for folder in cpus.values()))))
     gpus = read_gpus(root, {node.id: node.cpus for node in nodes})
     cpuinfo = sysfs.text(root / "proc/cpuinfo") or ""
-    name = re.search(r"^(?:model name|cpu)\s*: (.+)", cpuinfo, re.MULTILINE)
+    kernels_name = cpu_models.kernels_name(cpuinfo)
+    name = kernels_name or cpu_models.arm_name(cpuinfo)
 
     allowed_cpus = os.sched_getaffinity(0) if root == sysfs.LIVE_ROOT else _allowed(root, "Cpus") or cpus
     allowed_nodes = _allowed(root, "Mems") or [node.id for node in nodes]
     host_memory = {node.id for node in nodes if node.memory_bytes != 0} - {gpu.memory_node for gpu in gpus}
     return Topology(
-        cpu_name=" ".join(name[1].split()) if name else None,
+        cpu_name=name,
+        cpu_name_is_decoded=name != kernels_name,
         cores=_read_cores(root, cpus, nodes, l3_domains),
         nodes=nodes,
         l3_domains=l3_domains,
@@ -176,7 +231,8 @@ def _read_cores(root: Path, cpus: dict[int, Path], nodes: list[Node], l3_domains
     node_of = {cpu: node.id for node in nodes for cpu in node.cpus}
     l3_of = {cpu: index for index, domain in enumerate(l3_domains) for cpu in domain.cpus}
     slow = _efficiency_cpus(root, cpus)
-    cores, seen = [], set[int]()
+    cores = []
+    seen: set[int] = set()
     for cpu, folder in cpus.items():
         if cpu in seen:
             continue

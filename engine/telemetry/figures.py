@@ -83,7 +83,8 @@ def _readings(sample: MachineSample) -> Iterator[_Reading]:
         yield from _gpu_readings(gpu)
     for cores in grouped(sample.cores, lambda core: core.node):
         place = f"node {cores[0].node}"
-        loads, clocks = [c.load for c in cores if c.load is not None], [c.hz for c in cores if c.hz]
+        loads = [core.load for core in cores if core.load is not None]
+        clocks = [core.hz for core in cores if core.hz]
         yield Series("load", place, "%", place), 100 * mean(loads) if loads else None, _KERNEL
         yield Series("clocks", place, "GHz", place), mean(clocks) / 1e9 if clocks else None, _KERNEL
     if sample.process:
@@ -132,15 +133,23 @@ class Tallies(dict[Series, Tally]):
             tally.latest = None
         for series, value, source in figures:
             tally = self.setdefault(series, Tally())
-            tally.source, tally.latest, tally.total, tally.count = source, value, tally.total + value, tally.count + 1
-            tally.least, tally.most = min(tally.least, value), max(tally.most, value)
+            tally.source = source
+            tally.latest = value
+            tally.least = min(tally.least, value)
+            tally.most = max(tally.most, value)
+            tally.total += value
+            tally.count += 1
 
     def of_panel(self, panel: str) -> list[tuple[Series, Tally]]:
         return [(series, tally) for series, tally in self.items() if series.panel == panel]
 
 
 def format_value(value: float | None) -> str:
-    return "unavailable" if value is None else f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    if value is None:
+        return "unavailable"
+    if value >= 100:
+        return f"{value:.0f}"
+    return f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
 class CsvLog:

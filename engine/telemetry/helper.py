@@ -15,11 +15,13 @@ _printing = threading.Lock()
 
 
 def _stream(name: str, read: Callable[[], object], rest_seconds: float | None) -> None:
-    from rigtune.engine.telemetry.sources.problem import SourceError
+    from rigtune.engine.telemetry.sources.problem import NeedsRootError, SourceError
 
     while True:
         try:
             message = {"name": name, "value": read()}
+        except NeedsRootError as error:  # and this is root
+            message = {"name": name, "reason": error.reason, "remedy": "Even root is refused, as in a container."}
         except SourceError as error:
             message = {"name": name, "reason": error.reason, "remedy": error.remedy}
         except OSError as error:

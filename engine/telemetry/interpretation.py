@@ -24,7 +24,7 @@ class Limits(Event, tag="limits", frozen=True):
 
 def limits_of(topology: Topology, bandwidth: Bandwidth | None, throttle: Drop | None) -> Limits:
     return Limits(
-        node_sockets={node.id: topology.package_of(node.id) for node in topology.nodes},
+        node_sockets={node.id: topology.socket_of(node.id) for node in topology.nodes},
         ceilings=_ceilings(topology, bandwidth) if bandwidth else {},
         total_bytes_per_second=bandwidth.ceiling_bytes_per_second if bandwidth else None,
         throttle_celsius=throttle.celsius if throttle else None,
@@ -39,7 +39,7 @@ def _ceilings(topology: Topology, bandwidth: Bandwidth) -> dict[str, float]:
         by_node = {topology.nodes[0].id: bandwidth.ceiling_bytes_per_second}
     ceilings: dict[str, float] = {}
     for node, bytes_per_second in by_node.items():
-        for place in (f"node {node}", f"socket {topology.package_of(node)}"):
+        for place in (f"node {node}", f"socket {topology.socket_of(node)}"):
             ceilings[place] = ceilings.get(place, 0) + bytes_per_second
     return ceilings
 

@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -13,6 +12,7 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.runtime.rate_board import Post, read_posts
 from rigtune.engine.telemetry.readings import DimmReading, MachineSample, TokenRates, Traffic, Unavailable
 from rigtune.engine.telemetry.sources import bmc, llama_server
+from rigtune.engine.telemetry.sources.counter_events import Quantity
 from rigtune.engine.telemetry.sources.counters import Counters, Rate
 from rigtune.engine.telemetry.sources.cpus import Cpus
 from rigtune.engine.telemetry.sources.hwmon import Hwmon
@@ -29,15 +29,22 @@ _WAIT_SECONDS = 0.3  # for the sources, before a sample goes out with their last
 _NO_ENGINE = Unavailable("No model is being watched.", "Run one on the embedded engine, or watch a llama-server.")
 
 
+class _LastReading(NamedTuple):
+    time: float
+    source_name: str
+    dimm: DimmReading
+
+
 class Monitor:
     def __init__(self, topology: Topology, pid: int | None = None, unlock: bool = False, root: Path = LIVE_ROOT):
-        self._topology, self._pid = topology, pid
+        self._topology = topology
+        self._pid = pid
         self.watched = None if pid is None else Watched(pid)
         self.helper = Unlocked(pid) if unlock else None
         if self.helper and self.helper.in_terminal:  # sudo's prompt must not be drawn over
             self.helper.wait_for_authorisation()
         self._cpus = Cpus(root, topology)
-        self._dimms_read_at: dict[str, tuple[float, DimmReading]] = {}
+        self._last_dimms: dict[str, _LastReading] = {}  # by label
         self._sources: dict[str, Polled[Any]] = {
             "counters": Polled("the counters", self._guarded("counters", list[Rate], lambda: Counters(root).read)),
             "resctrl": Polled("resctrl", Resctrl(root, topology).read),
@@ -78,7 +85,8 @@ class Monitor:
 
     def _guarded(self, name: str, kind: type[T], open_source: Callable[[], Callable[[], T]]) -> Callable[[], T]:
         """Read through the helper if it runs, and otherwise with what rights this process has."""
-        direct, helper = open_source(), self.helper
+        direct = open_source()
+        helper = self.helper
         if helper is None:
             return direct
 
@@ -86,7 +94,7 @@ class Monitor:
             try:
                 return direct()
             except SourceError as error:
-                if not Unavailable(error.reason, error.remedy).unlockable:
+                if error.action != "unlock":
                     raise
             return helper.read(name, kind)
 
@@ -98,18 +106,24 @@ class Monitor:
             return None
         for source in self._sources.values():
             source.ask()
-        now, cores, posts = time.time(), self._cpus.read(), read_posts(self._pid)
-        found, failed = dict[str, Any](), dict[str, Unavailable]()
+        now = time.time()
+        cores = self._cpus.read()
+        posts = read_posts(self._pid)
+        found: dict[str, Any] = {}
+        failed: dict[str, Unavailable] = {}
         for name, source in self._sources.items():
             answer = source.answer(wait_seconds)
             if isinstance(answer, SourceError):
-                failed[name] = Unavailable(answer.reason, answer.remedy)
+                failed[name] = Unavailable.of(answer)
             else:
                 found[name] = answer
 
-        counted = partial(_by_socket, found.get("counters", []))
+        def counted(quantity: Quantity) -> list[Traffic]:
+            return _by_socket(self._topology, found.get("counters", []), quantity)
+
         uncounted = failed.get("counters", Unavailable("This CPU has no counter for it that Rigtune knows."))
-        accesses, misses = (sum(t.bytes_per_second for t in counted(q)) for q in ("cache_accesses", "cache_misses"))
+        accesses = sum(part.bytes_per_second for part in counted("cache_accesses"))
+        misses = sum(part.bytes_per_second for part in counted("cache_misses"))
         dimms, dimm_problem = self._dimms(found, failed, now)
         values: dict[str, Any] = {
             "bandwidth": counted("memory_bytes") or found.get("resctrl") or _posted_traffic(posts),
@@ -129,7 +143,7 @@ class Monitor:
         }
         problems = {panel: reason for panel, reason in reasons.items() if values[panel] in (None, [])}
         problems |= {"dimms": dimm_problem, "pages": failed.get("pages")}
-        if lost := [f"GPU {gpu.index} is {gpu.source}." for gpu in values["gpus"] if "unavailable" in gpu.source]:
+        if lost := [f"GPU {gpu.index} is {gpu.source}." for gpu in values["gpus"] if gpu.lost]:
             problems["gpus"] = Unavailable(" ".join(lost), "Check its power and seating, and sudo dmesg.")
         if not any(core.hz for core in cores):
             problems["clocks"] = Unavailable("The kernel has no cpufreq driver, as in most virtual machines.")
@@ -147,30 +161,35 @@ class Monitor:
     def _dimms(
         self, found: dict[str, Any], failed: dict[str, Unavailable], now: float
     ) -> tuple[list[DimmReading], Unavailable | None]:
-        dimms = [*found.get("hwmon", []), *(DimmReading(**row) for row in found.get("bmc", []))]
-        if len(self._topology.packages) == 1:
-            dimms = [msgspec.structs.replace(dimm, socket=0) for dimm in dimms]
-        self._dimms_read_at |= {dimm.label: (now, dimm) for dimm in dimms if dimm.celsius is not None}
-        lost = [(read_at, dimm) for read_at, dimm in self._dimms_read_at.values() if read_at < now]
-        if lost:
+        by_source = {"hwmon": found.get("hwmon", []), "bmc": [DimmReading(**row) for row in found.get("bmc", [])]}
+        dimms = []
+        for source_name, readings in by_source.items():
+            for dimm in readings:
+                if len(self._topology.packages) == 1:
+                    dimm = msgspec.structs.replace(dimm, socket=0)
+                dimms.append(dimm)
+                if dimm.celsius is not None:
+                    self._last_dimms[dimm.label] = _LastReading(now, source_name, dimm)
+        if lost := [last for last in self._last_dimms.values() if last.time < now]:
             listed = {dimm.label for dimm in dimms}
-            dimms += [msgspec.structs.replace(dimm, celsius=None) for _, dimm in lost if dimm.label not in listed]
-            read_at, first = lost[0]
+            unlisted = [last.dimm for last in lost if last.dimm.label not in listed]
+            dimms += [msgspec.structs.replace(dimm, celsius=None) for dimm in unlisted]
+            first = lost[0]
             others = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
-            age = Unavailable(f"{first.label}{others} last gave a reading {now - read_at:.0f} s ago.")
-            cause = failed.get("bmc" if "BMC" in first.source else "hwmon", Unavailable("", "Check sudo dmesg."))
-            return dimms, _joined(age, cause)
-        if not self._dimms_read_at:
+            age = Unavailable(f"{first.dimm.label}{others} last gave a reading {now - first.time:.0f} s ago.")
+            return dimms, _joined(age, failed.get(first.source_name, Unavailable("", "Check sudo dmesg.")))
+        if not self._last_dimms:
             silent = Unavailable("The DIMM sensors give no reading.", "Check sudo dmesg.")
             return dimms, _joined(failed.get("hwmon", silent), failed.get("bmc"))
         return dimms, failed["bmc"] if "bmc" in failed and failed["bmc"].unlockable else None
 
 
-def _by_socket(rates: list[Rate], quantity: str) -> list[Traffic]:
+def _by_socket(topology: Topology, rates: list[Rate], quantity: Quantity) -> list[Traffic]:
     return [
-        Traffic("socket", rate["socket"], rate["per_second"], f"measured: {rate['pmu']} counters")
-        for rate in sorted(rates, key=lambda rate: rate["socket"])
-        if rate["quantity"] == quantity
+        Traffic("socket", socket, rate["per_second"], f"measured: {rate['pmu']} counters")
+        for socket, package in enumerate(topology.packages)
+        for rate in rates
+        if rate["quantity"] == quantity and rate["package"] == package
     ]
 
 
@@ -184,12 +203,16 @@ def _posted_traffic(posts: list[Post]) -> list[Traffic]:
 def _posted_tokens(posts: list[Post]) -> TokenRates | None:
     if not (engines := [post for post in posts if post.decode_tps is not None]):
         return None
-    prompt, decode = sum(post.prompt_tps or 0 for post in engines), sum(post.decode_tps or 0 for post in engines)
+    prompt = sum(post.prompt_tps or 0 for post in engines)
+    decode = sum(post.decode_tps or 0 for post in engines)
     return TokenRates(prompt, decode, "measured: embedded engine")
 
 
 def _joined(*problems: Unavailable | None) -> Unavailable:
     """When unlocking would do, no other remedy is worth reading."""
     given = [problem for problem in problems if problem]
-    remedies = [problem.remedy for problem in [p for p in given if p.unlockable] or given]
-    return Unavailable(" ".join(problem.reason for problem in given).strip(), " ".join(remedies).strip())
+    reason = " ".join(problem.reason for problem in given).strip()
+    for problem in given:
+        if problem.unlockable:
+            return Unavailable(reason, problem.remedy, problem.action)
+    return Unavailable(reason, " ".join(problem.remedy for problem in given).strip())

@@ -11,18 +11,21 @@ from rigtune.engine.runtime.regions import HUGE_PAGE_BYTES, Allocator, Region
 from rigtune.engine.settings import Settings
 from rigtune.engine.units import format_bytes, round_up
 
-READ, CHASE = Kernel(plain_read), Kernel(chase)
+READ = Kernel(plain_read)
+CHASE = Kernel(chase)
 _CACHE_MULTIPLE = 8
 _MIN_TOTAL_BYTES = 512 * 2**20
 
 
 class Probe:
     def __init__(self, topology: Topology, settings: Settings, report: Report) -> None:
-        self._topology, self.arrangement = topology, arrange(topology, settings)
+        self._topology = topology
+        self.arrangement = arrange(topology, settings)
         for notice in self.arrangement.notices:
             report(notice)
         prepare([READ, CHASE], report)
-        self.seats, self._allocator = list(self.arrangement.decode), Allocator(self.arrangement, report)
+        self.seats = list(self.arrangement.decode)
+        self._allocator = Allocator(self.arrangement, report)
 
     def buffers(self, readers: list[Seat], memory_node: int | None = None) -> list[Region]:
         """One for each reader: on `memory_node`, or else on its own."""

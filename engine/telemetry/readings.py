@@ -5,7 +5,8 @@ from typing import Literal
 import msgspec
 
 from rigtune.engine.events import Event, ExpertRates
-from rigtune.engine.telemetry.sources.problem import UNLOCK
+from rigtune.engine.telemetry.actions import Action, for_window
+from rigtune.engine.telemetry.sources.problem import SourceError
 from rigtune.engine.units import counted
 
 # Other work disturbs a measurement once it keeps this many CPUs busy, and this share of the measuring threads' number.
@@ -16,10 +17,18 @@ _DISTURBING_SHARE = 0.02
 class Unavailable(msgspec.Struct, frozen=True):
     reason: str
     remedy: str = ""
+    action: Action | None = None  # which the remedy ends with
+
+    @classmethod
+    def of(cls, error: SourceError) -> "Unavailable":
+        return cls(error.reason, error.remedy, error.action)
 
     @property
     def unlockable(self) -> bool:
-        return UNLOCK in self.remedy
+        return self.action == "unlock"
+
+    def for_window(self) -> str:
+        return for_window(str(self), self.action)
 
     def __str__(self) -> str:
         return f"{self.reason} {self.remedy}".strip()
@@ -112,6 +121,7 @@ class GpuReading(msgspec.Struct):
     sent_bytes_per_second: float | None = None
     received_bytes_per_second: float | None = None
     source: str = "measured: NVML"
+    lost: bool = False  # it has stopped answering, and `source` says how
 
 
 class CoreReading(msgspec.Struct):

@@ -56,7 +56,8 @@ class Soak(_Record):
         return statistics.median(rates[:edge]), statistics.median(rates[-edge:]), hottest
 
     def describe(self, previous: "Soak | None") -> list[str]:
-        first, last, hottest = self.figures(seconds := self.trace[-1].seconds)
+        seconds = self.trace[-1].seconds
+        first, last, hottest = self.figures(seconds)
         heat = f"The hottest DIMM reached {hottest:.0f} °C." if hottest else "DIMM temperatures were unavailable."
         lines = [
             f"In {seconds:.0f} s, measured reads went from {first / 1e9:.1f} to {last / 1e9:.1f} GB/s. {heat}",
@@ -65,7 +66,8 @@ class Soak(_Record):
         if previous is None:
             return [*lines, "There is no earlier soak of these nodes and threads to compare with."]
         shared_seconds = min(seconds, previous.trace[-1].seconds)  # a longer soak would only look hotter
-        (_, now, celsius), (_, then, celsius_then) = (soak.figures(shared_seconds + 0.5) for soak in (self, previous))
+        _, now, celsius = self.figures(shared_seconds + 0.5)
+        _, then, celsius_then = previous.figures(shared_seconds + 0.5)
         heat = f", and the hottest DIMM {celsius:.0f} against {celsius_then:.0f} °C" if celsius and celsius_then else ""
         throttled = "throttled" if any(drop.is_memory_throttle for drop in previous.drops) else "showed no throttle"
         return [
@@ -87,11 +89,22 @@ def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def _folders(topology: Topology) -> list[Path]:
+    """The machine's folder, and then its earlier ones, from before its slots' sockets or channels could be read."""
+    # The machine's id tells apart the nodes of a cluster that share a home folder.
+    machine_id = sysfs.text(Path("/etc/machine-id"))
+    folders = []
+    for unknown in ((), ("channel",), ("socket",), ("socket", "channel")):
+        dimms = [msgspec.structs.replace(dimm, **dict.fromkeys(unknown)) for dimm in topology.dimms]
+        identity = msgspec.json.encode((machine_id, topology.kernels_cpu_name, topology.cores, dimms))
+        folders.append(data_directory() / "machines" / hashlib.sha256(identity).hexdigest()[:16])
+    return list(dict.fromkeys(folders))
+
+
 class Records:
     def __init__(self, topology: Topology, report: Report) -> None:
-        # The machine's id tells apart the nodes of a cluster that share a home folder.
-        identity = (sysfs.text(Path("/etc/machine-id")), topology.cpu_name, topology.cores, topology.dimms)
-        self.folder = data_directory() / "machines" / hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:16]
+        self._folders = _folders(topology)
+        self.folder = self._folders[0]
         self._report = report
 
     def add(self, record: _Record) -> None:
@@ -102,7 +115,8 @@ class Records:
             self._report(Notice(str(error)))
 
     def newest_first(self, kind: type[R]) -> Iterator[R]:
-        for path in sorted(self.folder.glob(f"{kind.__name__.lower()}-*.json"), reverse=True):
+        paths = [path for folder in self._folders for path in folder.glob(f"{kind.__name__.lower()}-*.json")]
+        for path in sorted(paths, key=lambda path: path.name, reverse=True):
             try:
                 yield msgspec.json.decode(path.read_bytes(), type=kind)
             except (OSError, msgspec.DecodeError) as error:

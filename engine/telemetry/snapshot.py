@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from rigtune.engine.errors import InputError
 from rigtune.engine.idlist import format_ids
@@ -14,7 +15,8 @@ from rigtune.engine.telemetry.sources.llama_server import PROGRAM
 
 MAX_SNAPSHOT_BYTES = 32 * 2**20
 _OBSERVATIONS_FILE = "observations.json"
-_CPU, _NODE = "sys/devices/system/cpu", "sys/devices/system/node"
+_CPU = "sys/devices/system/cpu"
+_NODE = "sys/devices/system/node"
 _WHOLE_FILES = {
     _CPU: "online",
     f"{_CPU}/cpu[0-9]*": "online cpu_capacity",
@@ -31,7 +33,7 @@ _WHOLE_FILES = {
 }
 _GPU_FILES = "vendor device class numa_node local_cpulist local_cpus max_link_width max_link_speed"
 _SOME_LINES = {
-    "proc/cpuinfo": "vendor_id|cpu family|model|model name|cpu|flags",
+    "proc/cpuinfo": "vendor_id|cpu family|model|model name|cpu|flags|CPU implementer|CPU part",
     "proc/driver/nvidia/gpus/*/information": "Model",
     "proc/driver/nvidia/gpus/*/numa_status": "Node",
 }
@@ -44,7 +46,9 @@ class Snapshot(msgspec.Struct):
 
 
 def snapshot_text(survey: Survey) -> str:
-    root, topology, files = survey.root, survey.topology, dict[str, str]()
+    root = survey.root
+    topology = survey.topology
+    files: dict[str, str] = {}
     listed = _WHOLE_FILES | {f"sys/bus/pci/devices/{gpu.bus_id}": _GPU_FILES for gpu in topology.gpus}
     for pattern, names in listed.items():
         for path in (folder / name for folder in root.glob(pattern) for name in names.split()):
@@ -52,8 +56,9 @@ def snapshot_text(survey: Survey) -> str:
                 files[str(path.relative_to(root))] = text
     for pattern, keys in _SOME_LINES.items():
         for path in root.glob(pattern):
-            lines = re.findall(rf"^(?:{keys})\s*:.*", sysfs.text(path) or "", re.MULTILINE)
-            files[str(path.relative_to(root))] = "\n".join(dict.fromkeys(lines))
+            paragraphs = (sysfs.text(path) or "").split("\n\n")  # cpuinfo has one for each CPU
+            kept = ["\n".join(re.findall(rf"^(?:{keys})\s*:.*", part, re.MULTILINE)) for part in paragraphs]
+            files[str(path.relative_to(root))] = "\n\n".join(dict.fromkeys(kept))
     # The originals of these hold serial numbers, and the names of users and jobs.
     files[dimms.UDEV_FILE] = dimms.udev_text(survey.slot_records)
     allowed = {"Cpus": topology.allowed_cpus, "Mems": topology.allowed_memory_nodes}
@@ -65,7 +70,7 @@ def snapshot_text(survey: Survey) -> str:
 
 
 def _anonymous(observed: Observations) -> Observations:
-    sample, replace = observed.sample, msgspec.structs.replace
+    sample = observed.sample
     if sample.process and sample.process.name != PROGRAM:
         sample = replace(sample, process=replace(sample.process, name="process"))
     problems = {
@@ -83,7 +88,8 @@ def unpack(path: Path, folder: Path) -> None:
     if len(text) > MAX_SNAPSHOT_BYTES:
         raise InputError(f"{path} is too large to be a snapshot. {advice}")
     try:
-        if (version := msgspec.json.decode(text, type=dict[str, msgspec.Raw]).get("format")) and bytes(version) != b"1":
+        version = msgspec.json.decode(text, type=dict[str, msgspec.Raw]).get("format")
+        if version and bytes(version) != b"1":
             raise InputError(f"{path} has another format than 1, which this Rigtune reads. Upgrade Rigtune.")
         snapshot = msgspec.json.decode(text, type=Snapshot)
         for name, content in snapshot.files.items():

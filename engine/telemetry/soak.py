@@ -3,9 +3,10 @@
 import os
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import msgspec
 
@@ -27,14 +28,24 @@ _MEMORY_SAMPLES = 3600
 _REST_SECONDS = 60
 
 
+class _Done(NamedTuple):
+    """A thread's whole passes so far."""
+
+    read_bytes: int = 0
+    seconds: float = 0.0
+
+
 class _Load:
     """Threads that read their buffers over and over, whenever they are told to."""
 
     def __init__(self, seats: list[Seat], regions: list[Region], streams: int) -> None:
-        self._seats, self._regions, self._streams = seats, regions, streams
-        self._done = [(0, 0.0)] * len(seats)  # each thread's bytes, and the seconds that they took
+        self._seats = seats
+        self._regions = regions
+        self._streams = streams
+        self._done = [_Done() for _ in seats]
         self._before = list(self._done)
-        self._cpu_before = (time.monotonic(), time.process_time())
+        self._asked_at = time.monotonic()
+        self._cpu_seconds = time.process_time()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -51,46 +62,52 @@ class _Load:
 
     def rates(self) -> tuple[dict[int, float], float]:
         """Bytes per second by node, and busy CPUs, since the last call. Only whole passes count, with their time."""
-        before, self._before = self._before, list(self._done)
-        cpu_before, self._cpu_before = self._cpu_before, (time.monotonic(), time.process_time())
-        busy_cpus = (self._cpu_before[1] - cpu_before[1]) / (self._cpu_before[0] - cpu_before[0])
-        if any(now == then for now, then in zip(self._before, before, strict=True)):
-            self._before = before  # a thread has finished no pass, so the rate is not known yet
-            return {}, busy_cpus
-        by_node: dict[int, float] = Counter()  # type: ignore[assignment]
-        for seat, (read_bytes, seconds), (bytes_then, seconds_then) in zip(
-            self._seats, self._before, before, strict=True
-        ):
-            by_node[seat.memory_node] += (read_bytes - bytes_then) / (seconds - seconds_then)
+        asked_at = time.monotonic()
+        cpu_seconds = time.process_time()
+        busy_cpus = (cpu_seconds - self._cpu_seconds) / (asked_at - self._asked_at)
+        self._asked_at = asked_at
+        self._cpu_seconds = cpu_seconds
+        done = list(self._done)
+        if any(now == then for now, then in zip(done, self._before, strict=True)):
+            return {}, busy_cpus  # a thread has finished no pass, so the rate is not known yet
+        by_node: dict[int, float] = defaultdict(float)
+        for seat, now, then in zip(self._seats, done, self._before, strict=True):
+            by_node[seat.memory_node] += (now.read_bytes - then.read_bytes) / (now.seconds - then.seconds)
+        self._before = done
         return dict(by_node), busy_cpus
 
     def _read(self, index: int, stopped: threading.Event) -> None:
         os.sched_setaffinity(0, {self._seats[index].cpu})
-        region, (read_bytes, seconds) = self._regions[index], self._done[index]
+        region = self._regions[index]
+        read_bytes, seconds = self._done[index]
         origin = time.perf_counter() - seconds
         while not stopped.is_set():
             READ(region.address, region.size_bytes, self._streams)
             read_bytes += region.size_bytes
-            self._done[index] = (read_bytes, time.perf_counter() - origin)
+            self._done[index] = _Done(read_bytes, time.perf_counter() - origin)
 
 
 def run_soak(
     topology: Topology, settings: Settings, seconds: float, unlock: bool, report: Report
 ) -> tuple[Soak, Soak | None]:
     """Return the record, and that of the last soak like it. An interrupt ends it early, and keeps what it has."""
-    probe, records = Probe(topology, settings, report), Records(topology, report)
-    regions, nodes = probe.buffers(probe.seats), tuple(sorted({seat.memory_node for seat in probe.seats}))
-    record, watch = Soak(timestamp(), nodes, len(probe.seats), [], []), DropWatch(topology, _MEMORY_SAMPLES)
+    probe = Probe(topology, settings, report)
+    regions = probe.buffers(probe.seats)
+    nodes = tuple(sorted({seat.memory_node for seat in probe.seats}))
+    record = Soak(timestamp(), nodes, len(probe.seats), [], [])
+    watch = DropWatch(topology, _MEMORY_SAMPLES)
 
     def follow(stage: str, stage_seconds: float, trace: list[SoakPoint]) -> None:
         started = time.monotonic()
         for sample in monitor.samples():
-            (rates, busy_cpus), elapsed = load.rates(), time.monotonic() - started
+            rates, busy_cpus = load.rates()
+            elapsed = time.monotonic() - started
             post(Post(None, None, rates, _SOURCE, busy_cpus))
             traffic = [Traffic("node", node, rate, _SOURCE) for node, rate in rates.items()]
             problems = {panel: why for panel, why in sample.unavailable.items() if panel != "bandwidth"}
             sample = msgspec.structs.replace(sample, bandwidth=traffic, workload_cpus=busy_cpus, unavailable=problems)
-            report(sample := watch.annotate(sample))
+            sample = watch.annotate(sample)
+            report(sample)
             report(Progress(stage, min(elapsed, stage_seconds), stage_seconds))
             _merge(record.drops, sample.drops)
             if rates:
@@ -114,6 +131,7 @@ def run_soak(
             if not record.trace:
                 raise
             record.interrupted = True
+    records = Records(topology, report)
     previous = next((s for s in records.newest_first(Soak) if (s.nodes, s.threads) == (nodes, record.threads)), None)
     records.add(record)
     records.remember(record.drops, in_soak=True)

@@ -11,8 +11,12 @@ import msgspec
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.readings import Cause, DimmReading, Drop, MachineSample, Traffic
 
-BASELINE_SAMPLES, _LASTING_SAMPLES, _REST_SAMPLES, _TOLERATED_SAMPLES = 10, 15, 10, 3
-_DROPPED, _LEVEL = 0.88, 0.95  # shares of the baseline
+BASELINE_SAMPLES = 10
+_LASTING_SAMPLES = 15
+_REST_SAMPLES = 10
+_TOLERATED_SAMPLES = 3
+_DROPPED = 0.88  # of the baseline
+_LEVEL = 0.95  # of the baseline
 _LEAST_BYTES_PER_SECOND = 1e9
 _BUSY_CPUS = 0.5
 _WARMED_CELSIUS = 2
@@ -35,7 +39,8 @@ class _Moment:
 class DropWatch:
     def __init__(self, topology: Topology, memory_samples: int = 90) -> None:
         """A short memory overlooks the slow decline that a growing context causes."""
-        self._topology, self._memory_samples = topology, memory_samples
+        self._topology = topology
+        self._memory_samples = memory_samples
         self._places: dict[str, _Place] = {}
 
     def annotate(self, sample: MachineSample) -> MachineSample:
@@ -46,8 +51,7 @@ class DropWatch:
         return msgspec.structs.replace(sample, drops=drops)
 
     def _moment(self, sample: MachineSample, traffic: Traffic) -> _Moment:
-        package = traffic.id if traffic.scope == "socket" else self._topology.package_of(traffic.id)
-        socket = self._topology.packages.index(package) if package in self._topology.packages else None
+        socket = traffic.id if traffic.scope == "socket" else self._topology.socket_of(traffic.id)
         working = [core for core in sample.cores if (core.load or 0) > _BUSY_CPUS]
         all_cpus = sum(core.busy_cpus for core in sample.cores)
         own_cpus = all_cpus if sample.workload_cpus is None else sample.workload_cpus
@@ -58,7 +62,7 @@ class DropWatch:
             other_cpus=max(0.0, all_cpus - own_cpus),
             hz=_typical(core.hz for core in working),
             cpu_throttled=any(core.throttled for core in working),
-            throttled_cycles=None if package is None else sample.throttled_cycles_per_second.get(package),
+            throttled_cycles=None if socket is None else sample.throttled_cycles_per_second.get(socket),
             dimm=sample.hottest_dimm(socket),
             reading_prompt=bool(sample.tokens and sample.tokens.prompt_tps),
         )
@@ -68,8 +72,10 @@ class _Place:
     """Follows one node or socket through stretches of steady load."""
 
     def __init__(self, name: str, memory_samples: int) -> None:
-        self._name, self._stretch = name, deque[_Moment](maxlen=memory_samples)
-        self._unsteady = self._idle = 0
+        self._name = name
+        self._stretch: deque[_Moment] = deque(maxlen=memory_samples)
+        self._unsteady = 0  # samples
+        self._idle = 0  # samples
         self._throttled = False
         self._unexplained: Drop | None = None
 
@@ -81,7 +87,8 @@ class _Place:
             return self._skip()
         self._unsteady = 0
         if not self._stretch:
-            self._started_at, self._coolest_celsius = moment.time, float("inf")
+            self._started_at = moment.time
+            self._coolest_celsius = float("inf")
         self._stretch.append(moment)
         if moment.dimm and moment.dimm.celsius:
             self._coolest_celsius = min(self._coolest_celsius, moment.dimm.celsius)
@@ -104,7 +111,9 @@ class _Place:
         return moment.own_cpus + moment.other_cpus >= 0.85 * own_cpus and moment.own_cpus <= 1.15 * own_cpus + 0.3
 
     def _recovery(self) -> Drop | None:
-        drop, rested, self._idle = self._unexplained, self._idle >= _REST_SAMPLES, 0
+        drop = self._unexplained
+        rested = self._idle >= _REST_SAMPLES
+        self._idle = 0
         if drop and median(moment.rate for moment in self._stretch) >= _LEVEL * drop.before_bytes_per_second:
             self._unexplained = None
             return msgspec.structs.replace(drop, cause="recovers-after-rest") if rested else None
@@ -119,31 +128,33 @@ class _Place:
         # The running surplus over the old level peaks where the fall began, whatever noise lies around it.
         surplus = list(accumulate(moment.rate - _LEVEL * baseline for moment in moments))
         onset = min(max(surplus.index(max(surplus)) + 1, BASELINE_SAMPLES), len(moments) - 1)
-        before, after = moments[onset - BASELINE_SAMPLES : onset], moments[onset:]
+        before = moments[onset - BASELINE_SAMPLES : onset]
+        after = moments[onset:]
         dimm = moments[onset].dimm or before[-1].dimm
         cause = self._cause(before, after, median(recent) / baseline, dimm)
         began_at = moments[onset].time
         heat = (dimm.label, dimm.celsius) if dimm else (None, None)
         drop = Drop(self._name, cause, began_at, began_at - self._started_at, baseline, median(recent), *heat)
-        self._throttled, self._idle = drop.is_memory_throttle, 0
+        self._throttled = drop.is_memory_throttle
+        self._idle = 0
         if not self._throttled:  # go on from the new level, where a throttle may still come
             self._stretch.clear()
             self._unexplained = drop if cause == "unknown" and not dimm else None
         return drop
 
     def _cause(self, before: list[_Moment], after: list[_Moment], kept: float, dimm: DimmReading | None) -> Cause:
-        cycles_before, cycles = (_typical(m.throttled_cycles for m in part) or 0 for part in (before, after))
+        cycles_before = _typical(moment.throttled_cycles for moment in before) or 0
+        cycles = _typical(moment.throttled_cycles for moment in after) or 0
         if cycles > 2 * cycles_before + _THROTTLED_CYCLES_PER_SECOND:
             return "memory-controller"
-        if mean(m.other_cpus for m in after) - mean(m.other_cpus for m in before) >= min(
-            _BUSY_CPUS, 0.1 * after[0].own_cpus
-        ):
+        taken_cpus = mean(moment.other_cpus for moment in after) - mean(moment.other_cpus for moment in before)
+        if taken_cpus >= min(_BUSY_CPUS, 0.1 * after[0].own_cpus):
             return "competing-process"
-        hz_before, hz = (_typical(m.hz for m in part) for part in (before, after))
+        hz_before = _typical(moment.hz for moment in before)
+        hz = _typical(moment.hz for moment in after)
         slowed = hz and hz_before and 1 - hz / hz_before >= (1 - kept) / 2
-        if slowed or sum(m.cpu_throttled for m in after) / len(after) > sum(m.cpu_throttled for m in before) / len(
-            before
-        ):
+        throttles_more = mean(moment.cpu_throttled for moment in after) > mean(m.cpu_throttled for m in before)
+        if slowed or throttles_more:
             return "cpu-throttle"
         if dimm and dimm.celsius and dimm.celsius - self._coolest_celsius >= _WARMED_CELSIUS:
             return "dimm-heat"

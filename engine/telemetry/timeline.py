@@ -26,7 +26,8 @@ class Timeline:
     def curve(self, series: Series, end: float, seconds: float, most_points: int) -> tuple[np.ndarray, np.ndarray]:
         """Seconds before `end`, and values. A long range is thinned to each part's extremes, which keeps spikes."""
         rows = self._rows(end - seconds, end)
-        ages, values = self._times[rows] - end, self._values[series][rows]
+        ages = self._times[rows] - end
+        values = self._values[series][rows]
         if len(rows) <= most_points:
             return ages, values
         starts = np.linspace(0, len(rows), most_points // 2, endpoint=False).astype(int)
@@ -42,7 +43,8 @@ class Timeline:
         return ((float(self._times[row]), self._figures(row)) for row in self._rows(-np.inf, np.inf))
 
     def _append(self, time: float, figures: list[Figure]) -> None:
-        row, self._count = self._count % len(self._times), self._count + 1
+        row = self._count % len(self._times)
+        self._count += 1
         self._times[row] = time
         for values in self._values.values():
             values[row] = np.nan
@@ -52,12 +54,14 @@ class Timeline:
                 self._source_ids[series] = np.full(len(self._times), 0, np.uint8)
             if source not in self._sources:
                 self._sources.append(source)
-            self._values[series][row], self._source_ids[series][row] = value, self._sources.index(source)
+            self._values[series][row] = value
+            self._source_ids[series][row] = self._sources.index(source)
 
     def _rows(self, start: float, end: float) -> np.ndarray:
         """Oldest first."""
         capacity = len(self._times)
-        head, filled = self._count % capacity, min(self._count, capacity)
+        head = self._count % capacity
+        filled = min(self._count, capacity)
         parts = []
         for first, last in ((head, filled), (0, head)):
             times = self._times[first:last]

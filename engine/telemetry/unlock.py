@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from rigtune.engine.telemetry.sources.problem import UNLOCK, SourceError
+from rigtune.engine.telemetry.sources.problem import NeedsRootError, SourceError
 
 T = TypeVar("T")
 _PKEXEC_DECLINED = (126, 127)
-_PACKAGED_HOME, _PACKAGED_HELPER = "/usr/lib/rigtune", "/usr/libexec/rigtune-helper"  # which the polkit policy names
+_PACKAGED_HOME = "/usr/lib/rigtune"
+_PACKAGED_HELPER = "/usr/libexec/rigtune-helper"  # which the polkit policy names
 _STALE_SECONDS = {"counters": 3.0, "bmc": 30.0, "pages": 60.0}
 
 
@@ -36,9 +37,7 @@ class Unlocked:
         self._failure: SourceError | None = None
         self._process: subprocess.Popen[str] | None = None
         self.in_terminal = sys.stdin is not None and sys.stdin.isatty()
-        launcher = [] if os.geteuid() == 0 else ["sudo"] if self.in_terminal else ["pkexec", "--disable-internal-agent"]
-        if launcher and self.sudo_password is not None:
-            launcher = ["sudo", "-k", "-S", "-p", ""] if self.sudo_password else ["sudo", "-n"]
+        launcher = self._launcher()
         if launcher and not shutil.which(launcher[0]):
             self._failure = SourceError(f"Unlocking needs {launcher[0]}.", f"Install the package {launcher[0]}.")
             return
@@ -66,11 +65,12 @@ class Unlocked:
             if self._latest:  # it runs, so this reading is on its way
                 self._changed.wait_for(lambda: name in self._latest or self._failure)
         if self._failure:
-            raise SourceError(self._failure.reason, self._failure.remedy)
+            raise SourceError(self._failure.reason, self._failure.remedy, self._failure.action)
         if name not in self._latest:
             raise SourceError("Waiting for authorisation.", "Answer the password dialog.")
         received_at, message = self._latest[name]
-        if (age_seconds := time.monotonic() - received_at) > _STALE_SECONDS.get(name, float("inf")):
+        age_seconds = time.monotonic() - received_at
+        if age_seconds > _STALE_SECONDS.get(name, float("inf")):
             raise SourceError(f"The helper has not read the {name} for {age_seconds:.0f} s.", "Check sudo dmesg.")
         if message.reason:
             raise SourceError(message.reason, message.remedy)
@@ -83,6 +83,15 @@ class Unlocked:
                 with suppress(PermissionError):
                     self._process.terminate()  # takes down a password dialog
 
+    def _launcher(self) -> list[str]:
+        if os.geteuid() == 0:
+            return []
+        if self.sudo_password:
+            return ["sudo", "-k", "-S", "-p", ""]
+        if self.sudo_password is not None:
+            return ["sudo", "-n"]
+        return ["sudo"] if self.in_terminal else ["pkexec", "--disable-internal-agent"]
+
     def _listen(self, process: "subprocess.Popen[str]") -> None:
         for line in process.stdout or ():
             with suppress(msgspec.DecodeError), self._changed:
@@ -92,9 +101,9 @@ class Unlocked:
         status = process.wait()
         with self._changed:
             if self._latest:
-                self._failure = SourceError(f"The helper ended with status {status}.", UNLOCK)
+                self._failure = NeedsRootError(f"The helper ended with status {status}.")
             elif status in _PKEXEC_DECLINED or self.in_terminal or self.sudo_password is not None:
-                self._failure = SourceError("Authorisation was declined, or could not be asked for.", UNLOCK)
+                self._failure = NeedsRootError("Authorisation was declined, or could not be asked for.")
             else:
-                self._failure = SourceError(f"The helper did not start (status {status}).", UNLOCK)
+                self._failure = NeedsRootError(f"The helper did not start (status {status}).")
             self._changed.notify_all()

@@ -5,7 +5,11 @@ import pty
 import signal
 import subprocess
 import sys
+import time
 
+from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.telemetry.readings import Bandwidth
+from rigtune.engine.telemetry.records import Ceiling, Records
 from support.commands import RIGTUNE, events_of, refusal_of, result_of, rigtune
 
 
@@ -35,6 +39,20 @@ def test_monitor_finds_the_embedded_engine_and_keeps_its_readings_when_it_ends(c
     assert (monitor.returncode, event["ended"]) == (0, "process-ended")
     most = {(row["panel"], row["name"]): row["maximum"] for row in event["summary"]}
     assert most["tokens", "decode"] > 0 and any(panel == "bandwidth" for panel, _ in most)
+
+
+def test_monitor_takes_up_a_new_ceiling_before_its_next_sample():
+    with subprocess.Popen([*RIGTUNE, "monitor", "--json"], stdout=subprocess.PIPE) as monitor:
+        try:
+            events = map(json.loads, monitor.stdout)
+            assert next(events)["total_bytes_per_second"] is None
+            Records(read_topology(), print).add(Ceiling(Bandwidth([], 21e9, 2)))
+            recorded_at = time.time()
+            while (event := next(events))["event"] != "limits":
+                assert event["time"] < recorded_at
+        finally:
+            monitor.kill()
+    assert event["total_bytes_per_second"] == 21e9
 
 
 def test_a_terminal_gets_a_live_table_and_is_restored_after_ctrl_c():

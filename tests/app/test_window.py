@@ -14,7 +14,7 @@ from rigtune.engine.tuning.profile import read_profile
 from support import scenes
 from support.commands import free_port
 from support.llama import fake_server, post
-from support.machines import extract_capture, needs_captures, udev_slots, write_two_sockets
+from support.machines import root_of, udev_slots, write_two_sockets
 from support.models import DATA, write_chat_model
 from support.window import PATIENCE_MS, choose_model, start_tuning, wait_until_idle
 
@@ -35,15 +35,23 @@ def test_the_machine_page_measures_bandwidth(qtbot, open_window):
     window = open_window()
     assert "NUMA node" in window.machine.summary.text()
     assert window.machine.bandwidth.matrix.item(0, 1).text() == "not measured"
+    assert "Press Measure this machine" in window.machine.findings.unchecked.text()
     window.machine.measure_button.click()
     wait_until_idle(qtbot, window)
     assert window.machine.bandwidth.matrix.item(0, 1).text().endswith(" ns")
     assert "GB/s in all" in open_window().machine.total.text()  # it is remembered
 
 
-@needs_captures
-def test_a_capture_is_drawn_and_cannot_be_measured(open_window, tmp_path):
-    page = open_window(extract_capture("epyc-2s-8node", tmp_path)).machine
+def test_four_sockets_get_every_link_and_no_clean_bill(open_window):
+    page = open_window(root_of("four-sockets")).machine
+    links = [part.caption for part in page.map.parts if "⟷" in part.caption]
+    assert len(links) == 6 and "1 ⟷ 3: distance 22" in links
+    assert page.findings.summary.text().startswith("Incomplete: ")
+    assert "Memory channels, not checked" in page.findings.unchecked.text() and page.findings.unchecked.isVisible()
+
+
+def test_a_capture_is_drawn_and_cannot_be_measured(open_window):
+    page = open_window(root_of("epyc-2s-8node")).machine
     assert "2 sockets, 48 cores (96 threads), 8 NUMA nodes" in page.summary.text()
     assert page.bandwidth.matrix.rowCount() == 8 and not page.measure_button.isEnabled()
 
@@ -133,7 +141,7 @@ def test_the_map_shows_slots_and_gpu_links_above_the_findings(open_window, tmp_p
     slots = udev_slots(P1_DIMMA1=32, P1_DIMMB1=0, P2_DIMMA1=32, P2_DIMMB1=32)
     page = open_window(write_two_sockets(tmp_path, slots)).machine
     parts = {part.caption: part for part in page.map.parts}
-    assert "Made-up GPU\nPCIe 3 x16" in parts and len(page.findings.cards) == 3
+    assert "GPU 1\nMade-up GPU\nPCIe 3 x16" in parts and len(page.findings.cards) == 3
     parts["DIMMs: 1 of 2 slots, 1 of 2 channels, 2133 MT/s"].click()
     assert "P1_DIMMB1: empty" in page.details.text()
 

@@ -3,11 +3,14 @@
 import json
 import os
 import subprocess
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from rigtune.engine.machine.topology import Core, L3Domain, Node, Topology
+from support.machine_trees import TREES, write_machine, write_tree
 
 CAPTURES = Path(os.environ.get("RIGTUNE_CAPTURES", Path(__file__).parents[3] / "shared")) / "machines"
 EXPECTED = json.loads((CAPTURES / "expected.json").read_text()) if CAPTURES.exists() else {}
@@ -16,16 +19,22 @@ SENSORS = CAPTURES.with_name("sensors")
 needs_sensors = pytest.mark.skipif(not SENSORS.exists(), reason="no sensor captures: see docs/development.md")
 
 
-def extract_capture(key, folder):
+@cache
+def _scratch():
+    return tempfile.TemporaryDirectory(prefix="rigtune-machines-")
+
+
+@cache
+def root_of(key):
+    """The sysroot of a made-up tree or a capture. It is written once and shared, so leave it as it is."""
+    folder = Path(_scratch().name, key)
+    if key in TREES:
+        return write_machine(key, folder)
+    if not EXPECTED:
+        pytest.skip(needs_captures.kwargs["reason"])
+    folder.mkdir()
     subprocess.run(["tar", "-xf", CAPTURES / EXPECTED[key]["archive"], "-C", folder], check=True)
     return folder / EXPECTED[key]["root"]
-
-
-def write_tree(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(f"{text}\n")
-    return root
 
 
 def made_up_machine(sockets=2, nodes_per_socket=1, l3_per_node=1, cores_per_l3=4, smt=2, **overrides):

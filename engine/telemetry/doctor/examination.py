@@ -10,15 +10,16 @@ from rigtune.engine.events import Report
 from rigtune.engine.machine import dimms
 from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology, read_topology
+from rigtune.engine.telemetry.actions import without_command
 from rigtune.engine.telemetry.doctor import gpus, kernel, memory, process
 from rigtune.engine.telemetry.doctor.survey import Observations, Survey
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
 from rigtune.engine.telemetry.monitor import Monitor
-from rigtune.engine.telemetry.readings import MachineSample, Unavailable
+from rigtune.engine.telemetry.readings import Drop, MachineSample, Unavailable
 from rigtune.engine.telemetry.records import Records, Soak
 from rigtune.engine.telemetry.snapshot import replayed_observations
 from rigtune.engine.telemetry.sources.hwmon import Hwmon
-from rigtune.engine.telemetry.sources.problem import UNLOCK, SourceError
+from rigtune.engine.telemetry.sources.problem import NeedsRootError, SourceError
 from rigtune.engine.telemetry.sources.programs import memory_table
 
 _LOOK_SECONDS = 1.0
@@ -26,11 +27,13 @@ _PATIENCE_SECONDS = 20  # for a BMC, or the page list of a large model
 
 
 def diagnose(survey: Survey) -> Diagnosis:
-    return Diagnosis.of(verdict for subject in (process, memory, gpus, kernel) for verdict in subject.check(survey))
+    verdicts = [verdict for subject in (process, memory, gpus, kernel) for verdict in subject.check(survey)]
+    return Diagnosis.of(verdicts, survey.replayed)
 
 
 def take_survey(root: Path, pid: int | None, unlock: bool, report: Report) -> Survey:
-    topology, records = read_topology(root), dimms.read_records(root)
+    topology = read_topology(root)
+    records = dimms.read_records(root)
     if root != LIVE_ROOT:
         if pid is not None or unlock:
             raise InputError("--pid and --unlock are for the machine that you sit at. Leave out --sysroot.")
@@ -49,32 +52,39 @@ def take_survey(root: Path, pid: int | None, unlock: bool, report: Report) -> Su
                 records = _firmware_records(monitor) or records
                 observed.slots_problem = "The firmware lists no memory modules."
             except SourceError as error:
-                observed.slots_problem = str(Unavailable(error.reason, error.remedy))
+                observed.slots_problem = without_command(str(Unavailable.of(error)), error.action)
+                observed.slots_action = error.action
     _recall(observed, topology, report)
     return Survey(root, topology.with_slots(records), records, observed, replayed=False)
 
 
 def _firmware_records(monitor: Monitor) -> list[dimms.Record]:
     if not monitor.helper and os.geteuid() != 0:
-        raise SourceError("udev lists no memory modules, and the firmware's table needs root.", UNLOCK)
+        raise NeedsRootError("udev lists no memory modules, and the firmware's table needs root.")
     return dimms.dmidecode_records(monitor.helper.read("memory table", str) if monitor.helper else memory_table())
 
 
 def _recall(observed: Observations, topology: Topology, report: Report) -> None:
     records = Records(topology, report)
-    observed.bandwidth, observed.throttle = records.bandwidth(), records.throttle()
-    if (drop := observed.throttle) and (soak := next(records.newest_first(Soak), None)):
-        later = datetime.fromisoformat(soak.started_at).timestamp() > drop.began_at
-        throttled = any(other.is_memory_throttle for other in soak.drops)
-        covers = drop.place in {f"node {n}" for n in soak.nodes} | {
-            f"socket {topology.package_of(n)}" for n in soak.nodes
-        }
-        observed.cured = later and covers and not throttled and soak.trace[-1].seconds > 1.5 * drop.after_seconds
+    observed.bandwidth = records.bandwidth()
+    observed.throttle = records.throttle()
+    last_soak = next(records.newest_first(Soak), None)
+    if observed.throttle and last_soak:
+        observed.cured = _shows_cure(last_soak, observed.throttle, topology)
+
+
+def _shows_cure(soak: Soak, drop: Drop, topology: Topology) -> bool:
+    places = {f"node {node}" for node in soak.nodes} | {f"socket {topology.socket_of(node)}" for node in soak.nodes}
+    later = datetime.fromisoformat(soak.started_at).timestamp() > drop.began_at
+    longer = soak.trace[-1].seconds > 1.5 * drop.after_seconds
+    throttled = any(other.is_memory_throttle for other in soak.drops)
+    return drop.place in places and later and longer and not throttled
 
 
 def _captured(root: Path) -> Observations:
-    absent = Unavailable("This capture does not hold them.")
+    sample = MachineSample(time.time(), unavailable={"gpus": Unavailable("This capture holds no GPU readings.")})
     try:
-        return Observations(MachineSample(time.time(), dimms=Hwmon(root).read(), unavailable={"gpus": absent}))
+        sample.dimms.extend(Hwmon(root).read())
     except SourceError:
-        return Observations(MachineSample(time.time(), unavailable={"gpus": absent, "dimms": absent}))
+        sample.unavailable["dimms"] = Unavailable("This capture holds no DIMM temperatures.")
+    return Observations(sample)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rigtune.engine.idlist import format_ids
 from rigtune.engine.telemetry.doctor.survey import Survey
 from rigtune.engine.telemetry.doctor.verdicts import Finding, Passed, Unchecked, Verdict
 from rigtune.engine.telemetry.readings import GpuReading
@@ -17,10 +18,10 @@ def check(survey: Survey) -> Iterator[Verdict]:
             evidence = f"GPU {gpu.index} is held back by {', '.join(serious)}."
             yield Finding("gpu-throttle", "medium", evidence, "Check its airflow and its power cables.")
     read = {gpu.bus_id for gpu in sample.gpus}
-    for listed in survey.topology.gpus:
-        if listed.bus_id not in read:
-            problem = sample.unavailable.get("gpus", "Only NVIDIA's driver is read.")
-            yield Unchecked("pcie-link", f"{listed.name} at {listed.bus_id} has no readings. {problem}")
+    if unread := [gpu for gpu in survey.topology.gpus if gpu.bus_id not in read]:
+        which = unread[0].title if len(unread) == 1 else f"GPUs {format_ids(gpu.index for gpu in unread)}"
+        problem = sample.unavailable.get("gpus", "Only NVIDIA's driver is read.")
+        yield Unchecked("pcie-link", f"Nothing is read from {which}. {problem}")
 
 
 def _link(gpu: GpuReading) -> Verdict:
@@ -28,16 +29,17 @@ def _link(gpu: GpuReading) -> Verdict:
     if not (gpu.link_generation and gpu.max_link_generation and gpu.link_width and gpu.max_link_width):
         return Unchecked("pcie-link", f"{name} does not report its link.")
     link = f"PCIe {gpu.link_generation} x{gpu.link_width}"
-    narrow, slow = gpu.link_width < gpu.max_link_width, gpu.link_generation < gpu.max_link_generation
+    narrow = gpu.link_width < gpu.max_link_width
+    slow = gpu.link_generation < gpu.max_link_generation
     if not narrow and not slow:
         return Passed("pcie-link", f"{name} runs at its best, {link}.")
     if (gpu.load or 0) < _LOADED:
-        return Unchecked("pcie-link", f"{name} is idle, at {link}. Run the doctor again while it works.")
+        return Unchecked("pcie-link", f"{name} is idle, at {link}. Give it some work.", "check-again")
     return Finding(
         "pcie-link",
         "high" if narrow else "medium",
         f"Under load, {name} runs at {link} of a possible PCIe {gpu.max_link_generation} x{gpu.max_link_width}.",
-        "Reseat it in a slot wired for all its lanes, without a riser, and check the BIOS for bifurcation."
+        "Move it to a PCIe connector wired for all its lanes, without a riser, and check the BIOS for bifurcation."
         if narrow
-        else "Set the slot's link speed to Auto in the BIOS, and try without a riser.",
+        else "Set its PCIe link speed to Auto in the BIOS, and try without a riser.",
     )

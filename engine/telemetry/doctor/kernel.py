@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from rigtune.engine.idlist import format_ids
 from rigtune.engine.machine import sysfs
+from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.doctor.survey import Survey
-from rigtune.engine.telemetry.doctor.verdicts import Finding, Passed, Unchecked, Verdict
+from rigtune.engine.telemetry.doctor.verdicts import Finding, Passed, Severity, Unchecked, Verdict
 from rigtune.engine.units import counted, format_bytes
 
 _NOTABLE_SWAP_BYTES = 256 * 2**20
@@ -17,7 +20,14 @@ _NUMA_SYSCTLS = {
 }
 
 
+class _ClockPolicy(NamedTuple):
+    governor: str | None
+    driver: str | None
+    preference: str | None
+
+
 def check(survey: Survey) -> Iterator[Verdict]:
+    yield from _denied(survey.topology)
     if len(survey.topology.nodes) > 1:
         for name, (check_id, harm) in _NUMA_SYSCTLS.items():
             value = sysfs.number(survey.root / "proc/sys" / name.replace(".", "/"))
@@ -29,6 +39,33 @@ def check(survey: Survey) -> Iterator[Verdict]:
             else:
                 yield Passed(check_id, f"{name} is 0.")
     yield from (_quota(survey), _governor(survey), _swap(survey), _huge_pages(survey))
+
+
+def _denied(topology: Topology) -> Iterator[Verdict]:
+    if topology.denied_cpus:
+        allowed = set(topology.allowed_cpus)
+        lost_cores = sum(allowed.isdisjoint(core.cpus) for core in topology.cores)
+        if lost_cores:
+            loss = f"That leaves {lost_cores} of {counted(len(topology.cores), 'core')} unused."
+        else:
+            loss = "Every core still has an allowed CPU, so little is lost."
+        yield Finding(
+            "denied-cpus",
+            "high" if 2 * lost_cores >= len(topology.cores) else "medium" if lost_cores else "low",
+            f"{len(topology.denied_cpus)} of the {topology.cpu_count} CPUs ({format_ids(topology.denied_cpus)}) are "
+            f"denied to Rigtune, and to what it starts. {loss}",
+            "Unless that is meant, start it without taskset or numactl, or widen its cpuset (SLURM: --cpus-per-task or "
+            "--exclusive; Docker: --cpuset-cpus; systemd: AllowedCPUs).",
+        )
+    if topology.denied_memory_nodes:
+        yield Finding(
+            "denied-memory",
+            "medium",
+            f"The memory of node {format_ids(topology.denied_memory_nodes)} is denied to Rigtune, and to what it "
+            f"starts. Weights can lie only on node {format_ids(topology.allowed_memory_nodes)}.",
+            "Unless that is meant, widen its cpuset (SLURM: --exclusive; Docker: --cpuset-mems; systemd: "
+            "AllowedMemoryNodes).",
+        )
 
 
 def _huge_pages(survey: Survey) -> Verdict:
@@ -48,19 +85,22 @@ def _huge_pages(survey: Survey) -> Verdict:
 def _governor(survey: Survey) -> Verdict:
     names = ("scaling_governor", "scaling_driver", "energy_performance_preference")
     folders = survey.root.glob("sys/devices/system/cpu/cpu[0-9]*/cpufreq")
-    policies = Counter(tuple(sysfs.text(folder / name) for name in names) for folder in folders)
-    policies = Counter({policy: count for policy, count in policies.items() if policy[0]})
+    every = [_ClockPolicy(*(sysfs.text(folder / name) for name in names)) for folder in folders]
+    policies = Counter(policy for policy in every if policy.governor)
     if not policies:
         return Unchecked("cpu-governor", "No cpufreq governor is shown.")
     remedy = "echo performance | sudo tee /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor"
-    pinned_low = [policy for policy in policies if policy[0] == "powersave" and policy[1] not in _SELF_SCALING_DRIVERS]
-    for policy in pinned_low or [p for p in policies if "performance" not in (p[0], p[2])]:
-        governor = f"The governor of {counted(policies[policy], 'CPU')} is {policy[0]}"
-        if pinned_low:
-            return Finding("cpu-governor", "high", f"{governor}, which holds them at their lowest clock.", remedy)
-        thrifty = "power" in (policy[2] or "")
-        evidence = f"{governor}" + (f", preferring {policy[2]}" if policy[2] else "") + ": clocks may lag the load."
-        return Finding("cpu-governor", "medium" if thrifty else "low", evidence, remedy)
+    for policy, count in policies.items():
+        if policy.governor == "powersave" and policy.driver not in _SELF_SCALING_DRIVERS:
+            evidence = f"The governor of {counted(count, 'CPU')} is powersave, which holds them at their lowest clock."
+            return Finding("cpu-governor", "high", evidence, remedy)
+    for policy, count in policies.items():
+        if "performance" not in (policy.governor, policy.preference):
+            preference = f", preferring {policy.preference}" if policy.preference else ""
+            evidence = f"The governor of {counted(count, 'CPU')} is {policy.governor}{preference}"
+            thrifty = "power" in (policy.preference or "")
+            severity: Severity = "medium" if thrifty else "low"
+            return Finding("cpu-governor", severity, f"{evidence}: clocks may lag the load.", remedy)
     return Passed("cpu-governor", "Every CPU is set for performance.")
 
 
@@ -80,7 +120,8 @@ def _swap(survey: Survey) -> Verdict:
 
 
 def _quota(survey: Survey) -> Verdict:
-    quota, allowed = survey.topology.cpu_quota, len(survey.topology.allowed_cpus)
+    quota = survey.topology.cpu_quota
+    allowed = len(survey.topology.allowed_cpus)
     if not quota or quota >= allowed:
         return Passed("cpu-quota", "No cgroup quota is seen to limit the allowed CPUs.")
     return Finding(

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from rigtune.engine.machine.channels import Population, populations
 from rigtune.engine.telemetry.doctor.survey import Observations, Survey
 from rigtune.engine.telemetry.doctor.verdicts import Finding, Passed, Severity, Unchecked, Verdict
+from rigtune.engine.telemetry.readings import Unavailable
 from rigtune.engine.units import counted, format_bytes
 
 _HEALTHY_SHARE = 0.6  # of the theoretical peak; reads usually reach 70 to 90%
 _LOWEST_REPORTED_THROTTLE_CELSIUS = 66
 _MARGIN_CELSIUS = 3
-_COOLING = "Aim a fan along the DIMMs or raise the chassis fans' speed, then compare with rigtune bandwidth --soak 10m."
+_COOLING = "Aim a fan along the DIMMs or raise the chassis fans' speed."
 
 
 def check(survey: Survey) -> Iterator[Verdict]:
@@ -18,9 +19,10 @@ def check(survey: Survey) -> Iterator[Verdict]:
     if sockets:
         yield from _channels(sockets)
         yield from _balance(sockets)
+    elif survey.topology.dimms:
+        yield Unchecked("empty-channels", "The slots' names do not tell their sockets.")
     else:
-        unplaced = "The slots' names do not tell their sockets."
-        yield Unchecked("empty-channels", unplaced if survey.topology.dimms else survey.observed.slots_problem)
+        yield Unchecked("empty-channels", survey.observed.slots_problem, survey.observed.slots_action)
     yield _bandwidth(sockets, survey)
     yield _speed(survey)
     yield _heat(survey.observed)
@@ -28,20 +30,22 @@ def check(survey: Survey) -> Iterator[Verdict]:
         if survey.observed.cured:
             yield Passed("dimm-throttle", "Memory throttled once, and did not in the last soak.")
         else:
-            yield Finding("dimm-throttle", "high", drop.describe(), _COOLING)
+            yield Finding("dimm-throttle", "high", drop.describe(), _COOLING, "soak")
 
 
 def _channels(sockets: list[Population]) -> Iterator[Verdict]:
     for socket in sockets:
-        channels, filled, name = socket.channels, socket.filled_channels, f"Socket {socket.package}"
+        channels = socket.channels
+        filled = socket.filled_channels
+        name = f"Socket {socket.socket}"
         if channels is None or filled is None:
             slots = f"{counted(len(socket.dimms), 'DIMM')} and {counted(len(socket.empty_slots), 'empty slot')}"
             yield Unchecked("empty-channels", f"{name} has {slots}, but its number of channels is unknown.")
         elif filled < channels:
             most = "" if socket.channel_bytes or not filled else "at most "
-            first_slots = {slot.channel: slot.label for slot in reversed(socket.empty_slots) if slot.channel}
-            free = sorted(label for ch, label in first_slots.items() if ch not in (socket.channel_bytes or {}))
-            where = ", ".join(free) or "the slots that the board's manual gives for one per channel"
+            where = "the slots that the board's manual gives for one per channel, if it wires that many"
+            if len(socket.slots_to_fill) == channels - filled:
+                where = ", ".join(socket.slots_to_fill)
             yield Finding(
                 "empty-channels",
                 "high",
@@ -62,13 +66,14 @@ def _balance(sockets: list[Population]) -> Iterator[Verdict]:
     same = "Give every channel the same number and size of DIMMs. Memory beyond the smallest channel's is slower."
     for socket in sockets:
         sizes = sorted(set((socket.channel_bytes or {}).values()) or {dimm.size_bytes for dimm in socket.dimms})
-        count, channels = len(socket.dimms), socket.channels or 1
+        count = len(socket.dimms)
+        channels = socket.channels or 1
         if len(sizes) > 1:
             held = " and ".join(map(format_bytes, sizes))
             what = "channels" if socket.channel_bytes else "DIMMs"
-            yield Finding("uneven-channels", "medium", f"Socket {socket.package} has {what} of {held}.", same)
+            yield Finding("uneven-channels", "medium", f"Socket {socket.socket} has {what} of {held}.", same)
         elif not socket.channel_bytes and count > channels and count % channels:
-            evidence = f"Socket {socket.package} has {count} DIMMs on {channels} channels."
+            evidence = f"Socket {socket.socket} has {count} DIMMs on {channels} channels."
             yield Finding("uneven-channels", "medium", evidence, same)
     totals = [sum(dimm.size_bytes for dimm in socket.dimms) for socket in sockets]
     if len(set(totals)) > 1:
@@ -77,11 +82,17 @@ def _balance(sockets: list[Population]) -> Iterator[Verdict]:
 
 
 def _bandwidth(sockets: list[Population], survey: Survey) -> Verdict:
-    measured, peaks = survey.observed.bandwidth, [socket.peak_bytes_per_second for socket in sockets if socket.dimms]
+    measured = survey.observed.bandwidth
+    peaks = [socket.peak_bytes_per_second for socket in sockets if socket.dimms]
     if not measured:
-        return Unchecked("low-bandwidth", "Bandwidth has not been measured. Run rigtune bandwidth.")
+        return Unchecked("low-bandwidth", "Bandwidth has not been measured.", "measure")
+    if measured.is_disturbed:
+        reason = "Bandwidth was measured on a busy machine, so it may read low. Stop other work."
+        return Unchecked("low-bandwidth", reason, "measure")
     if measured.threads < len(survey.topology.cores):
-        return Unchecked("low-bandwidth", "Bandwidth was measured on only some cores. Run rigtune bandwidth on all.")
+        reason = f"Bandwidth was measured on {measured.threads} of {len(survey.topology.cores)} cores."
+        limited = survey.topology.denied_cpus or survey.topology.cpu_quota
+        return Unchecked("low-bandwidth", reason, None if limited else "measure")
     reads = f"Measured reads are {measured.ceiling_bytes_per_second / 1e9:.1f} GB/s"
     if not peaks or not all(peaks):
         return Unchecked("low-bandwidth", f"{reads}, but the theoretical peak needs the DIMMs' channels and speed.")
@@ -94,16 +105,20 @@ def _bandwidth(sockets: list[Population], survey: Survey) -> Verdict:
         "low-bandwidth",
         "medium",
         evidence,
-        "Measure again on an idle machine. If bandwidth still rises at the last thread count, the cores or CCDs are "
-        "the limit. Otherwise, in the BIOS turn channel interleaving on, and memory mirroring and power saving off.",
+        "If bandwidth still rises at the last thread count, the cores or CCDs are the limit. Otherwise, in the BIOS "
+        "turn channel interleaving on, and memory mirroring and power saving off.",
     )
 
 
 def _speed(survey: Survey) -> Verdict:
     known = [dimm for dimm in survey.topology.dimms if dimm.rated_mts and dimm.configured_mts]
+    if not survey.topology.dimms:
+        return Unchecked("dimm-speed", survey.observed.slots_problem, survey.observed.slots_action)
     if not known:
-        untold = "The firmware does not give both rated and configured speeds."
-        return Unchecked("dimm-speed", untold if survey.topology.dimms else survey.observed.slots_problem)
+        untold = "The rated and configured speeds are not both listed."
+        if survey.observed.slots_action:  # these DIMMs came from the error-correction driver
+            untold += " The firmware's table needs root."
+        return Unchecked("dimm-speed", untold, survey.observed.slots_action)
     # Firmware rounds the two figures differently, as 2666 and 2667.
     slow = [dimm for dimm in known if (dimm.configured_mts or 0) < 0.99 * (dimm.rated_mts or 0)]
     if not slow:
@@ -120,7 +135,8 @@ def _speed(survey: Survey) -> Verdict:
 def _heat(observed: Observations) -> Verdict:
     point = observed.throttle.celsius if observed.throttle else None
     if not (hottest := observed.sample.hottest_dimm()):
-        return Unchecked("hot-dimms", str(observed.sample.unavailable.get("dimms", "There is no reading.")))
+        problem = observed.sample.unavailable.get("dimms", Unavailable("There is no reading."))
+        return Unchecked.because("hot-dimms", problem)
     thresholds: list[tuple[Severity, float | None, str]] = [
         ("high", point and point - _MARGIN_CELSIUS, f"this machine began to throttle at {point or 0:.0f} °C"),
         ("high", hottest.limit_celsius, f"its sensor's alarm is at {hottest.limit_celsius or 0:.0f} °C"),
@@ -133,5 +149,5 @@ def _heat(observed: Observations) -> Verdict:
     reading = f"The hottest DIMM, {hottest.label}, is at {hottest.celsius:.0f} °C"
     for severity, celsius, meaning in thresholds:
         if celsius and (hottest.celsius or 0) >= celsius:
-            return Finding("hot-dimms", severity, f"{reading}; {meaning}.", _COOLING)
+            return Finding("hot-dimms", severity, f"{reading}; {meaning}.", _COOLING, "soak")
     return Passed("hot-dimms", f"{reading}.")

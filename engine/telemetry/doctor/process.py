@@ -8,36 +8,39 @@ from rigtune.engine.idlist import format_ids
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.doctor.survey import Survey
 from rigtune.engine.telemetry.doctor.verdicts import Finding, Passed, Unchecked, Verdict
+from rigtune.engine.telemetry.interpretation import describe_by_node
 from rigtune.engine.telemetry.readings import ProcessReading
-from rigtune.engine.units import counted, format_bytes
+from rigtune.engine.units import counted
 
 _MISPLACED_SHARE = 0.2
 _MAIN_SHARE = 0.25  # of a process's pages; a smaller kind is not its weights
 
 
 def check(survey: Survey) -> Iterator[Verdict]:
-    topology, sample, looks = survey.topology, survey.observed.sample, survey.observed.busy_threads
+    topology = survey.topology
+    sample = survey.observed.sample
+    looks = survey.observed.busy_threads
     if not sample.process:
         return
     node_of = {cpu: core.node for core in topology.cores for cpu in core.cpus}
     threads = Counter(node_of.get(cpu) for look in looks for cpu in look)
     if not threads:
-        yield Unchecked("shared-cores", "The process is idle. Run the doctor while it generates text.")
+        yield Unchecked("shared-cores", "The process is idle. Have it generate text.", "check-again")
         return
     yield _cores(topology, looks)
     if "pages" in sample.unavailable:
-        yield Unchecked("weights-on-wrong-node", str(sample.unavailable["pages"]))
+        yield Unchecked.because("weights-on-wrong-node", sample.unavailable["pages"])
     elif len(topology.nodes) > 1:
         yield from _pages(topology, sample.process, threads)
-    sockets = {topology.package_of(node) for node in threads}
-    attached = {topology.package_of(gpu.node) for gpu in topology.gpus if gpu.node is not None}
+    sockets = {topology.socket_of(node) for node in threads}
+    attached = {topology.socket_of(gpu.node) for gpu in topology.gpus if gpu.node is not None}
     if sample.process.uses_cuda and attached and not attached & sockets:
         nodes = format_ids(gpu.node for gpu in topology.gpus if gpu.node is not None)
         yield Finding(
             "far-gpu",
             "medium",
             f"Every GPU is on node {nodes}, on another socket than the process's threads.",
-            f"Start it with numactl --cpunodebind={nodes} --membind={nodes}, or move the card to that socket's slot.",
+            f"Start it with numactl --cpunodebind={nodes} --membind={nodes}, or move the card to their socket.",
         )
 
 
@@ -77,11 +80,12 @@ def _pages(topology: Topology, process: ProcessReading, threads: Counter[int | N
     all_bytes = sum(sum((by_node or {}).values()) for _, by_node, _ in kinds.values())
     for check_id, (name, everywhere, remedy) in kinds.items():
         by_node = {node: size_bytes for node, size_bytes in (everywhere or {}).items() if node not in on_gpus}
-        if not by_node or (total_bytes := sum(by_node.values())) < _MAIN_SHARE * all_bytes:
+        total_bytes = sum(by_node.values())
+        if not by_node or total_bytes < _MAIN_SHARE * all_bytes:
             continue
         # What a node holds beyond its share of the threads must be read from other nodes.
         surplus = sum(max(0.0, size / total_bytes - homes[node] / homes.total()) for node, size in by_node.items())
-        held = ", ".join(f"{format_bytes(size_bytes)} on node {node}" for node, size_bytes in by_node.items())
+        held = describe_by_node(by_node)
         run = ", ".join(f"{count / homes.total():.0%} at node {node}" for node, count in sorted(homes.items()))
         evidence = f"The process has {name} as {held}, and its threads run {run}."
         if surplus > _MISPLACED_SHARE:

@@ -7,6 +7,7 @@ import msgspec
 
 from rigtune.engine.machine.dimms import Record
 from rigtune.engine.machine.topology import Topology
+from rigtune.engine.telemetry.actions import Action
 from rigtune.engine.telemetry.readings import Bandwidth, Drop, MachineSample
 
 
@@ -19,6 +20,7 @@ class Observations(msgspec.Struct):
     cured: bool = False  # a later soak, as long, did not throttle
     busy_threads: list[list[int]] = []  # at each of several looks, the CPUs of the process's busy threads
     slots_problem: str = "The firmware's table of memory slots is not in this capture."
+    slots_action: Action | None = None
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,21 @@
 
 import os
 import re
+from collections import defaultdict
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from rigtune.engine.machine.slot_names import sockets_named
 from rigtune.engine.telemetry.sources.dimm_names import is_module, numbered_apart
-from rigtune.engine.telemetry.sources.problem import UNLOCK, SourceError
+from rigtune.engine.telemetry.sources.problem import NeedsRootError, SourceError
 from rigtune.engine.telemetry.sources.programs import output_of
 
 REST_SECONDS = 4  # a scan takes the BMC seconds, and it refreshes no faster
 _DEVICES = ("dev/ipmi0", "dev/ipmi/0", "dev/ipmidev/0")
-_MEMORY_ENTITIES = ("8", "32")
+_MEMORY_ENTITIES = ("8", "32")  # IPMI's memory module and memory device
 _NUMBER = r"\d{1,3}(?:\.\d+)?"
-_SENSOR_COLUMNS, _ELIST_COLUMNS = 10, 5
+_SENSOR_COLUMNS = 10
+_ELIST_COLUMNS = 5
 
 
 class Row(TypedDict):
@@ -24,23 +26,51 @@ class Row(TypedDict):
     limit_celsius: float | None
 
 
-def parse_dimms(listing: str) -> list[Row]:
-    """Read the output of `sensor`, `sdr` or `sdr elist`. A slot with no reading is left out."""
-    rows = [[cell.strip() for cell in line.split("|")] for line in listing.splitlines() if line.count("|") >= 2]
-    names = [row[0] for row in rows]
+class _Sensor(NamedTuple):
+    name: str
+    celsius: float | None
+    on_memory: bool  # by its entity
+    limit_celsius: float | None
+
+
+def parse_dimms(listing: str, limits_listing: str = "") -> list[Row]:
+    """Read the output of `sensor`, `sdr` or `sdr elist`. A slot with no reading is left out.
+
+    Only `sdr elist` gives entities, and only `sensor` gives limits, so those may come from a second listing.
+    """
+    sensors = _sensors(listing)
+    limits = defaultdict(list)  # names repeat, in the same order in both listings
+    for sensor in _sensors(limits_listing):
+        if sensor.celsius is not None:
+            limits[sensor.name].append(sensor.limit_celsius)
+    names = [sensor.name for sensor in sensors]
     dimms = []
-    for row, label, socket in zip(rows, numbered_apart(names), sockets_named(names), strict=True):
-        name, reading, limits = row[0], row[1], []
-        if len(row) == _SENSOR_COLUMNS:
-            reading, limits = f"{row[1]} {row[2]}", [float(cell) for cell in row[7:] if re.fullmatch(_NUMBER, cell)]
-        elif len(row) == _ELIST_COLUMNS:
-            reading = row[4]
-            name += " DIMM" if row[3].partition(".")[0] in _MEMORY_ENTITIES else ""
-        degrees = re.fullmatch(f"({_NUMBER}) degrees C", reading)
-        if degrees and float(degrees[1]) > 0 and is_module(name):
-            limit_celsius = min(filter(None, limits), default=None)
-            dimms.append(Row(label=label, celsius=float(degrees[1]), socket=socket, limit_celsius=limit_celsius))
+    for sensor, label, socket in zip(sensors, numbered_apart(names), sockets_named(names), strict=True):
+        if sensor.celsius is None:
+            continue
+        limit_celsius = limits[sensor.name].pop(0) if limits[sensor.name] else sensor.limit_celsius
+        if sensor.celsius > 0 and is_module(sensor.name, sensor.on_memory):
+            dimms.append(Row(label=label, celsius=sensor.celsius, socket=socket, limit_celsius=limit_celsius))
     return dimms
+
+
+def _sensors(listing: str) -> list[_Sensor]:
+    rows = [[cell.strip() for cell in line.split("|")] for line in listing.splitlines() if line.count("|") >= 2]
+    return list(map(_sensor, rows))
+
+
+def _sensor(row: list[str]) -> _Sensor:
+    if len(row) == _SENSOR_COLUMNS:
+        upper_limits = [float(cell) for cell in row[7:] if re.fullmatch(_NUMBER, cell)]
+        return _Sensor(row[0], _celsius(f"{row[1]} {row[2]}"), False, min(filter(None, upper_limits), default=None))
+    if len(row) == _ELIST_COLUMNS:
+        return _Sensor(row[0], _celsius(row[4]), row[3].partition(".")[0] in _MEMORY_ENTITIES, None)
+    return _Sensor(row[0], _celsius(row[1]), False, None)
+
+
+def _celsius(reading: str) -> float | None:
+    degrees = re.fullmatch(f"({_NUMBER}) degrees C", reading)
+    return float(degrees[1]) if degrees else None
 
 
 class Bmc:
@@ -55,13 +85,15 @@ class Bmc:
             remedy = "If the board has one, run sudo modprobe -a ipmi_si ipmi_devintf."
             raise SourceError("No BMC is found.", remedy)
         if not os.access(devices[0], os.R_OK | os.W_OK):
-            raise SourceError("The BMC needs root.", UNLOCK)
+            raise NeedsRootError("The BMC needs root.")
         # Fetching the definitions is most of a scan, so they are kept: in memory, which leaves nothing behind.
         kept = f"/proc/{os.getpid()}/fd/{self._definitions.fileno()}"
+        limits_listing = ""
         if not self._known:
             output_of("ipmitool", "-I", "open", "sdr", "dump", kept)
-        query = ("sdr", "type", "Temperature") if self._known else ("sensor",)  # only the slow one gives limits
-        found = {row["label"]: row for row in parse_dimms(output_of("ipmitool", "-I", "open", "-S", kept, *query))}
+            limits_listing = output_of("ipmitool", "-I", "open", "-S", kept, "sensor")  # slow, so asked for once
+        listing = output_of("ipmitool", "-I", "open", "-S", kept, "sdr", "type", "Temperature")
+        found = {row["label"]: row for row in parse_dimms(listing, limits_listing)}
         for label, row in found.items():
             self._known.setdefault(label, row)
         if not self._known:

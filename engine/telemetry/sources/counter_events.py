@@ -22,8 +22,12 @@ class EventSet:
     cpus: str = ".*"  # matches vendor-family-model, as in perf's mapfile.csv
 
 
-_HASWELL_TO_CASCADE_LAKE, _ICE_LAKE = "GenuineIntel-6-(3F|4F|55)", "GenuineIntel-6-6[AC]"
-_SAPPHIRE_AND_EMERALD_RAPIDS, _GRANITE_RAPIDS = "GenuineIntel-6-[8C]F", "GenuineIntel-6-A[DE]"
+_HASWELL_TO_CASCADE_LAKE = "GenuineIntel-6-(3F|4F|55)"
+_ICE_LAKE = "GenuineIntel-6-6[AC]"
+_SAPPHIRE_AND_EMERALD_RAPIDS = "GenuineIntel-6-[8C]F"
+# Granite Rapids, Sierra Forest, Grand Ridge and Clearwater Forest count each half of a channel apart.
+# Older kernels name the events of only the first half.
+_SUBCHANNELS = "GenuineIntel-6-(A[DEF]|B6|DD)"
 _ZEN_1_TO_3 = "AuthenticAMD-(23-.*|25-[245]?.)"  # family 25 holds Zen 4 too, whose fabric events differ
 _ZEN_4 = "AuthenticAMD-25-[^245]."
 _ZEN_4_AND_5 = f"{_ZEN_4}|AuthenticAMD-26-.*"
@@ -35,8 +39,8 @@ def _raw(events: range | tuple[int, ...], *umasks: int) -> tuple[str, ...]:
 
 # For each quantity, the first PMU listed that the machine offers is used, so that nothing is counted twice.
 CATALOGUE = (
-    EventSet("memory_bytes", "uncore_imc", _raw((0x05, 0x06), 0xCF, 0xF0), 64, _GRANITE_RAPIDS),
-    EventSet("memory_bytes", "uncore_imc", ("cas_count_read", "cas_count_write"), 64, f"(?!{_GRANITE_RAPIDS}).*"),
+    EventSet("memory_bytes", "uncore_imc", _raw((0x05, 0x06), 0xCF, 0xF0), 64, _SUBCHANNELS),
+    EventSet("memory_bytes", "uncore_imc", ("cas_count_read", "cas_count_write"), 64, f"(?!{_SUBCHANNELS}).*"),
     EventSet("memory_bytes", "uncore_imc", ("data_reads", "data_writes"), 64),
     EventSet("memory_bytes", "uncore_imc_free_running", ("data_read", "data_write"), 64),
     EventSet("memory_bytes", "amd_umc", ("event=0xa,rdwrmask=0x1", "event=0xa,rdwrmask=0x2"), 64),
@@ -83,8 +87,11 @@ def cpu_identity(root: Path) -> str:
 
 
 def choose_counters(root: Path) -> dict[Quantity, list[Choice]]:
-    identity, online = cpu_identity(root), sysfs.id_list(root / "sys/devices/system/cpu/online") or ()
-    pmus, chosen, used = sorted(root.glob(f"{PMUS}/*")), dict[Quantity, list[Choice]](), dict[Quantity, str]()
+    identity = cpu_identity(root)
+    online = sysfs.id_list(root / "sys/devices/system/cpu/online") or ()
+    pmus = sorted(root.glob(f"{PMUS}/*"))
+    chosen: dict[Quantity, list[Choice]] = {}
+    used: dict[Quantity, str] = {}  # the kind of PMU that counts it
     for entry in CATALOGUE:
         if not re.fullmatch(entry.cpus, identity) or used.get(entry.quantity, entry.pmu) != entry.pmu:
             continue
@@ -92,7 +99,8 @@ def choose_counters(root: Path) -> dict[Quantity, list[Choice]]:
             # An uncore PMU names one CPU per die. Opening it on any other would count that die again.
             cpus = sysfs.id_list(pmu / "cpumask") or sysfs.id_list(pmu / "cpus") or online
             for event in entry.events:
-                if terms := event if "=" in event else sysfs.text(pmu / "events" / event):
+                terms = event if "=" in event else sysfs.text(pmu / "events" / event)
+                if terms:
                     used[entry.quantity] = entry.pmu
                     chosen.setdefault(entry.quantity, []).extend(Choice(pmu, terms, n, entry.per_count) for n in cpus)
     return chosen

@@ -1,4 +1,4 @@
-"""Rates from the CPU's hardware counters, by socket."""
+"""Rates from the CPU's hardware counters, by the firmware's id of each socket."""
 
 import re
 import resource
@@ -8,13 +8,13 @@ from typing import TypedDict
 from rigtune.engine.machine import sysfs
 from rigtune.engine.telemetry.sources.counter_events import choose_counters, cpu_identity
 from rigtune.engine.telemetry.sources.perf_events import Counter
-from rigtune.engine.telemetry.sources.problem import UNLOCK, SourceError
+from rigtune.engine.telemetry.sources.problem import NeedsRootError, SourceError
 
 
 class Rate(TypedDict):
     quantity: str
     pmu: str
-    socket: int
+    package: int
     per_second: float
 
 
@@ -26,12 +26,13 @@ class Counters:
         remedy = "A virtual machine seldom has them." if virtual else f"Try sudo modprobe {driver}."
         self._problem = SourceError("The kernel offers no memory counters.", remedy)
         # There can be several counters for each CPU.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         for quantity, choices in choose_counters(root).items():
             try:
                 opened = [Counter(choice.pmu, choice.terms, choice.cpu) for choice in choices]
             except PermissionError:
-                self._problem = SourceError("Hardware counters need root.", UNLOCK)
+                self._problem = NeedsRootError("Hardware counters need root.")
                 continue
             except (OSError, ValueError) as error:  # a part of a sum would mislead, so the whole quantity is left out
                 self._problem = SourceError(f"The kernel refused a hardware counter ({error}).", remedy)
@@ -43,11 +44,11 @@ class Counters:
 
     def read(self) -> list[Rate]:
         if not self._sums:
-            raise SourceError(self._problem.reason, self._problem.remedy)
+            raise SourceError(self._problem.reason, self._problem.remedy, self._problem.action)
         rates = []
-        for (quantity, pmu, socket), counters in self._sums.items():
+        for (quantity, pmu, package), counters in self._sums.items():
             parts = [(counter.per_second(), per_count) for counter, per_count in counters]
             counted = [rate * per_count for rate, per_count in parts if rate is not None]
             if len(counted) == len(parts):
-                rates.append(Rate(quantity=quantity, pmu=pmu, socket=socket, per_second=sum(counted)))
+                rates.append(Rate(quantity=quantity, pmu=pmu, package=package, per_second=sum(counted)))
         return rates

@@ -6,6 +6,7 @@ import os
 import re
 import time
 from contextlib import closing, suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -18,46 +19,61 @@ _TIMEOUT_SECONDS = 30  # it answers between batches, and a large one takes long
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
+class _Sequence(NamedTuple):
+    """An entry of /slots: the request that one of the server's parallel sequences works on, and how far it is."""
+
+    task: int
+    prompt_tokens: int = 0
+    decoded_tokens: int = 0
+
+
 class LlamaServer:
     def __init__(self, process: psutil.Process) -> None:
         self._process = process
         self._address: tuple[str, int] | None = None
         # Asking for /slots wakes a server that has gone to sleep.
-        self._use_slots = "--sleep-idle-seconds" not in process.cmdline()
-        self._slots: dict[int, tuple[int, int, int]] | None = None
+        self._lists_sequences = "--sleep-idle-seconds" not in process.cmdline()
+        self._sequences: dict[int, _Sequence] | None = None
         self._metrics: dict[str, float] | None = None
         self._read_at = time.monotonic()
 
     def read(self) -> TokenRates:
-        if self._use_slots and (slots := self._get("/slots")) is not None:
-            return self._from_slots(slots)
-        self._use_slots = False
+        if self._lists_sequences and (listing := self._get("/slots")) is not None:
+            return self._from_sequences(listing)
+        self._lists_sequences = False
         if (metrics := self._get("/metrics")) is not None:
             return self._from_metrics(metrics)
         raise SourceError(f"{PROGRAM} publishes no token counts.", "Start it with --metrics.")
 
-    def _from_slots(self, text: str) -> TokenRates:
+    def _from_sequences(self, text: str) -> TokenRates:
+        source = f"measured: {PROGRAM} /slots"
         now = {}
-        for slot in json.loads(text):
-            token = slot.get("next_token") or [{}]
+        for entry in json.loads(text):
+            token = entry.get("next_token") or [{}]
             decoded = (token[0] if isinstance(token, list) else token).get("n_decoded", 0)
-            now[slot["id"]] = (slot.get("id_task", -1), slot.get("n_prompt_tokens_processed", 0), decoded)
-        before, self._slots = self._slots, now
-        before_at, self._read_at = self._read_at, time.monotonic()
+            now[entry["id"]] = _Sequence(entry.get("id_task", -1), entry.get("n_prompt_tokens_processed", 0), decoded)
+        before = self._sequences
+        before_at = self._read_at
+        self._sequences = now
+        self._read_at = time.monotonic()
         if before is None:
-            return TokenRates(None, None, f"measured: {PROGRAM} /slots")
-        prompt = decode = 0
-        for number, (task, read, decoded) in now.items():
-            earlier = before.get(number, (-1, 0, 0))
-            _, read_before, decoded_before = earlier if earlier[0] == task else (task, 0, 0)
-            prompt, decode = prompt + max(0, read - read_before), decode + max(0, decoded - decoded_before)
+            return TokenRates(None, None, source)
+        prompt_tokens = 0
+        decoded_tokens = 0
+        for number, sequence in now.items():
+            earlier = before.get(number)
+            if not earlier or earlier.task != sequence.task:
+                earlier = _Sequence(sequence.task)
+            prompt_tokens += max(0, sequence.prompt_tokens - earlier.prompt_tokens)
+            decoded_tokens += max(0, sequence.decoded_tokens - earlier.decoded_tokens)
         seconds = self._read_at - before_at
-        counts_prompts = "n_prompt_tokens_processed" in text or all(task < 0 for task, _, _ in now.values())
-        return TokenRates(prompt / seconds if counts_prompts else None, decode / seconds, f"measured: {PROGRAM} /slots")
+        counts_prompts = "n_prompt_tokens_processed" in text or all(sequence.task < 0 for sequence in now.values())
+        return TokenRates(prompt_tokens / seconds if counts_prompts else None, decoded_tokens / seconds, source)
 
     def _from_metrics(self, text: str) -> TokenRates:
         now = {name: float(value) for name, value in re.findall(r"^llamacpp:(\w+) (\S+)$", text, re.MULTILINE)}
-        before, self._metrics = self._metrics or now, now
+        before = self._metrics or now
+        self._metrics = now
 
         def rate(tokens: str, seconds: str) -> float | None:
             """The totals move only when a request ends, so during one the rate is unknown."""

@@ -50,7 +50,7 @@ class Nvml:
             return GpuReading(index, *self._identities[index], **_figures(gpu))
         except pynvml.NVMLError as error:
             identity = self._identities.get(index, ("", "NVIDIA GPU"))
-            return GpuReading(index, *identity, source=f"unavailable: {error}")
+            return GpuReading(index, *identity, source=f"unavailable: {error}", lost=True)
 
 
 def _figures(gpu: object) -> dict[str, Any]:

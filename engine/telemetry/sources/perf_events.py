@@ -2,20 +2,19 @@
 
 import ctypes
 import os
-import platform
 import struct
 from pathlib import Path
 
 from rigtune.engine.idlist import parse_ids
 from rigtune.engine.machine import sysfs
+from rigtune.engine.machine.system_calls import system_call
 
-_PERF_EVENT_OPEN = 298 if platform.machine() == "x86_64" else 241
 _ATTRIBUTES = struct.Struct("IIQ16xQ16xQQ56x")  # type, size, config, read_format, config1, config2
 _WITH_TIMES = 3
-_ALL_PROCESSES, _NO_GROUP, _CLOSE_ON_EXEC = -1, -1, 8
+_ALL_PROCESSES = -1
+_NO_GROUP = -1
+_CLOSE_ON_EXEC = 8
 _READING = struct.Struct("QQQ")  # count, nanoseconds enabled, nanoseconds running
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def encode(pmu: Path, terms: str) -> dict[str, int]:
@@ -24,7 +23,8 @@ def encode(pmu: Path, terms: str) -> dict[str, int]:
     for term in terms.split(","):
         name, _, text = term.partition("=")
         word, _, ranges = (sysfs.text(pmu / "format" / name) or "").partition(":")
-        value, bits = int(text or "1", 0), parse_ids(ranges)
+        value = int(text or "1", 0)
+        bits = parse_ids(ranges)
         if word not in words or value >> len(bits):
             raise ValueError(f"{pmu.name} does not take {term}")
         words[word] |= sum((value >> index & 1) << bit for index, bit in enumerate(bits))
@@ -41,14 +41,15 @@ class Counter:
     def __init__(self, pmu: Path, terms: str, cpu: int) -> None:
         words = encode(pmu, terms)
         kind = sysfs.number(pmu / "type")
-        fields = _ATTRIBUTES.pack(kind, _ATTRIBUTES.size, words["config"], _WITH_TIMES, *list(words.values())[1:])
-        rest = map(ctypes.c_long, (_ALL_PROCESSES, cpu, _NO_GROUP, _CLOSE_ON_EXEC))
-        descriptor = _libc.syscall(ctypes.c_long(_PERF_EVENT_OPEN), ctypes.create_string_buffer(fields), *rest)
-        if descriptor < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        fields = (kind, _ATTRIBUTES.size, words["config"], _WITH_TIMES, words["config1"], words["config2"])
+        attributes = ctypes.create_string_buffer(_ATTRIBUTES.pack(*fields))
+        address = ctypes.addressof(attributes)
+        descriptor = system_call("perf_event_open", address, _ALL_PROCESSES, cpu, _NO_GROUP, _CLOSE_ON_EXEC)
         self._file = os.fdopen(descriptor, "rb", buffering=0)
         self._before: tuple[int, ...] = (0, 0, 0)
 
     def per_second(self) -> float | None:
-        before, self._before = self._before, _READING.unpack(self._file.read(_READING.size))
-        return rate_between(before, self._before)
+        now = _READING.unpack(self._file.read(_READING.size))
+        rate = rate_between(self._before, now)
+        self._before = now
+        return rate

@@ -16,11 +16,16 @@ class Polled(Generic[T]):
         self, name: str, read: Callable[[], T], rest_seconds: float = 0.0, patience_seconds: float = 2.5
     ) -> None:
         """The last reading stands in for a new one, until that has taken `patience_seconds`."""
-        self._name, self._read = name, read
-        self._rest_seconds, self._patience_seconds = rest_seconds, patience_seconds
+        self._name = name
+        self._read = read
+        self._rest_seconds = rest_seconds
+        self._patience_seconds = patience_seconds
         self._outcome: T | SourceError = SourceError(f"Waiting for {name}.")
-        self._asked_at = self._answered_at = -math.inf
-        self._asked, self._idle, self._closed = threading.Event(), threading.Event(), False
+        self._asked_at = -math.inf
+        self._answered_at = -math.inf
+        self._closed = False
+        self._asked = threading.Event()
+        self._idle = threading.Event()
         self._idle.set()
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 

@@ -1,9 +1,16 @@
 """How a source says that it has no reading."""
 
-UNLOCK = "Press Unlock, or pass --unlock."
+from rigtune.engine.telemetry.actions import Action, for_terminal
 
 
 class SourceError(Exception):
-    def __init__(self, reason: str, remedy: str = "") -> None:
+    def __init__(self, reason: str, remedy: str = "", action: Action | None = None) -> None:
         super().__init__(reason, remedy)
-        self.reason, self.remedy = reason, remedy
+        self.reason = reason
+        self.remedy = remedy
+        self.action = action
+
+
+class NeedsRootError(SourceError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, for_terminal("", "unlock"), "unlock")

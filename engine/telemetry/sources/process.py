@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -11,7 +12,15 @@ from rigtune.engine.errors import InputError
 from rigtune.engine.machine import sysfs
 from rigtune.engine.telemetry.readings import ProcessReading
 
-_STATE, _LAST_CPU = 0, 36  # fields of a thread's stat, after its name
+# Fields of a thread's stat, after its name.
+_STATE = 0
+_LAST_CPU = 36
+
+
+class _Totals(NamedTuple):
+    read_at: float
+    cpu_seconds: float
+    disk_bytes: int | None
 
 
 class Watched:
@@ -28,13 +37,17 @@ class Watched:
         try:
             if not self.process.is_running() or self.process.status() == psutil.STATUS_ZOMBIE:
                 return None
-            before, self._before = self._before, self._totals()
+            now = self._totals()
         except psutil.NoSuchProcess:
             return None
-        seconds = self._before[0] - before[0]
-        read_bytes = None if self._before[2] is None or before[2] is None else self._before[2] - before[2]
-        busy_cpus = (self._before[1] - before[1]) / seconds
-        return ProcessReading(self.process.pid, self.name, busy_cpus, read_bytes and read_bytes / seconds)
+        before = self._before
+        self._before = now
+        seconds = now.read_at - before.read_at
+        busy_cpus = (now.cpu_seconds - before.cpu_seconds) / seconds
+        disk_bytes_per_second = None
+        if now.disk_bytes is not None and before.disk_bytes is not None:
+            disk_bytes_per_second = (now.disk_bytes - before.disk_bytes) / seconds
+        return ProcessReading(self.process.pid, self.name, busy_cpus, disk_bytes_per_second)
 
     def busy_threads(self, seconds: float, looks: int = 20) -> list[list[int]]:
         """At each look, the CPUs of the threads that were running then and for most of the time."""
@@ -49,8 +62,9 @@ class Watched:
         running = Counter(thread for look in seen for thread in look)
         return [[cpu for thread, cpu in look.items() if 2 * running[thread] >= looks] for look in seen]
 
-    def _totals(self) -> tuple[float, float, int | None]:
-        times, read_bytes = self.process.cpu_times(), None
+    def _totals(self) -> _Totals:
+        times = self.process.cpu_times()
+        read_bytes = None
         with suppress(psutil.AccessDenied, AttributeError):  # another user's, or a kernel that does not count
             read_bytes = self.process.io_counters().read_bytes
-        return time.monotonic(), times.user + times.system, read_bytes
+        return _Totals(time.monotonic(), times.user + times.system, read_bytes)

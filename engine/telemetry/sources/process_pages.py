@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TypedDict
 
-from rigtune.engine.telemetry.sources.problem import UNLOCK, SourceError
+from rigtune.engine.telemetry.sources.problem import NeedsRootError, SourceError
 
 # Reading the file walks every page table under the process's memory lock, which takes seconds for a large model.
 _SHARE_OF_TIME = 0.003
@@ -24,7 +24,9 @@ class Pages(TypedDict):
 
 
 def parse_pages(numa_maps: str) -> Pages:
-    own, model, policies = Counter[int](), Counter[int](), Counter[str]()
+    own: Counter[int] = Counter()
+    model: Counter[int] = Counter()
+    policies: Counter[str] = Counter()
     for mapping in filter(None, map(_MAPPING.fullmatch, numa_maps.splitlines())):
         policy, file, counts, page_kib = mapping.groups()
         # Ollama keeps its GGUF files under their hashes.
@@ -44,7 +46,8 @@ def parse_pages(numa_maps: str) -> Pages:
 
 class ProcessPages:
     def __init__(self, root: Path, pid: int) -> None:
-        self._path, self._due_at = root / f"proc/{pid}/numa_maps", 0.0
+        self._path = root / f"proc/{pid}/numa_maps"
+        self._due_at = 0.0
         self._pages: Pages | None = None
 
     def read(self) -> Pages:
@@ -53,7 +56,7 @@ class ProcessPages:
             try:
                 self._pages = parse_pages(self._path.read_text(errors="replace"))
             except PermissionError as error:
-                raise SourceError("The pages of another user's process need root.", UNLOCK) from error
+                raise NeedsRootError("The pages of another user's process need root.") from error
             except (FileNotFoundError, ProcessLookupError) as error:
                 lacks_numa = self._path.parent.exists()
                 raise SourceError("This kernel has no NUMA support." if lacks_numa else "The process ended.") from error

@@ -20,12 +20,16 @@ class Resctrl:
             node = cores[0].node if len({core.node for core in cores}) == 1 else None
             for index in root.glob(f"sys/devices/system/cpu/cpu{cores[0].cpus[0]}/cache/index*"):
                 if sysfs.number(index / "level") == 3 and (cache_id := sysfs.number(index / "id")) is not None:
-                    self._places[cache_id] = ("socket", cores[0].package) if node is None else ("node", node)
-        self._read_at, self._before = time.monotonic(), self._counts()
+                    socket = topology.packages.index(cores[0].package)
+                    self._places[cache_id] = ("socket", socket) if node is None else ("node", node)
+        self._read_at = time.monotonic()
+        self._before = self._counts()
 
     def read(self) -> list[Traffic]:
-        before, before_at = self._before, self._read_at
-        self._read_at, self._before = time.monotonic(), self._counts()
+        before = self._before
+        before_at = self._read_at
+        self._read_at = time.monotonic()
+        self._before = self._counts()
         if not self._before:
             raise SourceError("resctrl is not mounted.", "Try sudo mount -t resctrl resctrl /sys/fs/resctrl.")
         moved: dict[tuple[str, int], list[int]] = {}

@@ -4,14 +4,15 @@ import subprocess
 import pytest
 
 from rigtune.engine.machine.channels import populations
+from rigtune.engine.machine.cpu_models import memory_channels
 from rigtune.engine.machine.dimms import dmidecode_records, udev_records
 from rigtune.engine.machine.topology import read_topology
 from support.machines import (
     SENSORS,
-    extract_capture,
     made_up_machine,
     needs_captures,
     needs_sensors,
+    root_of,
     udev_slots,
     write_two_sockets,
 )
@@ -58,8 +59,8 @@ def test_udev_lists_no_flash_chip():
 
 
 @needs_captures
-def test_raw_firmware_entries_agree_with_hwloc(tmp_path):
-    root = extract_capture("xeon-2s-dimms", tmp_path)
+def test_raw_firmware_entries_agree_with_hwloc():
+    root = root_of("xeon-2s-dimms")
     variables = {"HWLOC_FSROOT": str(root), "HWLOC_COMPONENTS": "linux,stop", "PATH": "/usr/bin"}
     listing = subprocess.check_output(["lstopo-no-graphics", "-v"], env=variables, text=True)
     topology = read_topology(root)
@@ -68,6 +69,129 @@ def test_raw_firmware_entries_agree_with_hwloc(tmp_path):
     assert sum(dimm.size_bytes for dimm in topology.dimms) == pytest.approx(
         sum(node.memory_bytes for node in topology.nodes), rel=0.01
     )
+
+
+def board(cpu, sockets, locators, banks=("",)):
+    """A locator that ends in * holds a DIMM. The banks share the slots out evenly."""
+    records = [
+        {
+            "LOCATOR": locator.rstrip("*").replace("~", " "),
+            "BANK_LOCATOR": banks[index * len(banks) // len(locators.split())],
+            "SIZE": str(2**34) if locator.endswith("*") else "",
+            "SPEED_MTS": "2400",
+        }
+        for index, locator in enumerate(locators.split())
+    ]
+    return made_up_machine(sockets=sockets, cpu_name=cpu).with_slots(records)
+
+
+def slots(form, letters, numbers, filled):
+    names = [(f"{letter}{number}", form.format(letter, number)) for letter in letters for number in numbers]
+    return " ".join(f"{locator}*" if name in filled.split() else locator for name, locator in names)
+
+
+@pytest.mark.parametrize(
+    ("topology", "expected"),  # for each socket: filled channels, channels, and the slots to fill
+    [
+        pytest.param(
+            board(XEON_E5, 2, slots("{}{}", "AB", range(1, 13), "A1 A2 A3 A4 B1 B2 B5 B6")),
+            [(4, 4, []), (2, 4, ["B3", "B4"])],
+            id="PowerEdge R730",
+        ),
+        pytest.param(
+            board("Intel(R) Xeon(R) Gold 6230 CPU", 1, slots("DIMM_{}{}", "AB", range(1, 13), "A1 A2 A4 A5 A7")),
+            [(4, 6, ["DIMM_A3", "DIMM_A6"])],
+            id="PowerEdge with one CPU of two",
+        ),
+        pytest.param(
+            board("AMD EPYC 9254", 1, slots("{}{}", "A", range(1, 13), "A1 A2 A3 A4 A5 A6 A7 A8")),
+            [(8, 12, ["A9", "A10", "A11", "A12"])],
+            id="PowerEdge R6615",
+        ),
+        pytest.param(
+            board("Intel(R) Xeon(R) W-2245 CPU", 1, "DIMM3 DIMM7 DIMM1* DIMM5* DIMM4 DIMM8 DIMM2* DIMM6*"),
+            [(2, 4, ["DIMM3", "DIMM4"])],
+            id="Precision 5820",
+        ),
+        pytest.param(
+            board("Intel(R) Xeon(R) w7-2495X", 1, slots("CPU{}-DIMM{}", "0", range(1, 9), "01 02 03 04")),
+            [(2, 4, ["CPU0-DIMM6", "CPU0-DIMM8"])],
+            id="HP Z4",
+        ),
+        pytest.param(
+            board(XEON_E5, 2, slots("DIMM_{}{}", "ABCDEFGH", "12", "A1 B1 C1 D1 E1 E2 G1"), ("NODE 1", "NODE 2")),
+            [(4, 4, []), (2, 4, ["DIMM_F1", "DIMM_H1"])],
+            id="two X99 sockets",
+        ),
+        pytest.param(
+            board(XEON_E5, 1, slots("DIMM_{}{}", "ABCDEFGH", "1", "A1 B1 C1 D1")),
+            [(4, 4, [])],
+            id="one X99 CPU of two",
+        ),
+        pytest.param(
+            board(XEON_E5, 2, "NO~DIMM DIMM_B1* NO~DIMM DIMM_D1* NO~DIMM DIMM_F1* DIMM_G1* DIMM_H1*"),
+            [(2, 4, []), (3, 4, [])],
+            id="X99 with unnamed empty slots",
+        ),
+        pytest.param(
+            board(XEON_E5, 2, "DIMM_A1* DIMM_B1* NO~DIMM NO~DIMM NO~DIMM NO~DIMM NO~DIMM NO~DIMM"),
+            [(2, 4, []), (0, 4, [])],
+            id="X99 with a bare socket",
+        ),
+        pytest.param(
+            board(XEON_E5, 2, "DIMM_A1* DIMM_B1* DIMM_C1 DIMM_D1 " * 2, ("NODE 1", "NODE 2")),
+            [(2, 4, [f"NODE {node} DIMM_C1", f"NODE {node} DIMM_D1"]) for node in (1, 2)],
+            id="letters that start again",
+        ),
+        pytest.param(
+            board("Intel(R) Xeon(R) CPU X5650", 1, "PROC~1~DIMM~1D* PROC~1~DIMM~2A* PROC~1~DIMM~3E* PROC~1~DIMM~4B*"),
+            [(3, 3, [])],
+            id="HP's letters are an order to fill",
+        ),
+        pytest.param(
+            board(XEON_E5, 2, slots("PROC~~{}~DIMM~~{}", "12", range(1, 9), "11 13 21")),
+            [(2, 4, []), (1, 4, [])],
+            id="ProLiant Gen8",
+        ),
+    ],
+)
+def test_the_slot_names_of_boards(topology, expected):
+    assert [(s.filled_channels, s.channels, s.slots_to_fill) for s in populations(topology)] == expected
+
+
+@pytest.mark.parametrize(
+    ("cpu", "channels"),
+    [
+        ("Intel(R) Xeon(R) W-1290P CPU @ 3.70GHz", 2),
+        ("Intel(R) Xeon(R) W-2295 CPU @ 3.00GHz", 4),
+        ("Intel(R) Xeon(R) W-3175X CPU @ 3.10GHz", 6),
+        ("Intel(R) Xeon(R) W-3375 CPU @ 2.50GHz", 8),
+        ("Intel(R) Xeon(R) w3-2435", 4),
+        ("Intel(R) Xeon(R) w9-3595X", 8),
+        ("Intel(R) Xeon(R) 6369P", 2),
+        ("Intel(R) Xeon(R) 6521P", 8),
+        ("Intel(R) Xeon(R) 6710E", 8),
+        ("Intel(R) Xeon(R) 6980P", 12),
+        ("Intel(R) Xeon(R) 6716P-B", None),
+        ("Intel(R) Xeon(R) Gold 6330H CPU @ 2.00GHz", 6),
+        ("INTEL(R) XEON(R) PLATINUM 8592+", 8),
+        ("Intel(R) Xeon(R) CPU Max 9480", 8),
+        ("Intel(R) Xeon(R) CPU E5-2420 v2 @ 2.20GHz", 3),
+        ("Intel(R) Core(TM) i7-5930K CPU @ 3.50GHz", 4),
+        ("Intel(R) Core(TM) i9-10980XE CPU @ 3.00GHz", 4),
+        ("Intel(R) Core(TM) i7-6820HK CPU @ 2.70GHz", None),
+        ("AMD Ryzen Threadripper 2990WX 32-Core Processor", 4),
+        ("AMD Ryzen Threadripper PRO 7985WX 64-Cores", 8),
+        ("AMD EPYC 8534P 64-Core Processor", 6),
+    ],
+)
+def test_the_channels_of_a_cpu(cpu, channels):
+    assert memory_channels(cpu) == channels
+
+
+def test_slots_are_listed_by_number():
+    topology = board(XEON_E5, 1, slots("{}{}", "A", range(1, 13), "A2 A10"))
+    assert [slot.label for slot in topology.slots] == [f"A{number}" for number in range(1, 13)]
 
 
 def test_letters_that_name_sockets_are_not_taken_for_channels(tmp_path):

@@ -60,8 +60,15 @@ def test_each_die_is_opened_once_and_free_running_counters_are_not_added(tmp_pat
     ]
 
 
-def test_granite_rapids_counts_both_subchannels_whatever_the_kernel_names(tmp_path):
-    assert len(chosen(machine(tmp_path, "GenuineIntel-6-AD", uncore_imc_0=CAS), "memory_bytes")) == 4
+@pytest.mark.parametrize("model", ["AD", "AE", "AF", "B6", "DD"])
+def test_xeon_6_counts_both_subchannels_whatever_the_kernel_names(tmp_path, model):
+    found = chosen(machine(tmp_path, f"GenuineIntel-6-{model}", uncore_imc_0=CAS), "memory_bytes")
+    assert [terms for _, terms, _ in found] == [
+        "event=0x5,umask=0xcf",
+        "event=0x5,umask=0xf0",
+        "event=0x6,umask=0xcf",
+        "event=0x6,umask=0xf0",
+    ]
 
 
 @pytest.mark.parametrize(("model", "events"), [("23-31", 8), ("25-1", 8), ("25-21", 8), ("25-11", 0), ("26-2", 0)])
@@ -78,7 +85,7 @@ def test_the_system_call_counts(tmp_path):
     try:
         (rate,) = counters.read()
     except SourceError as error:
-        assert "need root" in error.reason or "not implemented" in error.reason
+        assert error.action == "unlock" or "not implemented" in error.reason
         pytest.skip(error.reason)
     assert rate["per_second"] == pytest.approx(2 * 64e9, rel=0.05)
 

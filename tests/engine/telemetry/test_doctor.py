@@ -6,8 +6,10 @@ import pytest
 from rigtune import InputError
 from rigtune.engine.events import ignore
 from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.telemetry.actions import for_window
 from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
 from rigtune.engine.telemetry.doctor.survey import Observations
+from rigtune.engine.telemetry.doctor.verdicts import Diagnosis, Finding, Passed, Unchecked
 from rigtune.engine.telemetry.readings import (
     Bandwidth,
     DimmReading,
@@ -18,7 +20,8 @@ from rigtune.engine.telemetry.readings import (
     Unavailable,
 )
 from rigtune.engine.telemetry.snapshot import snapshot_text, unpack
-from support.machines import EXPECTED, extract_capture, needs_captures, udev_slots, write_two_sockets
+from support.machine_trees import TREES
+from support.machines import EXPECTED, root_of, udev_slots, write_two_sockets
 from support.models import DATA
 
 FULL = {f"P{socket}_DIMM{channel}1": 32 for socket in (1, 2) for channel in "ABCD"}
@@ -36,7 +39,9 @@ def survey_of(tmp_path):
 
 
 def found(survey):
-    return {finding.id: finding for finding in diagnose(survey).findings}
+    diagnosis = diagnose(survey)
+    assert all(check.title for check in diagnosis.findings + diagnosis.passed + diagnosis.unchecked)
+    return {finding.id: finding for finding in diagnosis.findings}
 
 
 @pytest.mark.parametrize(
@@ -75,6 +80,52 @@ def test_what_cannot_be_read_is_neither_passed_nor_found(survey_of):
     diagnosis = diagnose(survey_of())
     assert diagnosis.findings == [] and [check.id for check in diagnosis.passed] == ["cpu-quota"]
     assert {"empty-channels", "hot-dimms", "pcie-link", "swap"} <= {check.id for check in diagnosis.unchecked}
+
+
+@pytest.mark.parametrize(
+    ("findings", "passed", "unchecked", "expected"),
+    [
+        (0, 3, 5, "Incomplete: 5 of 8 checks could not be made. The other 3 found no problem."),
+        (0, 8, 0, "All 8 checks passed."),
+        (1, 2, 5, "1 problem found, and 5 of 8 checks could not be made."),
+        (2, 6, 0, "2 problems found in 8 checks."),
+    ],
+)
+def test_the_summary_counts_the_checks_that_were_not_made(findings, passed, unchecked, expected):
+    found = [Finding("swap", "low", "", "")] * findings
+    assert Diagnosis(found, [Passed("swap", "")] * passed, [Unchecked("swap", "")] * unchecked).describe() == expected
+
+
+def test_a_terminal_is_told_the_command_the_window_the_button_and_a_capture_neither(survey_of):
+    survey = survey_of(sample={"dimms": [DimmReading("A1", 90)]}, slots_problem="Locked.", slots_action="unlock")
+
+    def advice(replayed):
+        diagnosis = diagnose(replace(survey, replayed=replayed))
+        texts = [(finding.remedy, finding.action) for finding in diagnosis.findings]
+        return texts + [(check.reason, check.action) for check in diagnosis.unchecked]
+
+    commands = ("rigtune bandwidth.", "rigtune bandwidth --soak 10m", "--unlock")
+    buttons = ("Press Measure this machine", "press Soak 10 min", "Press Unlock")
+    for text, expected in (
+        (" ".join(text for text, _ in advice(False)), commands),
+        (" ".join(for_window(text, action) for text, action in advice(False)), buttons),
+        (" ".join(for_window(text, action) for text, action in advice(True)), ()),
+    ):
+        assert tuple(words for words in commands + buttons if words in text) == expected
+
+
+def test_denied_cpus_and_memory_are_findings(survey_of):
+    findings = found(take_survey(root_of("gpu-nodes"), None, False, ignore))
+    assert findings["denied-cpus"].severity == "high"
+    assert findings["denied-cpus"].evidence.startswith("8 of the 16 CPUs (88-95) are denied")
+    assert findings["denied-memory"].evidence.startswith("The memory of node 8 is denied")
+    only_siblings = found(survey_of({"proc/self/status": "Cpus_allowed_list:\t0-7"}))
+    assert [(finding.id, finding.severity) for finding in only_siblings.values()] == [("denied-cpus", "low")]
+
+
+def test_a_busy_machines_bandwidth_is_not_judged(survey_of):
+    diagnosis = diagnose(survey_of(udev_slots(**FULL), bandwidth=Bandwidth([], 60e9, 8, other_cpus=3)))
+    assert "busy machine" in {check.id: check.reason for check in diagnosis.unchecked}["low-bandwidth"]
 
 
 def test_an_empty_channel_ranks_first_and_names_its_slot(survey_of):
@@ -155,10 +206,9 @@ def test_a_snapshot_gives_the_same_diagnosis_and_no_secret(survey_of, tmp_path):
     assert diagnose(reopened(survey, tmp_path)) == diagnose(survey) and len(diagnose(survey).findings) == 6
 
 
-@needs_captures
-@pytest.mark.parametrize("key", EXPECTED)
-def test_every_capture_survives_a_snapshot(key, tmp_path):
-    survey = take_survey(extract_capture(key, tmp_path), None, False, ignore)
+@pytest.mark.parametrize("key", [*TREES, *EXPECTED])
+def test_every_machine_survives_a_snapshot(key, tmp_path):
+    survey = take_survey(root_of(key), None, False, ignore)
     again = reopened(survey, tmp_path)
     assert again.topology == survey.topology and diagnose(again) == diagnose(survey)
 

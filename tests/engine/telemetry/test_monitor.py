@@ -22,6 +22,7 @@ from rigtune.engine.telemetry.sources.polled import Polled
 from rigtune.engine.telemetry.sources.process_pages import parse_pages
 from rigtune.engine.telemetry.sources.resctrl import Resctrl
 from rigtune.engine.telemetry.timeline import Timeline
+from support.machine_trees import write_machine
 from support.machines import hwmon, made_up_machine, write_tree, write_two_sockets
 
 SERIES = Series("bandwidth", "node 0", "GB/s")
@@ -52,11 +53,19 @@ def test_bandwidth_comes_from_the_best_source(tmp_path, monkeypatch):
         write_tree(root, mbm(1, 2))
         assert [place for place, source in sources()[0] if "resctrl" in source] == ["node 0", "node 1"]
         counted = {"memory_bytes": 9e9, "cache_accesses": 100, "cache_misses": 75}
-        rates = [{"quantity": q, "pmu": "uncore_imc", "socket": 1, "per_second": n} for q, n in counted.items()]
+        rates = [{"quantity": q, "pmu": "uncore_imc", "package": 1, "per_second": n} for q, n in counted.items()]
         monkeypatch.setattr(Counters, "read", lambda self: rates)
         found, sample = sources()
     assert found == [("socket 1", "measured: uncore_imc counters")] and sample.cache_hit_rate == 0.25
     assert sources()[1].tokens is None
+
+
+def test_counters_name_a_socket_by_its_place_and_not_by_the_firmwares_id(tmp_path, monkeypatch):
+    root = write_tree(write_machine("arm-hybrid", tmp_path), {"proc/stat": "cpu 0"})
+    rate = {"quantity": "memory_bytes", "pmu": "nvidia_scf_pmu", "package": 8442, "per_second": 9e9}
+    monkeypatch.setattr(Counters, "read", lambda self: [rate])
+    with Monitor(read_topology(root), root=root) as monitor:
+        assert [part.place for part in next_sample(monitor).bandwidth] == ["socket 1"]
 
 
 def test_resctrl_maps_caches_to_nodes_adds_groups_and_skips_bad_counts(tmp_path):
@@ -172,11 +181,11 @@ def test_the_timeline_wraps_keeps_spikes_and_shows_gaps():
 
 
 def test_the_timeline_does_not_grow():
-    timeline, figures = Timeline(), [Figure(SERIES, 1, "measured")]
+    timeline, figures = Timeline(capacity=4000), [Figure(SERIES, 1, "measured")]
     timeline.add(0, figures)
     tracemalloc.start()
-    for second in range(1, 100_000):
+    for second in range(1, 10_000):
         timeline.add(second, figures)
     grown_bytes = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert grown_bytes < 20_000
+    assert grown_bytes < 10_000

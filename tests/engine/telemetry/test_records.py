@@ -1,7 +1,9 @@
 import shutil
 
+import msgspec
 import pytest
 
+from rigtune.engine.machine.dimms import Dimm
 from rigtune.engine.telemetry.readings import Drop
 from rigtune.engine.telemetry.records import Records, Soak, SoakPoint
 from support.machines import made_up_machine
@@ -37,6 +39,14 @@ def test_format_1_still_opens_and_a_damaged_record_is_kept_and_skipped(records, 
     assert records.bandwidth().total_bytes_per_second == 110e9 and records.throttle().celsius == 78
     assert next(records.newest_first(Soak)).trace[0].hottest_celsius == 60
     assert len(notices) == 1 and damaged.name in notices[0].message and damaged.exists()
+
+
+@pytest.mark.parametrize("unknown", [["channel"], ["socket"], ["socket", "channel"]])
+def test_records_from_before_the_slots_could_be_placed_are_still_found(unknown):
+    dimm = Dimm("A1", 2**34, "DDR4", socket=0, channel="A1")
+    earlier = made_up_machine(cpu_name=None, dimms=[msgspec.structs.replace(dimm, **dict.fromkeys(unknown))])
+    Records(earlier, print).remember([drop("dimm-heat", 78)], in_soak=True)
+    assert Records(made_up_machine(dimms=[dimm], cpu_name_is_decoded=True), print).throttle().celsius == 78
 
 
 def test_soaks_are_compared_over_the_time_that_both_ran():

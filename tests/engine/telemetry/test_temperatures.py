@@ -63,14 +63,37 @@ def test_a_memory_entity_needs_no_telling_name_but_must_be_no_regulator():
 def test_the_bmc_is_asked_for_limits_once_and_a_lost_sensor_stays_listed(tmp_path, monkeypatch):
     script = """case "$*" in
       *dump*) echo definitions > "$5";;
-      *sensor) grep -q definitions "$4" && for n in 1 2; do
+      *sensor) grep -q definitions "$4" && mkdir "$0.asked" && for n in 1 2; do
         echo "P$n-DIMMA1 Temp | 5$n.000 | degrees C | ok | na | na | na | 80.000 | 85.000 | na"; done;;
-      *Temperature) echo "P1-DIMMA1 Temp | B0h | ok | 32.1 | 60 degrees C"; exit 1;;
+      *Temperature) cat "$0.listing"; exit 1;;
+    esac"""
+    install_program(monkeypatch, tmp_path, "ipmitool", script)
+    listing = tmp_path / "bin/ipmitool.listing"
+    bmc = Bmc(write_tree(tmp_path, {"dev/ipmi0": ""}))
+    listing.write_text("".join(f"P{n}-DIMMA1 Temp | B{n}h | ok | 32.{n} | 5{n} degrees C\n" for n in (1, 2)))
+    assert [(row["socket"], row["celsius"]) for row in bmc.read()] == [(0, 51), (1, 52)]
+    (tmp_path / "bin/ipmitool.asked").rmdir()
+    listing.write_text("P1-DIMMA1 Temp | B1h | ok | 32.1 | 60 degrees C")
+    assert [(row["celsius"], row["limit_celsius"]) for row in bmc.read()] == [(60, 80), (None, 80)]
+    assert not (tmp_path / "bin/ipmitool.asked").exists()
+
+
+def test_the_bmc_finds_sensors_by_entity_with_their_own_limits(tmp_path, monkeypatch):
+    script = """case "$*" in
+      *sensor)
+        echo "Temp | 0x0 | discrete | 0x0080 | na | na | na | na | na | na"
+        echo "Temp | 61.000 | degrees C | ok | na | na | na | 95.000 | 99.000 | na"
+        echo "Temp | na | | na | na | na | na | 70.000 | 75.000 | na"
+        echo "Temp | 44.000 | degrees C | ok | na | na | na | 82.000 | 87.000 | na";;
+      *Temperature)
+        echo "Temp | 01h | ok |  3.1 | 61 degrees C"
+        echo "Temp | 02h | ns |  8.1 | No Reading"
+        echo "Temp | 03h | ok |  8.2 | 44 degrees C";;
     esac"""
     install_program(monkeypatch, tmp_path, "ipmitool", script)
     bmc = Bmc(write_tree(tmp_path, {"dev/ipmi0": ""}))
-    assert [(row["socket"], row["celsius"]) for row in bmc.read()] == [(0, 51), (1, 52)]
-    assert [(row["celsius"], row["limit_celsius"]) for row in bmc.read()] == [(60, 80), (None, 80)]
+    for _ in range(2):
+        assert [(row["label"], row["celsius"], row["limit_celsius"]) for row in bmc.read()] == [("Temp (3)", 44, 82)]
 
 
 def test_a_failing_ipmitool_is_quoted(tmp_path, monkeypatch):

@@ -47,8 +47,9 @@ def test_declining_is_a_reason_with_a_remedy(pkexec):
     pkexec("exit 126")
     unlocked = Unlocked(None)
     unlocked.wait_for_authorisation()
-    with pytest.raises(SourceError, match=r"declined.*Unlock"):
+    with pytest.raises(SourceError, match=r"declined.*--unlock") as raised:
         unlocked.read("bmc", list)
+    assert raised.value.action == "unlock"
 
 
 def test_nothing_waits_for_the_password_dialog(pkexec):
