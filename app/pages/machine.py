@@ -11,7 +11,7 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.doctor.survey import Observations
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
 from rigtune.engine.telemetry.figures import PANELS
-from rigtune.engine.telemetry.readings import MachineSample
+from rigtune.engine.telemetry.readings import Bandwidth, MachineSample
 from rigtune.widgets.bandwidth_view import BandwidthView
 from rigtune.widgets.banner import Banner
 from rigtune.widgets.findings import Findings
@@ -98,10 +98,16 @@ class MachinePage(QWidget):
         self.problem.hide()
         self.measure_button.setEnabled(False)
         job = Job("Measuring bandwidth", "bandwidth", [])
-        job.succeeded.connect(lambda: self.examine())  # which finds the stored measurement, and judges it
+        job.succeeded.connect(self._show_measured)
         job.failed.connect(self.problem.show_error)
         job.ended.connect(lambda: self.measure_button.setEnabled(True))
         self._jobs.add(job)
+
+    def _show_measured(self, result: bytes) -> None:
+        self.examine()  # which finds the stored measurement, and judges it
+        measured = msgspec.json.decode(result, type=Bandwidth)
+        if measured.is_disturbed:  # so an earlier one may stay on the page
+            self.problem.show_error(measured.describe_disturbance())
 
     def _show(self, result: bytes) -> None:
         examined = msgspec.json.decode(result, type=_Examined)

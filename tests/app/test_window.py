@@ -1,6 +1,5 @@
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from PySide6.QtGui import QGuiApplication
@@ -9,7 +8,9 @@ from PySide6.QtWidgets import QFileDialog
 from rigtune import RigtuneError
 from rigtune.app import launch
 from rigtune.app.export_dialog import ExportDialog
+from rigtune.app.pages.machine import MachinePage
 from rigtune.app.window import Window
+from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.tuning.profile import read_profile
 from support import scenes
 from support.commands import free_port
@@ -20,9 +21,13 @@ from support.window import PATIENCE_MS, choose_model, start_tuning, wait_until_i
 
 
 @pytest.fixture
-def open_window(qtbot):
-    def open_window(sysroot=Path("/")):
-        window = Window(sysroot)
+def open_window(qtbot, monkeypatch):
+    def open_window(sysroot=None):
+        """Without a sysroot the doctor is not run, which saves the other pages' tests a process."""
+        with monkeypatch.context() as patch:
+            if not sysroot:
+                patch.setattr(MachinePage, "examine", lambda self: None)
+            window = Window(sysroot or LIVE_ROOT)
         qtbot.addWidget(window)
         window.show()
         wait_until_idle(qtbot, window)
@@ -32,14 +37,14 @@ def open_window(qtbot):
 
 
 def test_the_machine_page_measures_bandwidth(qtbot, open_window):
-    window = open_window()
+    window = open_window(LIVE_ROOT)
     assert "NUMA node" in window.machine.summary.text()
     assert window.machine.bandwidth.matrix.item(0, 1).text() == "not measured"
     assert "Press Measure this machine" in window.machine.findings.unchecked.text()
     window.machine.measure_button.click()
     wait_until_idle(qtbot, window)
     assert window.machine.bandwidth.matrix.item(0, 1).text().endswith(" ns")
-    assert "GB/s in all" in open_window().machine.total.text()  # it is remembered
+    assert "GB/s in all" in open_window(LIVE_ROOT).machine.total.text()  # it is remembered
 
 
 def test_four_sockets_get_every_link_and_no_clean_bill(open_window):

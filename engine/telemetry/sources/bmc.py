@@ -82,7 +82,7 @@ class Bmc:
     def read(self) -> list[Row]:
         devices = [device for name in _DEVICES if (device := self._root / name).exists()]
         if not devices:
-            remedy = "If the board has one, run sudo modprobe -a ipmi_si ipmi_devintf."
+            remedy = "If the board has a BMC, run sudo modprobe -a ipmi_si ipmi_devintf."
             raise SourceError("No BMC is found.", remedy)
         if not os.access(devices[0], os.R_OK | os.W_OK):
             raise NeedsRootError("The BMC needs root.")

@@ -23,7 +23,7 @@ class Counters:
         self._sums: dict[tuple[str, str, int], list[tuple[Counter, float]]] = {}
         virtual = " hypervisor" in (sysfs.text(root / "proc/cpuinfo") or "")
         driver = "amd-uncore (Zen 4 needs Linux 6.7)" if "AMD" in cpu_identity(root) else "intel-uncore"
-        remedy = "A virtual machine seldom has them." if virtual else f"Try sudo modprobe {driver}."
+        remedy = "A virtual machine seldom has counters." if virtual else f"Try sudo modprobe {driver}."
         self._problem = SourceError("The kernel offers no memory counters.", remedy)
         # There can be several counters for each CPU.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

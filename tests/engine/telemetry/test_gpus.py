@@ -1,4 +1,4 @@
-"""The driver is replaced by one that answers from what nvidia-smi printed on real cards."""
+"""The driver is replaced by one that answers from what nvidia-smi printed on real cards, or a made-up one."""
 
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -11,6 +11,15 @@ from rigtune.engine.telemetry.sources.problem import SourceError
 from support.machines import SENSORS, needs_sensors
 
 
+MADE_UP = """<gpu>
+  <product_name>Made-up 3090</product_name>
+  <pci><pci_bus_id>00000000:3B:00.0</pci_bus_id><tx_util>2 KB/s</tx_util><rx_util>5 KB/s</rx_util></pci>
+  <fb_memory_usage><used>1 MiB</used><total>4 MiB</total></fb_memory_usage>
+  <gpu_power_readings><power_draw>120 W</power_draw></gpu_power_readings>
+  <temperature><gpu_temp>61 C</gpu_temp></temperature>
+</gpu>"""
+
+
 def failing(code):
     def call(*arguments):
         raise pynvml.NVMLError(code)
@@ -18,8 +27,10 @@ def failing(code):
     return call
 
 
-def replay(monkeypatch, name):
-    gpu = ElementTree.parse(SENSORS / f"nvidia-smi-{name}-v12.xml").find("gpu")
+def replay(monkeypatch, name=None):
+    gpu = ElementTree.fromstring(MADE_UP)
+    if name:
+        gpu = ElementTree.parse(SENSORS / f"nvidia-smi-{name}-v12.xml").find("gpu")
 
     def number(path):
         text = gpu.findtext(path) or "N/A"
@@ -66,13 +77,20 @@ def test_a_figure_that_a_card_lacks_is_not_zero(monkeypatch):
     assert gpu.load is None and gpu.watts > 0
 
 
-@needs_sensors
+def test_units_and_directions(monkeypatch):
+    replay(monkeypatch)
+    (gpu,) = Nvml().read()
+    assert (gpu.bus_id, gpu.watts, gpu.celsius, gpu.load, gpu.lost) == ("0000:3b:00.0", 120, 61, None, False)
+    assert (gpu.memory_used_bytes, gpu.sent_bytes_per_second, gpu.received_bytes_per_second) == (2**20, 2048, 5120)
+
+
 def test_a_card_that_falls_off_the_bus_keeps_its_name(monkeypatch):
-    replay(monkeypatch, "rtx-3090")
+    replay(monkeypatch)
     (source := Nvml()).read()
     monkeypatch.setattr(pynvml, "nvmlDeviceGetPowerUsage", failing(pynvml.NVML_ERROR_GPU_IS_LOST))
     (gpu,) = source.read()
     assert ("3090" in gpu.name, gpu.celsius, gpu.source) == (True, None, "unavailable: GPU is lost")
+    assert gpu.lost
 
 
 def test_a_driver_updated_while_in_use(monkeypatch):
