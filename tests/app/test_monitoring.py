@@ -7,7 +7,12 @@ import subprocess
 import sys
 import time
 
+from click.testing import CliRunner
+
+from rigtune.app.cli.bandwidth import command as bandwidth_command
+from rigtune.app.cli.output import JsonOutput
 from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.telemetry import bandwidth, probe
 from rigtune.engine.telemetry.readings import Bandwidth
 from rigtune.engine.telemetry.records import Ceiling, Records
 from support.commands import RIGTUNE, events_of, refusal_of, result_of, rigtune
@@ -67,8 +72,17 @@ def test_a_terminal_gets_a_live_table_and_is_restored_after_ctrl_c():
     assert monitor.returncode == 130
 
 
-def test_a_soak_is_compared_with_the_last_one():
-    first, second = (result_of("bandwidth", "--soak", "2s", "--threads", 1) for _ in range(2))
+def test_a_soak_is_compared_with_the_last_one(monkeypatch):
+    monkeypatch.setattr(bandwidth, "_ROUNDS", 1)  # no speed is asserted, so a little reading will do
+    monkeypatch.setattr(probe, "_MIN_TOTAL_BYTES", 2**24)
+    monkeypatch.setattr(probe, "_CACHE_MULTIPLE", 0)
+
+    def soak():
+        done = CliRunner().invoke(bandwidth_command, ["--soak=1s", "--threads=1"], obj=JsonOutput())
+        assert done.exit_code == 0, done.exception
+        return json.loads(done.stdout.splitlines()[-1])
+
+    first, second = soak(), soak()
     assert "no earlier soak" in first["soak_summary"][-1] and "Against the soak of" in second["soak_summary"][-1]
     assert second["soak"]["trace"] and second["matrix"][0]["latency_ns"] > 0
     assert result_of("doctor")["observed"]["bandwidth"] is None  # one thread is not the machine's ceiling

@@ -11,6 +11,9 @@ from rigtune.app.export_dialog import ExportDialog
 from rigtune.app.pages.machine import MachinePage
 from rigtune.app.window import Window
 from rigtune.engine.machine.sysfs import LIVE_ROOT
+from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.telemetry.readings import Bandwidth
+from rigtune.engine.telemetry.records import Ceiling, Records
 from rigtune.engine.tuning.profile import read_profile
 from support import scenes
 from support.commands import free_port
@@ -34,6 +37,12 @@ def open_window(qtbot, monkeypatch):
         return window
 
     return open_window
+
+
+@pytest.fixture
+def known_ceiling():
+    """Spares a tune from measuring it."""
+    Records(read_topology(), print).add(Ceiling(Bandwidth([], 1e12, 1)))
 
 
 def test_the_machine_page_measures_bandwidth(qtbot, open_window):
@@ -61,6 +70,7 @@ def test_a_capture_is_drawn_and_cannot_be_measured(open_window):
     assert page.bandwidth.matrix.rowCount() == 8 and not page.measure_button.isEnabled()
 
 
+@pytest.mark.usefixtures("known_ceiling")
 def test_one_click_tunes_and_the_profile_can_be_saved(qtbot, open_window, chat_model, tmp_path, monkeypatch):
     window = open_window()
     choose_model(qtbot, window, chat_model)
@@ -107,6 +117,7 @@ def test_the_experts_page_draws_a_trace_and_names_a_bad_one(qtbot, open_window):
     assert "malformed" in page.problem.message.text() and page.record_button.isEnabled()
 
 
+@pytest.mark.usefixtures("known_ceiling")
 def test_stop_keeps_finished_trials_as_provisional(qtbot, open_window, chat_model):
     window = open_window()
     choose_model(qtbot, window, chat_model)
@@ -186,11 +197,13 @@ def test_the_live_page_draws_pauses_and_exports(qtbot, open_window, tmp_path, mo
     assert (tmp_path / "out.csv").read_text().count(",tokens,decode,") == 91
 
 
+@pytest.mark.usefixtures("known_ceiling")
 def test_a_pasted_command_is_tuned_exported_and_compared_in_the_history(qtbot, open_window, tmp_path):
     window = open_window()
     window.open_page("tune")
     window.tune.form.backend.setCurrentIndex(1)
     window.tune.form.pasted.setPlainText(f"{fake_server(tmp_path)} -m {write_chat_model(tmp_path / 'm.gguf')} -t 8")
+    window.tune.form.texts["pin"].setText("cpus load-mode batch flash-attention")  # fewer servers to start
     window.tune.plan_button.click()
     wait_until_idle(qtbot, window)
     assert "candidates" in window.tune.notes.text() and not window.tune.trials

@@ -97,9 +97,7 @@ def test_an_arm_core_that_is_not_listed_keeps_its_numbers(tmp_path):
 
 
 def test_gpus_are_named_without_a_driver_and_counted_as_nvidia_smi_does(tmp_path, monkeypatch):
-    listing = (
-        "1002  AMD\n\t2204  Not this\n10de  NVIDIA\n# remark\n\t2204  GA102 [GeForce RTX 3090]\n"
-    )
+    listing = "1002  AMD\n\t2204  Not this\n10de  NVIDIA\n# remark\n\t2204  GA102 [GeForce RTX 3090]\n"
     files = {"pci.ids": listing + "\t\t1043 87b3  Card\n10df  Other\n\t0abc  Not this"}
     devices = [("0x8086", "0x46a6"), ("0x1a03", "0x2000"), ("0x10de", "0x2204"), ("0x10de", "0x0abc")]
     for bus, (vendor, device) in enumerate(devices):

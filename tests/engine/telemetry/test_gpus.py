@@ -10,7 +10,6 @@ from rigtune.engine.telemetry.sources.nvml import Nvml
 from rigtune.engine.telemetry.sources.problem import SourceError
 from support.machines import SENSORS, needs_sensors
 
-
 MADE_UP = """<gpu>
   <product_name>Made-up 3090</product_name>
   <pci><pci_bus_id>00000000:3B:00.0</pci_bus_id><tx_util>2 KB/s</tx_util><rx_util>5 KB/s</rx_util></pci>
