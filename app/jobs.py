@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QInputDialog, QLineEdit
 from rigtune.app.hosts import SSH_FAILED, Host, Local, Remote
 from rigtune.engine.events import Error, Event, Notice, Progress, Sample, Serving
 from rigtune.engine.machine.lifetime import child_environment
-from rigtune.engine.telemetry.interpretation import Limits
+from rigtune.engine.telemetry.monitor.interpretation import Limits
 from rigtune.engine.tuning.results import TrialEnded, TuningPlan
 
 _STOP_GRACE_MS = 5000

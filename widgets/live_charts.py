@@ -6,10 +6,10 @@ import numpy as np
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from rigtune.engine.events import ExpertRates
-from rigtune.engine.telemetry.figures import PANELS, Series, Tallies, format_value
-from rigtune.engine.telemetry.interpretation import Limits, describe_gpu
+from rigtune.engine.telemetry.monitor.interpretation import Limits, describe_gpu
+from rigtune.engine.telemetry.monitor.series import PANELS, Series, Tallies, format_value
+from rigtune.engine.telemetry.monitor.timeline import Timeline
 from rigtune.engine.telemetry.readings import MachineSample
-from rigtune.engine.telemetry.timeline import Timeline
 from rigtune.widgets import colours
 from rigtune.widgets.live_panel import Line, LivePanel
 

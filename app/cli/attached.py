@@ -29,7 +29,7 @@ def attach() -> list[str]:
     if order.version != version("rigtune"):
         raise RigtuneError(f"{MISMATCH} {version('rigtune')}, and the window {order.version}.")
     if order.sudo_password is not None:
-        from rigtune.engine.telemetry.unlock import Unlocked
+        from rigtune.engine.telemetry.sources.root.unlock import Unlocked
 
         Unlocked.sudo_password = order.sudo_password
     connection = os.dup(0)

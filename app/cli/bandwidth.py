@@ -27,9 +27,9 @@ def command(output: Output, soak: float | None, unlock: bool, **flags: str | Non
     if unlock and not soak:
         raise click.UsageError("--unlock is for the temperatures of a --soak.")
     from rigtune.engine.machine.topology import read_topology
-    from rigtune.engine.telemetry.bandwidth import measure_bandwidth
+    from rigtune.engine.telemetry.bandwidth.measurement import measure_bandwidth
+    from rigtune.engine.telemetry.bandwidth.soak import run_soak
     from rigtune.engine.telemetry.records import Ceiling, Records
-    from rigtune.engine.telemetry.soak import run_soak
 
     topology = read_topology()
     found = measure_bandwidth(topology, settings, output.report)

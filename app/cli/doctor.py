@@ -20,7 +20,7 @@ def command(output: Output, pid: int | None, sysroot: Path, snapshot: Path | Non
     """List what slows this machine or a process, worst first, with remedies. Changes nothing."""
     from rigtune.engine.files import write_text
     from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
-    from rigtune.engine.telemetry.snapshot import snapshot_text
+    from rigtune.engine.telemetry.doctor.snapshot import snapshot_text
 
     survey = take_survey(sysroot, pid, unlock, output.report)
     diagnosis = diagnose(survey)

@@ -60,7 +60,7 @@ def command(
     from rigtune.engine.machine.topology import read_topology
     from rigtune.engine.model.sample_text import sample_tokens
     from rigtune.engine.runtime.caching.study import add_estimates, measure_pcie, record, study
-    from rigtune.engine.telemetry.bandwidth import known_or_measured_total
+    from rigtune.engine.telemetry.bandwidth.measurement import known_or_measured_total
 
     if trace and text:
         raise click.UsageError("--trace is already recorded, so it takes no --text.")

@@ -6,8 +6,8 @@ import textwrap
 
 from rigtune.app.cli.output import printable, table_lines
 from rigtune.engine.machine.cores import grouped
-from rigtune.engine.telemetry.figures import PANELS, Tallies
-from rigtune.engine.telemetry.interpretation import Limits, describe_gpu, describe_process, headline
+from rigtune.engine.telemetry.monitor.interpretation import Limits, describe_gpu, describe_process, headline
+from rigtune.engine.telemetry.monitor.series import PANELS, Tallies
 from rigtune.engine.telemetry.readings import Drop, MachineSample
 
 _ENTER_SCREEN, _LEAVE_SCREEN, _HOME, _CLEAR_LINE, _CLEAR_BELOW = (

@@ -30,12 +30,12 @@ def command(
         return output.result({"processes": listed}, lambda: print(*(printable(p.describe()) for p in listed), sep="\n"))
     from rigtune.app.cli.live_table import LiveTable
     from rigtune.engine.machine.topology import read_topology
-    from rigtune.engine.telemetry.figures import CsvLog, Tallies, core_figures, figures_of
-    from rigtune.engine.telemetry.interpretation import limits_of
-    from rigtune.engine.telemetry.monitor import Monitor
+    from rigtune.engine.telemetry.monitor.interpretation import limits_of
+    from rigtune.engine.telemetry.monitor.sampling import Monitor
+    from rigtune.engine.telemetry.monitor.series import CsvLog, Tallies, core_figures, figures_of
+    from rigtune.engine.telemetry.monitor.throttle import DropWatch
     from rigtune.engine.telemetry.readings import Drop
     from rigtune.engine.telemetry.records import Records
-    from rigtune.engine.telemetry.throttle import DropWatch
 
     topology, tallies, drops, ended = read_topology(), Tallies(), list[Drop](), "process-ended"
     records, watch, table = Records(topology, output.report), DropWatch(topology), LiveTable(tallies, drops)

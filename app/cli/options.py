@@ -70,7 +70,7 @@ class Duration(click.ParamType):
 def _as_folder(context: click.Context, parameter: click.Parameter, path: Path) -> Path:
     if path.is_dir():
         return path
-    from rigtune.engine.telemetry.snapshot import unpack
+    from rigtune.engine.telemetry.doctor.snapshot import unpack
 
     folder = Path(context.with_resource(tempfile.TemporaryDirectory(prefix="rigtune-")))
     unpack(path, folder)

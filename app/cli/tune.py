@@ -81,7 +81,7 @@ def command(
     from rigtune.engine.files import require_utf8, write_text
     from rigtune.engine.machine.topology import read_topology
     from rigtune.engine.runtime.sources import find_model
-    from rigtune.engine.telemetry.bandwidth import known_or_measured_total
+    from rigtune.engine.telemetry.bandwidth.measurement import known_or_measured_total
     from rigtune.engine.tuning.exclusion import sole_tuner
     from rigtune.engine.tuning.tuner import plan_of, tune
 

@@ -14,10 +14,10 @@ from rigtune.app.process_picker import ProcessPicker
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.events import Event, Notice
 from rigtune.engine.files import replacing
-from rigtune.engine.telemetry.figures import PANELS, CsvLog, Tallies, figures_of
-from rigtune.engine.telemetry.interpretation import Limits, describe_process, headline
+from rigtune.engine.telemetry.monitor.interpretation import Limits, describe_process, headline
+from rigtune.engine.telemetry.monitor.series import PANELS, CsvLog, Tallies, figures_of
+from rigtune.engine.telemetry.monitor.timeline import Timeline
 from rigtune.engine.telemetry.readings import MachineSample
-from rigtune.engine.telemetry.timeline import Timeline
 from rigtune.engine.tuning.results import TrialEnded
 from rigtune.widgets.banner import Banner
 from rigtune.widgets.heat_strips import HeatStrips

@@ -10,7 +10,7 @@ from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.doctor.survey import Observations
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
-from rigtune.engine.telemetry.figures import PANELS
+from rigtune.engine.telemetry.monitor.series import PANELS
 from rigtune.engine.telemetry.readings import Bandwidth, MachineSample
 from rigtune.widgets.bandwidth_view import BandwidthView
 from rigtune.widgets.banner import Banner

@@ -12,7 +12,7 @@ import psutil
 
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.telemetry.monitor import Monitor
+from rigtune.engine.telemetry.monitor.sampling import Monitor
 from rigtune.engine.telemetry.readings import MachineSample
 from rigtune.engine.tuning.competition import Competition
 from rigtune.engine.tuning.ledger import Backend

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from rigtune.app.cli.bandwidth import command as bandwidth_command
 from rigtune.app.cli.output import JsonOutput
 from rigtune.engine.machine.topology import read_topology
-from rigtune.engine.telemetry import bandwidth, probe
+from rigtune.engine.telemetry.bandwidth import measurement, probe
 from rigtune.engine.telemetry.readings import Bandwidth
 from rigtune.engine.telemetry.records import Ceiling, Records
 from support.commands import RIGTUNE, events_of, refusal_of, result_of, rigtune
@@ -73,7 +73,7 @@ def test_a_terminal_gets_a_live_table_and_is_restored_after_ctrl_c():
 
 
 def test_a_soak_is_compared_with_the_last_one(monkeypatch):
-    monkeypatch.setattr(bandwidth, "_ROUNDS", 1)  # no speed is asserted, so a little reading will do
+    monkeypatch.setattr(measurement, "_ROUNDS", 1)  # no speed is asserted, so a little reading will do
     monkeypatch.setattr(probe, "_MIN_TOTAL_BYTES", 2**24)
     monkeypatch.setattr(probe, "_CACHE_MULTIPLE", 0)
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from rigtune.engine.idlist import format_ids, parse_ids
 from rigtune.engine.machine.dimms import dmidecode_records, slots_of, udev_records, udev_text
-from rigtune.engine.telemetry.sources.bmc import parse_dimms
 from rigtune.engine.telemetry.sources.process_pages import parse_pages
+from rigtune.engine.telemetry.sources.temperatures.bmc import parse_dimms
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 JUNK = st.sampled_from(["", ".", "1.2.3", "²", "-1", "0", "9" * 30, "na", "|", "\n", " ", "=", "\0", "CPU9", "é"])

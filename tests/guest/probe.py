@@ -22,9 +22,9 @@ from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.evidence import gather_evidence
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.runtime.runner import Runner
-from rigtune.engine.telemetry import bandwidth, probe
+from rigtune.engine.telemetry.bandwidth import measurement, probe
 from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
-from rigtune.engine.telemetry.monitor import Monitor
+from rigtune.engine.telemetry.monitor.sampling import Monitor
 from rigtune.engine.tuning import search
 from rigtune.engine.tuning.llama import build
 from rigtune.engine.tuning.llama.backend import LlamaBackend
@@ -181,8 +181,8 @@ def main(layout, small_path, large_path):
         if program := os.environ["RIGTUNE_LLAMA_SERVER"]:
             found["llama-server"] = place_llama_server(program, Path(small_path).with_name("chat.gguf"))
     if layout == "odd":
-        bandwidth._ROUNDS, bandwidth._STREAM_COUNTS, probe._MIN_TOTAL_BYTES = 1, (1,), 2**24  # emulation is slow
-        found["bandwidth"] = bandwidth.measure_bandwidth(read_topology(), Settings(), ignore)
+        measurement._ROUNDS, measurement._STREAM_COUNTS, probe._MIN_TOTAL_BYTES = 1, (1,), 2**24  # emulation is slow
+        found["bandwidth"] = measurement.measure_bandwidth(read_topology(), Settings(), ignore)
     NUMA_BALANCING.write_text("0")  # or it moves pages that no policy binds, whenever its scan comes round
     deny_policy_calls()
     found |= {f"denied {name}": run(small, placement=name) for name in ("mirror", "row-split")}

@@ -3,7 +3,7 @@
 import math
 
 from rigtune.engine.events import ExpertRates
-from rigtune.engine.telemetry.interpretation import Limits
+from rigtune.engine.telemetry.monitor.interpretation import Limits
 from rigtune.engine.telemetry.readings import (
     CoreReading,
     DimmReading,

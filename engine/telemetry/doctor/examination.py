@@ -12,15 +12,15 @@ from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.telemetry.actions import without_command
 from rigtune.engine.telemetry.doctor import gpus, kernel, memory, process
+from rigtune.engine.telemetry.doctor.snapshot import replayed_observations
 from rigtune.engine.telemetry.doctor.survey import Observations, Survey
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
-from rigtune.engine.telemetry.monitor import Monitor
+from rigtune.engine.telemetry.monitor.sampling import Monitor
 from rigtune.engine.telemetry.readings import Drop, MachineSample, Unavailable
 from rigtune.engine.telemetry.records import Records, Soak
-from rigtune.engine.telemetry.snapshot import replayed_observations
-from rigtune.engine.telemetry.sources.hwmon import Hwmon
 from rigtune.engine.telemetry.sources.problem import NeedsRootError, SourceError
-from rigtune.engine.telemetry.sources.programs import memory_table
+from rigtune.engine.telemetry.sources.root.programs import memory_table
+from rigtune.engine.telemetry.sources.temperatures.hwmon import Hwmon
 
 _LOOK_SECONDS = 1.0
 _PATIENCE_SECONDS = 20  # for a BMC, or the page list of a large model

@@ -8,7 +8,7 @@ from rigtune.engine.idlist import format_ids
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.doctor.survey import Survey
 from rigtune.engine.telemetry.doctor.verdicts import Finding, Passed, Unchecked, Verdict
-from rigtune.engine.telemetry.interpretation import describe_by_node
+from rigtune.engine.telemetry.monitor.interpretation import describe_by_node
 from rigtune.engine.telemetry.readings import ProcessReading
 from rigtune.engine.units import counted
 

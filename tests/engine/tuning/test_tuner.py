@@ -15,7 +15,7 @@ from rigtune.engine.events import ignore
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.model.file import SYNTHETIC_KEY, open_model
 from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.telemetry import bandwidth
+from rigtune.engine.telemetry.bandwidth import measurement
 from rigtune.engine.tuning import tuner
 from rigtune.engine.tuning.conditions import Supervisor
 from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
@@ -44,7 +44,7 @@ def tune(monkeypatch, capsys):
         return 0, capsys.readouterr()
 
     monkeypatch.setattr(Supervisor, "measure", measure)
-    monkeypatch.setattr(bandwidth, "known_or_measured_total", lambda topology, report: None)
+    monkeypatch.setattr(measurement, "known_or_measured_total", lambda topology, report: None)
     return tune
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from rigtune.engine.telemetry.sources.counter_events import CATALOGUE, PMUS, choose_counters
-from rigtune.engine.telemetry.sources.counters import Counters
-from rigtune.engine.telemetry.sources.perf_events import encode, rate_between
+from rigtune.engine.telemetry.sources.counters.catalogue import CATALOGUE, PMUS, choose_counters
+from rigtune.engine.telemetry.sources.counters.perf_events import encode, rate_between
+from rigtune.engine.telemetry.sources.counters.rates import Counters
 from rigtune.engine.telemetry.sources.problem import SourceError
 from support.machines import write_tree
 

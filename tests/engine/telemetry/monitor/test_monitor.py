@@ -12,16 +12,16 @@ import pytest
 
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.runtime.rate_board import Post, posting
-from rigtune.engine.telemetry.figures import CsvLog, Figure, Series, figures_of
-from rigtune.engine.telemetry.interpretation import headline, limits_of
-from rigtune.engine.telemetry.monitor import Monitor
+from rigtune.engine.telemetry.monitor.interpretation import headline, limits_of
+from rigtune.engine.telemetry.monitor.polled import Polled
+from rigtune.engine.telemetry.monitor.sampling import Monitor
+from rigtune.engine.telemetry.monitor.series import CsvLog, Figure, Series, figures_of
+from rigtune.engine.telemetry.monitor.timeline import Timeline
 from rigtune.engine.telemetry.readings import Bandwidth, Cell, CoreReading, DimmReading, MachineSample, Traffic
-from rigtune.engine.telemetry.sources.counters import Counters
+from rigtune.engine.telemetry.sources.counters.rates import Counters
+from rigtune.engine.telemetry.sources.counters.resctrl import Resctrl
 from rigtune.engine.telemetry.sources.cpus import Cpus
-from rigtune.engine.telemetry.sources.polled import Polled
 from rigtune.engine.telemetry.sources.process_pages import parse_pages
-from rigtune.engine.telemetry.sources.resctrl import Resctrl
-from rigtune.engine.telemetry.timeline import Timeline
 from support.machine_trees import write_machine
 from support.machines import hwmon, made_up_machine, write_tree, write_two_sockets
 

@@ -16,12 +16,12 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.runtime.rate_board import Post, posting
 from rigtune.engine.runtime.regions import Region
 from rigtune.engine.settings import Settings
-from rigtune.engine.telemetry.bandwidth import best_rate
-from rigtune.engine.telemetry.monitor import Monitor
-from rigtune.engine.telemetry.probe import READ, Probe
+from rigtune.engine.telemetry.bandwidth.measurement import best_rate
+from rigtune.engine.telemetry.bandwidth.probe import READ, Probe
+from rigtune.engine.telemetry.monitor.sampling import Monitor
+from rigtune.engine.telemetry.monitor.throttle import BASELINE_SAMPLES, DropWatch
 from rigtune.engine.telemetry.readings import Drop, Traffic
 from rigtune.engine.telemetry.records import Records, Soak, SoakPoint, timestamp
-from rigtune.engine.telemetry.throttle import BASELINE_SAMPLES, DropWatch
 
 _SOURCE = "measured: the soak's own reads"
 _MEMORY_SAMPLES = 3600

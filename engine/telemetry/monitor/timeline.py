@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rigtune.engine.telemetry.figures import Figure, Series
+from rigtune.engine.telemetry.monitor.series import Figure, Series
 
 CAPACITY = 24 * 3600
 _GAP_SECONDS = 3.0

@@ -6,8 +6,8 @@ from pathlib import Path
 from rigtune.engine.machine import sysfs
 from rigtune.engine.machine.slot_names import sockets_named
 from rigtune.engine.telemetry.readings import DimmReading
-from rigtune.engine.telemetry.sources.dimm_names import is_module, numbered_apart
 from rigtune.engine.telemetry.sources.problem import SourceError
+from rigtune.engine.telemetry.sources.temperatures.dimm_names import is_module, numbered_apart
 
 _ON_THE_MODULE = ("jc42", "spd5118")
 _LABELLED = ("dell_smm", "hp_wmi_sensors", "peci_dimmtemp")

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TypedDict
 
 from rigtune.engine.machine import sysfs
-from rigtune.engine.telemetry.sources.counter_events import choose_counters, cpu_identity
-from rigtune.engine.telemetry.sources.perf_events import Counter
+from rigtune.engine.telemetry.sources.counters.catalogue import choose_counters, cpu_identity
+from rigtune.engine.telemetry.sources.counters.perf_events import Counter
 from rigtune.engine.telemetry.sources.problem import NeedsRootError, SourceError
 
 

@@ -8,6 +8,7 @@ from rigtune.engine.events import ignore
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.telemetry.actions import for_window
 from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
+from rigtune.engine.telemetry.doctor.snapshot import snapshot_text, unpack
 from rigtune.engine.telemetry.doctor.survey import Observations
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis, Finding, Passed, Unchecked
 from rigtune.engine.telemetry.readings import (
@@ -19,7 +20,6 @@ from rigtune.engine.telemetry.readings import (
     ProcessReading,
     Unavailable,
 )
-from rigtune.engine.telemetry.snapshot import snapshot_text, unpack
 from support.machine_trees import TREES
 from support.machines import EXPECTED, root_of, udev_slots, write_two_sockets
 from support.models import DATA

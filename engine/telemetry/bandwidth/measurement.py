@@ -19,7 +19,7 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.runtime.pinning import pinned, run_pinned
 from rigtune.engine.runtime.regions import Region
 from rigtune.engine.settings import Settings
-from rigtune.engine.telemetry.probe import CHASE, READ, Probe
+from rigtune.engine.telemetry.bandwidth.probe import CHASE, READ, Probe
 from rigtune.engine.telemetry.readings import Bandwidth, Cell, CurvePoint
 from rigtune.engine.telemetry.records import Ceiling, Records, timestamp
 from rigtune.engine.telemetry.sources.cpus import OtherWork

@@ -1,8 +1,8 @@
 import pytest
 
-from rigtune.engine.telemetry.sources.bmc import Bmc, parse_dimms
-from rigtune.engine.telemetry.sources.hwmon import Hwmon
 from rigtune.engine.telemetry.sources.problem import SourceError
+from rigtune.engine.telemetry.sources.temperatures.bmc import Bmc, parse_dimms
+from rigtune.engine.telemetry.sources.temperatures.hwmon import Hwmon
 from support.machines import SENSORS, hwmon, install_program, needs_sensors, write_tree
 
 SUPERMICRO_SLOTS = [f"DIMM{channel}{slot} Temp" for channel in "ABCD" for slot in "12"]

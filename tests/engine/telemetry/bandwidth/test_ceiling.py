@@ -1,8 +1,8 @@
 import pytest
 
 from rigtune.engine.events import Notice
-from rigtune.engine.telemetry import bandwidth
-from rigtune.engine.telemetry.interpretation import headline, limits_of
+from rigtune.engine.telemetry.bandwidth import measurement
+from rigtune.engine.telemetry.monitor.interpretation import headline, limits_of
 from rigtune.engine.telemetry.readings import Bandwidth, Cell, CurvePoint, MachineSample, Traffic
 from rigtune.engine.telemetry.records import Ceiling, Records
 from rigtune.engine.telemetry.sources import cpus
@@ -62,10 +62,10 @@ def test_a_total_is_remembered_and_measured_again_only_if_it_was_disturbed(monke
             self.buffers = list
 
     results = [(15e9, 1.5), (21e9, 0.0)]
-    monkeypatch.setattr(bandwidth, "Probe", IdleProbe)
-    monkeypatch.setattr(bandwidth, "_rate_beside_others", lambda *arguments: results.pop(0))
+    monkeypatch.setattr(measurement, "Probe", IdleProbe)
+    monkeypatch.setattr(measurement, "_rate_beside_others", lambda *arguments: results.pop(0))
     events = []
-    assert [bandwidth.known_or_measured_total(MACHINE, events.append) for _ in range(3)] == [15e9, 21e9, 21e9]
+    assert [measurement.known_or_measured_total(MACHINE, events.append) for _ in range(3)] == [15e9, 21e9, 21e9]
     (warning,) = (event for event in events if isinstance(event, Notice))
     assert "was busy" in warning.message
 

@@ -10,19 +10,20 @@ import msgspec
 from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.runtime.rate_board import Post, read_posts
+from rigtune.engine.telemetry.monitor.polled import Polled
 from rigtune.engine.telemetry.readings import DimmReading, MachineSample, TokenRates, Traffic, Unavailable
-from rigtune.engine.telemetry.sources import bmc, llama_server
-from rigtune.engine.telemetry.sources.counter_events import Quantity
-from rigtune.engine.telemetry.sources.counters import Counters, Rate
+from rigtune.engine.telemetry.sources import llama_server
+from rigtune.engine.telemetry.sources.counters.catalogue import Quantity
+from rigtune.engine.telemetry.sources.counters.rates import Counters, Rate
+from rigtune.engine.telemetry.sources.counters.resctrl import Resctrl
 from rigtune.engine.telemetry.sources.cpus import Cpus
-from rigtune.engine.telemetry.sources.hwmon import Hwmon
 from rigtune.engine.telemetry.sources.nvml import Nvml
-from rigtune.engine.telemetry.sources.polled import Polled
 from rigtune.engine.telemetry.sources.problem import SourceError
 from rigtune.engine.telemetry.sources.process import Watched
 from rigtune.engine.telemetry.sources.process_pages import Pages, ProcessPages
-from rigtune.engine.telemetry.sources.resctrl import Resctrl
-from rigtune.engine.telemetry.unlock import Unlocked
+from rigtune.engine.telemetry.sources.root.unlock import Unlocked
+from rigtune.engine.telemetry.sources.temperatures import bmc
+from rigtune.engine.telemetry.sources.temperatures.hwmon import Hwmon
 
 T = TypeVar("T")
 _WAIT_SECONDS = 0.3  # for the sources, before a sample goes out with their last readings

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from rigtune.engine.machine.slot_names import sockets_named
-from rigtune.engine.telemetry.sources.dimm_names import is_module, numbered_apart
 from rigtune.engine.telemetry.sources.problem import NeedsRootError, SourceError
-from rigtune.engine.telemetry.sources.programs import output_of
+from rigtune.engine.telemetry.sources.root.programs import output_of
+from rigtune.engine.telemetry.sources.temperatures.dimm_names import is_module, numbered_apart
 
 REST_SECONDS = 4  # a scan takes the BMC seconds, and it refreshes no faster
 _DEVICES = ("dev/ipmi0", "dev/ipmi/0", "dev/ipmidev/0")

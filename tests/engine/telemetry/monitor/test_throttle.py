@@ -2,8 +2,8 @@ import random
 
 import pytest
 
+from rigtune.engine.telemetry.monitor.throttle import DropWatch
 from rigtune.engine.telemetry.readings import CoreReading, DimmReading, MachineSample, TokenRates, Traffic
-from rigtune.engine.telemetry.throttle import DropWatch
 from support.machines import made_up_machine
 
 ONSET = 100

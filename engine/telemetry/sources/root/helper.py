@@ -36,12 +36,15 @@ def _stream(name: str, read: Callable[[], object], rest_seconds: float | None) -
 def main(arguments: list[str]) -> None:
     if len(arguments) > 1 or not all(argument.isascii() and argument.isdecimal() for argument in arguments):
         sys.exit("The only argument is a process number.")
-    sys.path.append(str(Path(__file__).parents[3]))
+    sys.path.append(str(Path(__file__).parents[5]))
     from rigtune.engine.machine.sysfs import LIVE_ROOT
-    from rigtune.engine.telemetry.sources import bmc, counters, process_pages, programs
+    from rigtune.engine.telemetry.sources import process_pages
+    from rigtune.engine.telemetry.sources.counters.rates import Counters
+    from rigtune.engine.telemetry.sources.root import programs
+    from rigtune.engine.telemetry.sources.temperatures import bmc
 
     streams: list[tuple[str, Callable[[], object], float | None]] = [
-        ("counters", counters.Counters(LIVE_ROOT).read, 1),
+        ("counters", Counters(LIVE_ROOT).read, 1),
         ("bmc", bmc.Bmc(LIVE_ROOT).read, bmc.REST_SECONDS),
         ("memory table", programs.memory_table, None),
         *(("pages", process_pages.ProcessPages(LIVE_ROOT, int(pid)).read, 1) for pid in arguments),

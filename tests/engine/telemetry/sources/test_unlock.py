@@ -3,13 +3,14 @@ import os
 import subprocess
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
-from rigtune.engine.telemetry import helper
 from rigtune.engine.telemetry.sources.problem import SourceError
 from rigtune.engine.telemetry.sources.process_pages import Pages
-from rigtune.engine.telemetry.unlock import Unlocked
+from rigtune.engine.telemetry.sources.root import helper
+from rigtune.engine.telemetry.sources.root.unlock import Unlocked
 from support.machines import install_program
 
 HELPER = [sys.executable, "-I", "-S", "-B", helper.__file__]
@@ -71,3 +72,8 @@ def test_the_helper_needs_no_package_and_ends_with_its_parents_pipe():
 def test_the_helper_takes_only_a_process_number(arguments):
     done = subprocess.run([*HELPER, *arguments], capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert (done.returncode, done.stdout) == (1, "") and "process number" in done.stderr
+
+
+def test_the_packages_launcher_names_the_helper():
+    launcher = (Path(__file__).parents[4] / "packaging/debian/rigtune-helper").read_text()
+    assert f"/site-packages/{helper.__name__.replace('.', '/')}.py " in launcher

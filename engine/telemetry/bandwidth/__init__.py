@@ -1,0 +1,1 @@
+"""Loads memory on purpose, to find its ceiling and whether it throttles."""

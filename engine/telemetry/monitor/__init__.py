@@ -1,0 +1,1 @@
+"""Samples every source once a second, and says what the samples mean."""

@@ -1,0 +1,1 @@
+"""Memory traffic, as the CPU's own counters see it."""

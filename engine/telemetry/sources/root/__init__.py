@@ -1,0 +1,1 @@
+"""The helper that reads as root, and the way to it."""

@@ -1,0 +1,1 @@
+"""DIMM temperatures."""
