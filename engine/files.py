@@ -73,8 +73,12 @@ def write_text(path: Path, text: str) -> None:
 
 
 def json_bytes(value: object) -> bytes:
-    """JSON for people and programs to read, in which a byte of a name that is not UTF-8 becomes U+FFFD."""
-    return msgspec.json.encode(_with_texts_changed(msgspec.to_builtins(value), _replace_stray_bytes))
+    return msgspec.json.encode(plain_data(value))
+
+
+def plain_data(value: object) -> object:
+    """Lists and tables that JSON and TOML can hold. In a name that is not UTF-8, each stray byte becomes U+FFFD."""
+    return _with_texts_changed(msgspec.to_builtins(value), _replace_stray_bytes)
 
 
 def require_utf8(value: object) -> None:

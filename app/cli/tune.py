@@ -78,7 +78,7 @@ def command(
 ) -> None:
     """Find the fastest settings and write a profile. Settings given here are the baseline to beat."""
     from rigtune.app.cli.tune_request import Asked, request_of
-    from rigtune.engine.files import require_utf8, write_text
+    from rigtune.engine.files import write_text
     from rigtune.engine.machine.topology import read_topology
     from rigtune.engine.runtime.sources import find_model
     from rigtune.engine.telemetry.bandwidth.measurement import known_or_measured_total
@@ -114,7 +114,6 @@ def command(
         request.goal = goal
     changes = {"budget_seconds": budget, "soak_seconds": soak, "out": out and str(out.absolute())}
     request = msgspec.structs.replace(request, **{name: value for name, value in changes.items() if value is not None})
-    require_utf8([str(model.paths[0]), request])
     if plan:
         planned = plan_of(model, request, output.report)
         output.result(msgspec.structs.asdict(planned), lambda: print(printable(planned.describe())))

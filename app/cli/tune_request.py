@@ -111,10 +111,10 @@ def _with_flags(start: LlamaSettings, own: Settings, given: dict[str, Any], stri
         choice = choose_cpus(read_topology(), own.cores, own.nodes)
         first_only = own.cores in ("physical", "performance")
         cpus = format_ids(cpu.id for cpu in choice.order if not (first_only and cpu.sibling))
-        memory = own.nodes and f"{'bind' if own.nodes.isdecimal() else 'interleave'}:{own.nodes}"
-        start = replace(
-            start, cpus=cpus, memory=memory or start.memory, threads=start.threads or choice.default_threads
-        )
+        start = replace(start, cpus=cpus, threads=start.threads or choice.default_threads)
+    if own.nodes:
+        mode = "bind" if own.nodes.isdecimal() else "interleave"
+        start = replace(start, memory=f"{mode}:{own.nodes}")
     return start
 
 
@@ -123,5 +123,6 @@ def _prompt_tokens(command: LlamaCommand, start: LlamaSettings, depth: int) -> i
     on_gpu = start.gpu_layers != 0 and probe(command).devices
     wanted = max(start.micro_batch or 0, _GPU_MICRO_BATCH if on_gpu else DEFAULT_MICRO_BATCH) * 5 // 4
     slots = command.value_of("--parallel") or ""
-    context = (start.context or 0) // (int(slots) or 1 if slots.isdecimal() else 1)
+    slot_count = max(1, int(slots)) if slots.isdecimal() else 1
+    context = (start.context or 0) // slot_count
     return max(1, min(wanted, context - depth - 2 * LEAD_IN_TOKENS)) if context else wanted

@@ -47,7 +47,7 @@ def preparation(launch: Launch, host: str, port: str) -> list[str]:
     start = launch.start
     lines = []
     if start.cleared:
-        lines.append(clearing(start))
+        lines += clearing(start)
     if start.directory:
         lines.append(f"cd {shlex.quote(start.directory)}")
     lines += [f"export {name}={shlex.quote(value)}" for name, value in start.environment.items()]
@@ -60,12 +60,14 @@ def preparation(launch: Launch, host: str, port: str) -> list[str]:
     return lines
 
 
-def clearing(start: ServerStart) -> str:
+def clearing(start: ServerStart) -> list[str]:
     """`ServerStart.environment_over`, in a shell's words."""
-    spared = "|".join([*start.spared, *start.environment])
-    cases = f"{spared}) ;; " if spared else ""
-    cases += f'{"|".join(start.cleared)}) unset "$variable" ;;'
-    return f'for variable in $(env | grep -aEo "^[A-Za-z_][A-Za-z0-9_]*"); do case $variable in {cases} esac; done'
+    spared = [*start.spared, *start.environment]
+    patterns = [pattern for pattern in start.cleared if "*" in pattern]
+    cases = f"{'|'.join(spared)}) ;; " if spared else ""
+    cases += f'{"|".join(patterns)}) unset "$variable" ;;'
+    loop = f'for variable in $(env | grep -aEo "^[A-Za-z_][A-Za-z0-9_]*"); do case $variable in {cases} esac; done'
+    return [loop, *(f"unset {name}" for name in start.cleared if name not in (*patterns, *spared))]
 
 
 def warm_up(launch: Launch, host: str, port: str, prefix: str = "") -> str:

@@ -53,7 +53,7 @@ def _service(launch: Launch) -> list[str]:
     lines += [f"ExecStartPre={_command(eviction)}" for eviction in launch.evictions()]
     words = [*start.words, "--host", launch.host, "--port", port]
     if start.cleared:  # UnsetEnvironment takes no patterns
-        words = ["sh", "-c", f'{shell.clearing(start)}; exec "$@"', "sh", *words]
+        words = ["sh", "-c", "; ".join([*shell.clearing(start), 'exec "$@"']), "sh", *words]
     secrets = "".join(f" {flag} ${{{variable}}}" for flag, variable in launch.secret_flags.items())
     lines.append(f"ExecStart={_command(words)}{secrets}")
     if launch.evicted:

@@ -7,14 +7,14 @@ import msgspec
 
 from rigtune.engine.declarations import declarations_of, text_of
 from rigtune.engine.export.report import measurements_of
-from rigtune.engine.files import spreadsheet_text
+from rigtune.engine.files import json_bytes, spreadsheet_text
 from rigtune.engine.tuning.profile import Profile
 
 _FIGURES = ("prompt_tps", "decode_tps", "memory_bytes", "disk_bytes_per_token")
 
 
 def as_json(profile: Profile) -> str:
-    return msgspec.json.format(msgspec.json.encode(profile)).decode() + "\n"
+    return msgspec.json.format(json_bytes(profile)).decode() + "\n"
 
 
 def trials_csv(profile: Profile) -> str:

@@ -1,6 +1,7 @@
 """What a machine, or a SLURM job on it, had to work with: enough to ask for the same again."""
 
 import os
+from pathlib import Path
 
 import msgspec
 
@@ -31,7 +32,8 @@ def read_allocation(topology: Topology) -> Allocation:
     allowed = len(topology.allowed_cpus)
     present = sum(len(core.cpus) for core in topology.cores)
     if not variable("SLURM_JOB_ID"):
-        return Allocation(cpus=allowed if allowed < present else None)
+        nvidia_gpus = sum(Path("/proc/driver/nvidia/gpus", gpu.bus_id).exists() for gpu in topology.gpus)
+        return Allocation(cpus=allowed if allowed < present else None, gpus=nvidia_gpus)
 
     def number(name: str) -> int:
         return int(text) if (text := variable(name, "")).isdecimal() else 0

@@ -11,6 +11,7 @@ import msgspec
 import platformdirs
 
 from rigtune.engine.events import ExpertRates
+from rigtune.engine.files import json_bytes
 
 _FRESH_SECONDS = 2.5
 _ABANDONED_SECONDS = 600
@@ -40,7 +41,7 @@ def posting() -> Iterator[Callable[[Post], None]]:
         with suppress(OSError):
             path = board_directory() / f"{os.getpid()}.json"
             partial = path.with_suffix(".partial")
-            partial.write_bytes(msgspec.json.encode(msgspec.structs.replace(rates, pids=(os.getpid(), os.getppid()))))
+            partial.write_bytes(json_bytes(msgspec.structs.replace(rates, pids=(os.getpid(), os.getppid()))))
             posted.add(partial.replace(path))
 
     try:

@@ -11,7 +11,7 @@ import msgspec
 
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.events import Notice, Report
-from rigtune.engine.files import data_directory, write_text
+from rigtune.engine.files import data_directory, json_bytes, write_text
 from rigtune.engine.machine import sysfs
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.readings import Bandwidth, Drop
@@ -110,7 +110,7 @@ class Records:
     def add(self, record: _Record) -> None:
         name = f"{type(record).__name__.lower()}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}.json"
         try:
-            write_text(self.folder / name, msgspec.json.encode(record).decode())
+            write_text(self.folder / name, json_bytes(record).decode())
         except RigtuneError as error:  # the measurement itself is still worth showing
             self._report(Notice(str(error)))
 

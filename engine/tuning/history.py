@@ -12,13 +12,13 @@ import psutil
 
 from rigtune.engine.declarations import declarations_of, text_of
 from rigtune.engine.errors import InputError, RigtuneError
-from rigtune.engine.files import data_directory
+from rigtune.engine.files import data_directory, json_bytes
 from rigtune.engine.telemetry.records import timestamp
 from rigtune.engine.tuning.profile import MachineIdentity, ModelIdentity, Profile
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial
 
-FORMAT = 1
+FORMAT = 2  # the same tables as 1, whose rows may hold what profiles of format 2 do
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS runs (id INTEGER PRIMARY KEY AUTOINCREMENT, started_at TEXT NOT NULL, state TEXT NOT NULL,
     owner TEXT NOT NULL, setup TEXT NOT NULL, profile TEXT, note TEXT NOT NULL DEFAULT '', deleted INTEGER DEFAULT 0);
@@ -105,8 +105,9 @@ class History:
         self.path = path or data_directory() / "history.sqlite3"
 
     def begin(self, setup: Setup, resumed: int | None = None) -> int:
-        values = (_owner(os.getpid()), msgspec.json.encode(setup).decode())
+        values = (_owner(os.getpid()), json_bytes(setup).decode())
         with self._open() as database:
+            database.execute(f"PRAGMA user_version = {FORMAT}")
             if resumed:
                 database.execute(
                     "UPDATE runs SET state = 'running', owner = ?, setup = ? WHERE id = ?", (*values, resumed)
@@ -138,12 +139,10 @@ class History:
 
     def add_trial(self, run: int, trial: Trial) -> None:
         with self._open() as database:
-            database.execute(
-                "INSERT INTO trials (run, trial) VALUES (?, ?)", (run, msgspec.json.encode(trial).decode())
-            )
+            database.execute("INSERT INTO trials (run, trial) VALUES (?, ?)", (run, json_bytes(trial).decode()))
 
     def end(self, run: int, state: State, profile: Profile | None) -> None:
-        text = profile and msgspec.json.encode(profile).decode()
+        text = profile and json_bytes(profile).decode()
         with self._open() as database:
             database.execute(
                 "UPDATE runs SET state = ?, profile = coalesce(?, profile) WHERE id = ?", (state, text, run)

@@ -11,7 +11,7 @@ import tomli_w
 
 from rigtune.engine.declarations import declarations_of
 from rigtune.engine.errors import InputError, suggestion
-from rigtune.engine.files import data_directory
+from rigtune.engine.files import data_directory, plain_data
 from rigtune.engine.machine.allocation import Allocation
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.results import SETTINGS_OF, BackendName, Outcome, typed_settings
@@ -54,7 +54,7 @@ def saved_profile_path(model_fingerprint: str, machine_fingerprint: str, backend
 
 
 def profile_text(profile: Profile) -> str:
-    return tomli_w.dumps(_without_blanks(msgspec.to_builtins(profile)))
+    return tomli_w.dumps(_without_blanks(plain_data(profile)))
 
 
 def _without_blanks(value: Any) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rigtune.engine.errors import InputError, RigtuneError
 from rigtune.engine.events import Event, Notice, Report
-from rigtune.engine.files import write_text
+from rigtune.engine.files import require_utf8, write_text
 from rigtune.engine.machine.allocation import read_allocation
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
@@ -102,6 +102,7 @@ def tune(
     ceiling: Callable[[Topology], float | None] = lambda topology: None,
 ) -> Tuned:
     topology = read_topology()
+    require_utf8([_identity_of(model, request).path, request])
     check_destination(Path(request.out or saved_profile_path(model.fingerprint, topology.fingerprint)))
     if request.llama or wait:
         wait_for_machine(model, request, topology, wait, report)

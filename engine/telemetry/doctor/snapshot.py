@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rigtune.engine.errors import InputError
+from rigtune.engine.files import json_bytes
 from rigtune.engine.idlist import format_ids
 from rigtune.engine.machine import dimms, sysfs
 from rigtune.engine.telemetry.doctor.survey import Observations, Survey
@@ -66,7 +67,7 @@ def snapshot_text(survey: Survey) -> str:
     if topology.cpu_quota:
         files["proc/mounts"] = "cgroup2 /sys/fs/cgroup cgroup2 rw"
         files["sys/fs/cgroup/cpu.max"] = f"{round(topology.cpu_quota * 100_000)} 100000"
-    return msgspec.json.format(msgspec.json.encode(Snapshot(1, files, _anonymous(survey.observed))), indent=1).decode()
+    return msgspec.json.format(json_bytes(Snapshot(1, files, _anonymous(survey.observed))), indent=1).decode()
 
 
 def _anonymous(observed: Observations) -> Observations:

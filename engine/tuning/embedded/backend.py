@@ -51,7 +51,7 @@ class EmbeddedBackend:
         self._deadline = self.clock() + limit_seconds
         self._end_trial_in(limit_seconds)
         try:
-            trial = self._ask(TrialRequest(str(self._model.paths[0]), stage, settings, self._workload, repeats))
+            trial = self._ask(TrialRequest(bytes(self._model.paths[0]), stage, settings, self._workload, repeats))
         finally:
             self._set_compiling(False)
             self._cancel_watchdog()

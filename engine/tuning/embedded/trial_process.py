@@ -1,5 +1,6 @@
 """The program that trials run in. It keeps the model loaded for as long as requests leave the weights in place."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -50,7 +51,7 @@ def main() -> None:
         request = msgspec.json.decode(line, type=TrialRequest)
         try:
             if runner is None:
-                runner = Runner(open_model(Path(request.model)), request.settings, _report)
+                runner = Runner(open_model(Path(os.fsdecode(request.model))), request.settings, _report)
                 _send(Loaded())
             else:
                 runner.rearrange(request.settings)

@@ -8,7 +8,7 @@ from rigtune.engine.settings import Settings
 
 
 class TrialRequest(msgspec.Struct):
-    model: str
+    model: bytes  # a path, which need not be UTF-8
     stage: str
     settings: Settings
     workload: Workload

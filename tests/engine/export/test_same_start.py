@@ -19,6 +19,7 @@ from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.pasted import read_pasted
 from rigtune.engine.tuning.llama.server import Server
+from rigtune.engine.tuning.llama.start import start_of
 from rigtune.engine.tuning.profile import MachineIdentity, ModelIdentity, Profile, profile_text, read_profile
 from support.commands import free_port, wait_until
 from support.llama import fake_server, starts_in
@@ -150,6 +151,13 @@ def test_a_launcher_starts_the_server_of_the_trial_and_warms_it_up(pasted, name,
 def test_a_launcher_does_not_start_without_its_key(pasted, name, tmp_path):
     assert launch(name, pasted("", "--api-key sesame --exit"), tmp_path).wait() != 0
     assert not (tmp_path / AWKWARD / "starts.jsonl").exists()
+
+
+def test_an_exported_script_can_be_pasted_to_tune_again(pasted):
+    profile = pasted("env -u DISPLAY nice", "-ot a=CUDA0 -cmoe -t 3 --mlock --api-key sesame")
+    again = read_pasted(FORMATS["sh"][0](profile), None, read_topology())
+    path = profile.model.path
+    assert start_of(again.command, again.settings, again.model) == start_of(profile.llama, profile.settings, path)
 
 
 def test_a_released_profile_is_exported_as_its_trials_ran(tmp_path, monkeypatch):

@@ -23,6 +23,17 @@ def test_format_1_still_opens_whole(history):
     assert history.trials(run.id) == run.profile.measurements.trials
 
 
+def test_format_2_opens_and_a_new_run_brings_format_1_to_it(history, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "2.sqlite3")) as database:
+        database.executescript((DATA / "history" / "format-2.sql").read_text())
+    setup = History(tmp_path / "2.sqlite3").run(1).setup
+    assert (setup.request.command.prefix, setup.request.command.positions["cpu_moe"]) == (["nice", "-n", "5"], 1)
+    history.begin(setup)
+    with closing(sqlite3.connect(history.path)) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+    assert len(history.trials(1)) == 34
+
+
 def test_an_unreadable_run_is_flagged_and_the_rest_load(history):
     history.begin(history.run(1).setup)
     with closing(sqlite3.connect(history.path)) as database, database:
@@ -41,7 +52,7 @@ def test_a_comparison_flags_another_machine_or_build(history):
 
 def test_a_later_or_damaged_file_is_left_alone(history):
     with closing(sqlite3.connect(history.path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(RigtuneError, match="Upgrade"):
         history.runs()
     history.path.write_text("not a database, but somebody's file" * 9)

@@ -1,6 +1,7 @@
 """Follows the lines of a pasted script as far as the server's, and accounts for the others."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,9 @@ from rigtune.engine.tuning.llama.build import PROGRAM
 from rigtune.engine.tuning.llama.pasted.dashes import with_plain_dashes
 from rigtune.engine.tuning.llama.pasted.prefix import Prefix, program_length, read_prefix
 from rigtune.engine.tuning.llama.pasted.shell_words import ASSIGNMENT, UNSET, ShellCommand, commands_in, known
+
+# Lines of an exported script, which may be pasted to tune again. Every trial does what they do.
+_LAUNCHERS_OWN = re.compile(r'^(for variable in \$\(env .* esac; done|ulimit -S -l "\$\(ulimit -H -l\)")\r?$', re.M)
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ def server_line(text: str, topology: Topology, notes: list[str]) -> ServerLine:
     variables = dict(os.environ)
     surroundings = Prefix(Path.cwd())
     unknown_starter = None
-    commands = commands_in(text, variables)
+    commands = commands_in(_LAUNCHERS_OWN.sub("", text), variables)
     for command in commands:
         words = command.words
         if any(program_length(words[index : index + 2]) for index in range(len(words))) and words[0] != "cd":

@@ -144,7 +144,8 @@ class Sorter:
             words = shlex.join(option)[:120] if flag else option[0]
             if objection := objection_to(option, self._command):
                 raise InputError(f"This llama-server refuses {words} ({objection}). Correct it, or leave it out.")
-            self._notes.append(f"This build's --help does not show {words}. It is kept, since the build takes it.")
+            if not flag or flag.is_removed:
+                self._notes.append(f"This build's --help does not offer {option[0]}. It takes it, so it is kept.")
         self._command.options.append(option)
 
     def _port(self, text: str) -> int:

@@ -190,7 +190,7 @@ def test_a_bad_command_is_refused_and_nothing_in_it_runs(read, tmp_path, text, c
         ("@ --no-mmap", "@ --load-mode none", "no --no-mmap, so it gets --load-mode none"),
         ("@ --mlock --no-mmap", "@ --load-mode mlock", "--load-mode mlock"),
         ("@ -fa -c 9", "@ --flash-attn on --ctx-size 9", "takes a value in this build"),
-        ("@ -amb 512", "@ -amb 512", "does not show -amb"),
+        ("@ -amb 512", "@ -amb 512", "does not offer -amb"),
         ("nice -n 5 @", "nice -n 5 @", ""),
         ("nice -5 ionice -c2 -n 7 chrt --idle 0 @", "nice -5 ionice -c2 -n 7 chrt --idle 0 @", ""),
         ("chrt -b 0 taskset 0x3 @", "taskset -c 0-1 chrt -b 0 @", ""),
