@@ -16,13 +16,15 @@ class Estimates:
     def __init__(self, phase_key: Callable[[Config, Phase], Hashable]) -> None:
         self._phase_key = phase_key
         self._logs: dict[tuple[Phase, Hashable], list[float]] = defaultdict(list)
-        self._keys: dict[tuple[Config, Phase], Hashable] = {}
+        self._logs_by_settings: dict[tuple[Config, Phase], list[float]] = {}  # the same lists
+        self._noise: dict[Phase, float] = {"prompt": _ASSUMED_NOISE, "decode": _ASSUMED_NOISE}
         self.trials: dict[Config, Trial] = {}  # the latest of each
 
     def add(self, trial: Trial) -> None:
         self.trials[trial.settings] = trial
         self._runs(trial.settings, "prompt").extend(map(math.log, trial.prompt_runs))
         self._runs(trial.settings, "decode").extend(map(math.log, trial.decode_runs))
+        self._noise = {phase: self._pooled_deviation(phase) for phase in self._noise}
 
     def works(self, settings: Config) -> bool:
         return settings in self.trials and not self.trials[settings].error
@@ -44,16 +46,18 @@ class Estimates:
     def standard_error(self, settings: Config, objective: Goal) -> float:
         """Of the score."""
         phases: tuple[Phase, ...] = ("prompt", "decode") if objective == "request" else (objective,)
-        squares = sum(self._noise(phase) ** 2 / len(self._runs(settings, phase)) for phase in phases)
+        squares = sum(self._noise[phase] ** 2 / len(self._runs(settings, phase)) for phase in phases)
         return math.sqrt(squares / len(phases) ** 1.5)
 
-    def _noise(self, phase: Phase) -> float:
+    def _pooled_deviation(self, phase: Phase) -> float:
         groups = [logs for (own, _), logs in self._logs.items() if own == phase and len(logs) > 1]
         squares = sum(sum(x * x for x in logs) - sum(logs) ** 2 / len(logs) for logs in groups)
         runs = sum(len(logs) - 1 for logs in groups)
         return math.sqrt((max(0.0, squares) + _ASSUMED_RUNS * _ASSUMED_NOISE**2) / (runs + _ASSUMED_RUNS))
 
     def _runs(self, settings: Config, phase: Phase) -> list[float]:
-        if (settings, phase) not in self._keys:
-            self._keys[settings, phase] = self._phase_key(settings, phase)
-        return self._logs[phase, self._keys[settings, phase]]
+        logs = self._logs_by_settings.get((settings, phase))
+        if logs is None:
+            logs = self._logs[phase, self._phase_key(settings, phase)]
+            self._logs_by_settings[settings, phase] = logs
+        return logs

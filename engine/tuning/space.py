@@ -4,8 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from rigtune.engine.machine.cores import choose_cpus
-from rigtune.engine.machine.topology import Topology
+from rigtune.engine.machine.cores import CpuChoice
 from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 
@@ -53,9 +52,9 @@ class ThreadCounts:
     step: int  # so that every node gets the same number
 
     @classmethod
-    def of(cls, topology: Topology, cores: str, nodes: str | None) -> "ThreadCounts":
-        order = choose_cpus(topology, cores, nodes).order
-        most = min(len(order), max(1, int(topology.cpu_quota or len(order))))
+    def of(cls, choice: CpuChoice, cpu_quota: float | None) -> "ThreadCounts":
+        order = choice.order
+        most = min(len(order), max(1, int(cpu_quota or len(order))))
         physical = min(most, sum(cpu.sibling == 0 for cpu in order))
         node_count = len({cpu.core.node for cpu in order})
         return cls(physical, most, node_count if physical >= 2 * node_count else 1)

@@ -226,6 +226,11 @@ def test_a_pasted_command_is_tuned_exported_and_compared_in_the_history(qtbot, o
     page.table.selectAll()
     assert page.comparison.isVisible() and not page.warning.isVisible()
     page.table.selectRow(0)
+    with qtbot.waitSignal(page.opened) as opened:
+        page.buttons["Open and export"].click()
+    assert opened.args[0].profile.measurements.trials
+    window.open_page("history")
+    page.table.selectRow(0)
     page.buttons["Delete"].click()
     assert page.table.rowCount() == 1
     page.buttons["Undo delete"].click()

@@ -1,11 +1,11 @@
 """The embedded engine's settings that are worth trying on a machine."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from rigtune.engine.idlist import format_ids
 from rigtune.engine.machine.arrangement import arrange
-from rigtune.engine.machine.cores import choose_cpus, grouped
+from rigtune.engine.machine.cores import CpuChoice, choose_cpus, grouped
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.settings import CORE_SETS, Settings
@@ -22,6 +22,7 @@ class EmbeddedSpace:
     workload: Workload
     fits: Callable[[Settings], bool] = lambda settings: True
     cache_sizes: tuple[str, ...] = ()
+    _choices: dict[tuple[str, str | None], CpuChoice] = field(default_factory=dict, init=False, repr=False)
 
     def stages(self) -> list[Stage[Settings]]:
         return [
@@ -51,7 +52,7 @@ class EmbeddedSpace:
         arrangement = arrange(self.topology, replace(settings, threads=None, batch_threads=None))
         if not arrangement.binds:
             return []
-        cores = [cpu.core for cpu in choose_cpus(self.topology, settings.cores, settings.nodes).order]
+        cores = [cpu.core for cpu in self._choose_cpus(settings.cores, settings.nodes).order]
         by_socket = grouped((core for core in cores if core.node is not None), lambda core: core.package)
         sockets = [sorted({core.node for core in socket if core.node is not None}) for socket in by_socket]
         nodes = sorted({node for socket in sockets for node in socket})
@@ -75,8 +76,8 @@ class EmbeddedSpace:
     def with_threads(self, settings: Settings, threads: int | None, batch_threads: int | None) -> Settings:
         cores = settings.cores
         if cores in ("physical", "smt"):
-            physical = sum(cpu.sibling == 0 for cpu in choose_cpus(self.topology, cores, settings.nodes).order)
-            has_siblings = physical < len(choose_cpus(self.topology, "smt", settings.nodes).order)
+            physical = sum(cpu.sibling == 0 for cpu in self._choose_cpus(cores, settings.nodes).order)
+            has_siblings = physical < len(self._choose_cpus("smt", settings.nodes).order)
             if has_siblings:
                 cores = "smt" if max(threads or 0, batch_threads or 0) > physical else "physical"
         return replace(settings, threads=threads, batch_threads=batch_threads, cores=cores)
@@ -85,7 +86,7 @@ class EmbeddedSpace:
         """The thread counts have covered SMT. What remains is whether efficiency cores help."""
         if settings.cores not in CORE_SETS:
             return []
-        if len({cpu.core.efficiency for cpu in choose_cpus(self.topology, "smt", settings.nodes).order}) < 2:
+        if len({cpu.core.efficiency for cpu in self._choose_cpus("smt", settings.nodes).order}) < 2:
             return []
         unset = replace(settings, threads=None, batch_threads=None)
         return [self.resolved(replace(unset, cores=cores)) for cores in ("performance", "physical")]
@@ -98,5 +99,11 @@ class EmbeddedSpace:
         threads = self._counts(settings).physical
         return self.with_threads(settings, threads, threads)
 
+    def _choose_cpus(self, cores: str, nodes: str | None) -> CpuChoice:
+        """Remembered, since every candidate of every stage asks, and the order of many CPUs is slow to work out."""
+        if (cores, nodes) not in self._choices:
+            self._choices[cores, nodes] = choose_cpus(self.topology, cores, nodes)
+        return self._choices[cores, nodes]
+
     def _counts(self, settings: Settings) -> ThreadCounts:
-        return ThreadCounts.of(self.topology, settings.cores, settings.nodes)
+        return ThreadCounts.of(self._choose_cpus(settings.cores, settings.nodes), self.topology.cpu_quota)

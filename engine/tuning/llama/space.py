@@ -209,7 +209,7 @@ class LlamaSpace:
     def _counts(self, settings: LlamaSettings) -> ThreadCounts:
         allowed = set(self.topology.allowed_cpus)
         cpus = format_ids(allowed.intersection(parse_ids(settings.cpus or "")) or allowed)
-        return ThreadCounts.of(self.topology, cpus, None)
+        return ThreadCounts.of(choose_cpus(self.topology, cpus, None), self.topology.cpu_quota)
 
     def _has(self, name: str) -> bool:
         return SPELLINGS[name][0] in self.build.flags
