@@ -1,14 +1,18 @@
 import subprocess
 import sys
+from contextlib import closing
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
+from rigtune import Settings
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.telemetry.readings import CoreReading, DimmReading, MachineSample
 from rigtune.engine.tuning import competition
 from rigtune.engine.tuning.competition import UNSEEN_WORK, Competition, CpuSeconds, foreign_seconds, read_cpu_seconds
-from rigtune.engine.tuning.conditions import is_unsettled, throttling_in
+from rigtune.engine.tuning.conditions import Supervisor, is_unsettled, throttling_in
+from rigtune.engine.tuning.results import Trial
 
 SPIN = "import time\nwhile time.process_time() < 0.3: pass\n"
 
@@ -18,6 +22,15 @@ def test_signs_that_a_trial_was_distorted():
     assert throttling_in([sample], 78) == ["the CPU throttled", "a DIMM reached its throttle point"]
     assert throttling_in([MachineSample(0, dimms=[DimmReading("A1", 79)])], None) == []
     assert is_unsettled([10, 11, 12]) and not is_unsettled([10, 12, 11]) and not is_unsettled([10, 10.1, 10.2])
+
+
+def test_a_trial_is_marked_with_what_disturbed_it(monkeypatch):
+    monkeypatch.setattr(Competition, "busiest", lambda self, running_only: "make (7)")
+    backend = Mock()
+    backend.measure.return_value = Trial(stage="baseline", settings=Settings(), decode_runs=[10, 11, 12])
+    with closing(Supervisor({Settings: backend}, (), read_topology(), None, False)) as supervisor:
+        marks = supervisor.measure("baseline", Settings(), 3, False, 60).marks
+    assert marks[-2:] == ["make (7) competed for the CPUs", "its speed had not settled"]
 
 
 def test_a_process_that_has_ended_is_in_the_kernels_total():

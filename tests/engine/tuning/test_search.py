@@ -99,6 +99,47 @@ def test_the_interval_is_students():
     assert paired_gain(before, after)[1] == pytest.approx([math.expm1(end) for end in expected])
 
 
+def test_each_further_rival_widens_the_interval():
+    before, after = [10.0, 11.0, 10.4, 9.7], [9.0, 10.5, 9.1, 9.2]
+    expected = stats.ttest_rel([*map(math.log, before)], [*map(math.log, after)]).confidence_interval(0.975)
+    assert paired_gain(before, after, rivals=2)[1] == pytest.approx([math.expm1(end) for end in expected])
+
+
+def test_a_close_race_gets_repeats_that_undo_a_lucky_first_run():
+    seen = set()
+
+    def speeds(settings, stage):
+        luck = 1 if settings in seen else 1.06
+        seen.add(settings)
+        return 400, 40 * {"row-split": 1.5, "mirror": 1.45 * luck}.get(settings.placement, 1) / (
+            1 + bool(settings.nodes)
+        )
+
+    assert Backend(speeds).search(1800, goal="decode").best.settings.placement == "row-split"
+
+
+def test_sides_that_load_apart_are_loaded_afresh_for_every_run():
+    loads = []
+    backend = Backend(lambda settings, stage: loads.append((stage, backend.loads)) or peaked(settings, stage))
+    outcome = backend.search()
+    assert len({count for stage, count in loads if stage == "confirm"}) == 2 * outcome.pairs
+
+
+def test_drift_is_remarked_on():
+    assert "drifted" in Backend(flat, drift_per_minute=0.1).search().notes[-1]
+    assert not Backend(flat).search().notes
+
+
+def test_a_winner_that_fails_in_the_confirmation_is_not_kept():
+    outcome = Backend(lambda settings, stage: "crashed" if stage == "confirm" else peaked(settings, stage)).search()
+    assert (outcome.verdict, outcome.best.settings) == ("provisional", DUAL.start)
+
+
+def test_a_resumed_run_leaves_earlier_confirmations_out():
+    resumed = Backend(peaked).search(earlier=Backend(peaked).search().trials)
+    assert sum(trial.stage == "confirm" for trial in resumed.trials) == 2 * resumed.pairs
+
+
 def test_a_real_gain_is_found_and_confirmed_in_alternating_runs():
     outcome = Backend(peaked, noise=0.01).search()
     best = outcome.best.settings

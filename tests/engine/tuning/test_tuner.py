@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import click
 import pytest
@@ -11,16 +12,22 @@ import pytest
 from rigtune import RigtuneError, Settings
 from rigtune.app.cli.main import rigtune
 from rigtune.app.cli.output import JsonOutput, TerminalOutput
+from rigtune.engine.errors import InputError, NotEnoughMemoryError
 from rigtune.engine.events import ignore
+from rigtune.engine.machine.free_memory import FreeMemory
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.model.file import SYNTHETIC_KEY, open_model
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.telemetry.bandwidth import measurement
-from rigtune.engine.tuning import tuner
+from rigtune.engine.tuning import preparation, tuner
 from rigtune.engine.tuning.conditions import Supervisor
 from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
 from rigtune.engine.tuning.history import History
+from rigtune.engine.tuning.ledger import TrialRunner
+from rigtune.engine.tuning.llama.command import LlamaCommand
+from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.profile import read_profile
+from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial
 from support.models import random_model
 
@@ -94,11 +101,35 @@ def test_a_synthetic_model_given_by_path_is_resumed(tune, tmp_path):
     assert tune("--resume", "--budget", "1h")[1].out.startswith("Faster")
 
 
+def test_the_budget_runs_on_the_clock_that_compilation_stops(tune, chat_model, monkeypatch):
+    monkeypatch.setattr(EmbeddedBackend, "clock", lambda self: 0.0)
+    monkeypatch.setattr(TrialRunner, "run_seconds", lambda *arguments: 0.0)
+    assert tune(chat_model, "--budget", "0.001s")[1].out.startswith("Faster")
+
+
+def test_a_lack_of_memory_names_who_holds_it_and_no_other_refusal_does(tune, chat_model, monkeypatch):
+    monkeypatch.setattr(preparation, "largest_process", lambda: ("hog (7)", 2**40))
+    monkeypatch.setattr(preparation, "read_free_memory", lambda: FreeMemory(1, {}))
+    with pytest.raises(NotEnoughMemoryError, match=r"hog \(7\) holds"):
+        tune(chat_model)
+    monkeypatch.setattr(preparation, "build_plan", Mock(side_effect=InputError("free.gguf is damaged.")))
+    with pytest.raises(InputError, match=r"damaged\.$"):
+        tune(chat_model)
+
+
+def test_tests_that_overfill_a_slot_are_refused_at_once(chat_model):
+    command = LlamaCommand(program="llama-server", options=[["--parallel", "4"]])
+    request = TuningRequest(llama=LlamaSettings(context=2048), command=command)
+    with pytest.raises(InputError, match="each slot's context is 512"):
+        preparation.prepare(open_model(chat_model), request, read_topology(), ignore)
+
+
 @pytest.mark.parametrize(("compiles", "error"), [(True, None), (False, "hung")])
 def test_compilation_counts_against_no_time_limit(monkeypatch, chat_model, compiles, error):
     trial = {"event": "trial", "trial": {"stage": "baseline", "settings": {}}}
     script = f"""
 import time
+from unittest.mock import Mock
 print({json.dumps({"event": "compiling", "active": compiles})!r})
 time.sleep(1.5)
 print({json.dumps({"event": "compiling", "active": False})!r})

@@ -9,7 +9,7 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.sample_text import loops, prompt_text
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tensor import Tensor
-from rigtune.engine.tuning.llama import page_cache
+from rigtune.engine.tuning.llama import page_cache, vram
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.observation import LoggedSizes
@@ -96,6 +96,16 @@ def test_layers_experts_cache_and_micro_batch_share_each_cards_memory(space_of):
     assert space.full_context_tokens(layouts[0]) == 32768 and not space.full_context_tokens(
         replace(space.start, threads=3)
     )
+
+
+def test_the_full_context_is_that_of_one_slot(space_of):
+    space = space_of(TWO_GPUS, [["--parallel", "4"]])
+    assert space.full_context_tokens(replace(space.start, gpu_layers=3)) == 8192
+
+
+def test_a_dense_model_that_does_not_fit_is_also_tried_with_fewer_layers():
+    layers = vram.Layers([GIB] * 20, [0] * 20, compute_bytes=GIB)
+    assert [vram.fitted(LlamaSettings(), layers, [12 * GIB], slack).gpu_layers for slack in (0, 2)] == [10, 8]
 
 
 def test_a_pasted_override_is_said_to_win(space_of):
