@@ -4,7 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from rigtune.engine.events import ignore
 from rigtune.engine.machine.free_memory import FreeMemory
+from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.telemetry.readings import Bandwidth
+from rigtune.engine.telemetry.records import Ceiling, Records
 from support import models
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
@@ -33,6 +37,12 @@ def data_home(tmp_path, monkeypatch):
 def runtime_home(tmp_path_factory, monkeypatch):
     """Keeps the rates of engines outside a test from reaching its monitor."""
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path_factory.mktemp("run")))
+
+
+@pytest.fixture
+def known_ceiling(data_home):
+    """Spares each tune the seconds that measuring one takes."""
+    Records(read_topology(), ignore).add(Ceiling(Bandwidth([], 50e9, threads=1)))
 
 
 @pytest.fixture(scope="session")

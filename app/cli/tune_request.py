@@ -20,6 +20,7 @@ from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import LlamaCommand, required
+from rigtune.engine.tuning.llama.kv_cache import Slots
 from rigtune.engine.tuning.llama.pasted import Pasted, read_pasted
 from rigtune.engine.tuning.llama.pasted.shell_words import MAX_PASTE_CHARACTERS
 from rigtune.engine.tuning.llama.settings import LlamaSettings
@@ -122,7 +123,5 @@ def _prompt_tokens(command: LlamaCommand, start: LlamaSettings, depth: int) -> i
     """A quarter longer than the largest micro-batch that is worth trying, if the context has room."""
     on_gpu = start.gpu_layers != 0 and probe(command).devices
     wanted = max(start.micro_batch or 0, _GPU_MICRO_BATCH if on_gpu else DEFAULT_MICRO_BATCH) * 5 // 4
-    slots = command.value_of("--parallel") or ""
-    slot_count = max(1, int(slots)) if slots.isdecimal() else 1
-    context = (start.context or 0) // slot_count
+    context = Slots.of(command).context_of_each(start.context or 0)
     return max(1, min(wanted, context - depth - 2 * LEAD_IN_TOKENS)) if context else wanted

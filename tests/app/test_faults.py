@@ -18,6 +18,7 @@ from rigtune.engine.tuning.profile import read_profile
 from support.commands import RIGTUNE, refusal_of, result_of, rigtune, wait_until
 from support.models import DATA, write_chat_model
 
+pytestmark = pytest.mark.usefixtures("known_ceiling")
 GOOD_PROFILE = (DATA / "profiles" / "format-1.toml").read_text()
 QUICK = ["-p", 8, "-n", 4, "--pin", "huge_pages", "--pin", "threads", "--pin", "batch_threads"]
 COMPILE_ONE = """
@@ -118,7 +119,6 @@ def test_a_model_that_changes_ends_the_run_and_keeps_its_trials(chat_model, tmp_
 
 
 def test_a_corrupt_history_is_left_alone_and_tuning_goes_on(chat_model, data_home):
-    data_home.mkdir(parents=True)
     (data_home / "history.sqlite3").write_text(junk := "not a database " * 99)
     done = rigtune("tune", chat_model, *QUICK)
     assert done.returncode == 0 and "move the file away" in done.stderr
@@ -132,7 +132,7 @@ def test_a_full_disk_loses_no_result_and_leaves_no_part_of_a_file(chat_model, tm
     )
     assert done.stdout.startswith(("Faster", "No difference")) and done.stdout.endswith("\n1\nfiller\n")
     assert "No space left" in done.stderr and "export --run 1" in done.stderr
-    assert "format = 1" in rigtune("export", "--run", 1).stdout
+    assert "[settings]" in rigtune("export", "--run", 1).stdout
 
 
 @needs_mounts

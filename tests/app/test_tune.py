@@ -2,6 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from rigtune.engine.events import ignore
+from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.telemetry.records import Records
 from rigtune.engine.tuning.profile import read_profile
 from support.commands import events_of, refusal_of, result_of
 from support.models import DATA, random_model
@@ -14,6 +17,7 @@ def test_run_uses_the_profile_that_tune_wrote(chat_model, data_home):
     assert result["verdict"] in ("faster", "no-difference")
     assert result["gain_interval"][0] <= result["gain"] <= result["gain_interval"][1]
     assert {"batch", "huge pages", "confirm"} <= {e["trial"]["stage"] for e in events if e["event"] == "trial"}
+    assert Records(read_topology(), ignore).bandwidth().total_bytes_per_second > 0
     path = Path(result["profile_path"])
     assert path.is_relative_to(data_home) and read_profile(path).settings.batch == result["best"]["settings"]["batch"]
 

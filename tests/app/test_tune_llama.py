@@ -20,7 +20,7 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture
-def pasted(tmp_path, model):
+def pasted(known_ceiling, tmp_path, model):
     return lambda flags: f"{fake_server(tmp_path)} -m {model} {flags}"
 
 
@@ -56,7 +56,7 @@ def test_a_hung_trial_is_ended(pasted):
     assert result["verdict"] == "faster" and any("hung" in (trial["error"] or "") for trial in result["trials"])
 
 
-def test_a_killed_run_leaves_no_server_and_is_resumed(pasted):
+def test_a_killed_run_leaves_no_server_and_is_resumed(pasted, tmp_path):
     command = [*RIGTUNE, "tune", "--json", "--from", pasted("-a hanging -t 2")]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as tuner:
         events = []
@@ -67,6 +67,8 @@ def test_a_killed_run_leaves_no_server_and_is_resumed(pasted):
         tuner.send_signal(signal.SIGKILL)
     assert all(server.status() == "zombie" for server in psutil.wait_procs(servers, timeout=5)[1])
     assert result_of("history")["runs"][0]["state"] == "interrupted"
+    program = tmp_path / "llama-server"
+    program.write_text(program.read_text().replace('"hanging"', "None"))  # waiting out a hang is tested above
     *later, result = events_of("tune", "--resume")
     ended = [event["trial"] for event in events if event["event"] == "trial"]
     assert [event["trial"] for event in later if event.get("replayed")] == ended
@@ -86,7 +88,7 @@ def test_a_process_that_maps_the_model_is_named_and_left_alone(pasted, model):
         assert mapped[:4] == b"GGUF"
 
 
-def test_both_engines_are_ranked_in_the_same_rounds(tmp_path, model):
+def test_both_engines_are_ranked_in_the_same_rounds(known_ceiling, tmp_path, model):
     (program := fake_server(tmp_path)).write_text(
         program.read_text().replace("/ 20 *", "* 20 *").replace(") / 20,", "),")
     )

@@ -8,7 +8,6 @@ import resource
 import signal
 import socket
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -22,6 +21,7 @@ from rigtune.engine.idlist import parse_ids
 from rigtune.engine.machine import lifetime, pages
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import LlamaCommand
+from rigtune.engine.tuning.llama.server_log import ServerLog
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.llama.start import ServerStart, start_of
 
@@ -58,14 +58,14 @@ class Server:
             for name, value in start.environment_over(os.environ).items()
             if not (name.startswith("LLAMA_") and _LEFT_OUT.match(re.sub("^LLAMA_(ARG_)?", "", name)))
         }
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the process)
+        self._log = ServerLog()
         self._group = lifetime.GuardedGroup()  # Ctrl-C is for the tuner, which then ends the trial
         try:
             self.process = subprocess.Popen(
                 [*start.prefix, *start.program, *(word for option in options for word in option)],
                 stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
+                stdout=self._log.fileno(),
+                stderr=self._log.fileno(),
                 cwd=start.directory,
                 env=environment,
                 process_group=self._group.id,
@@ -102,8 +102,7 @@ class Server:
         return json.loads(text)
 
     def log(self) -> str:
-        self._log.seek(0)
-        return self._log.read().decode(errors="replace")
+        return self._log.text()
 
     def close(self) -> None:
         descendants = self._follow_descendants()
