@@ -189,6 +189,21 @@ def test_the_channels_of_a_cpu(cpu, channels):
     assert memory_channels(cpu) == channels
 
 
+@pytest.mark.parametrize(
+    ("size", "extended_mib", "size_bytes"), [(8192, 0, 2**33), (0x7FFF, 65536, 2**36), (0x8000 | 512, 0, 2**19)]
+)
+def test_the_three_ways_that_firmware_gives_a_size(tmp_path, size, extended_mib, size_bytes):
+    entry = bytearray(34)
+    entry[:2] = (17, len(entry))
+    entry[0x0C:0x0E] = size.to_bytes(2, "little")
+    entry[0x10] = 1  # the locator is the first string
+    entry[0x1C:0x20] = extended_mib.to_bytes(4, "little")
+    folder = write_two_sockets(tmp_path) / "sys/firmware/dmi/entries/17-0"
+    folder.mkdir(parents=True)
+    (folder / "raw").write_bytes(entry + b"P1-DIMMA1\0\0")
+    assert [(dimm.label, dimm.size_bytes) for dimm in read_topology(tmp_path).dimms] == [("P1-DIMMA1", size_bytes)]
+
+
 def test_slots_are_listed_by_number():
     topology = board(XEON_E5, 1, slots("{}{}", "A", range(1, 13), "A2 A10"))
     assert [slot.label for slot in topology.slots] == [f"A{number}" for number in range(1, 13)]

@@ -96,6 +96,16 @@ def test_an_arm_core_that_is_not_listed_keeps_its_numbers(tmp_path):
     assert read_topology(write_tree(write_machine("arm-hybrid", tmp_path), files)).cpu_name == "NVIDIA core 0xfff"
 
 
+def test_a_gpus_link_is_the_worse_of_card_and_port(tmp_path):
+    port = "sys/devices/pci0000:00/0000:00:01.0"
+    files = {f"{port}/max_link_width": 8, f"{port}/max_link_speed": "32.0 GT/s PCIe"}
+    card = {"vendor": "0x10de", "class": "0x030000", "max_link_width": 16, "max_link_speed": "16.0 GT/s PCIe"}
+    write_tree(tmp_path, files | {f"{port}/0000:01:00.0/{name}": text for name, text in card.items()})
+    (tmp_path / "sys/bus/pci/devices").mkdir(parents=True)
+    (tmp_path / "sys/bus/pci/devices/0000:01:00.0").symlink_to(tmp_path / port / "0000:01:00.0")
+    assert [gpu.link for gpu in gpus.read_gpus(tmp_path, {0: (0,)})] == ["PCIe 4 x8"]
+
+
 def test_gpus_are_named_without_a_driver_and_counted_as_nvidia_smi_does(tmp_path, monkeypatch):
     listing = "1002  AMD\n\t2204  Not this\n10de  NVIDIA\n# remark\n\t2204  GA102 [GeForce RTX 3090]\n"
     files = {"pci.ids": listing + "\t\t1043 87b3  Card\n10df  Other\n\t0abc  Not this"}

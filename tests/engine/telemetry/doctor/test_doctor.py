@@ -7,7 +7,7 @@ from rigtune import InputError
 from rigtune.engine.events import ignore
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.telemetry.actions import for_window
-from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
+from rigtune.engine.telemetry.doctor.examination import _shows_cure, diagnose, take_survey
 from rigtune.engine.telemetry.doctor.snapshot import snapshot_text, unpack
 from rigtune.engine.telemetry.doctor.survey import Observations
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis, Finding, Passed, Unchecked
@@ -20,8 +20,9 @@ from rigtune.engine.telemetry.readings import (
     ProcessReading,
     Unavailable,
 )
+from rigtune.engine.telemetry.records import Soak, SoakPoint
 from support.machine_trees import TREES
-from support.machines import EXPECTED, root_of, udev_slots, write_two_sockets
+from support.machines import EXPECTED, made_up_machine, root_of, udev_slots, write_two_sockets
 from support.models import DATA
 
 FULL = {f"P{socket}_DIMM{channel}1": 32 for socket in (1, 2) for channel in "ABCD"}
@@ -174,6 +175,37 @@ def test_a_link_is_judged_under_load(survey_of, load, generation, width, severit
 def test_a_process(survey_of, cpus, own, model, expected):
     sample = {"process": ProcessReading(1, "llama-server", 4, 0, own, model)}
     assert list(found(survey_of(sample=sample, busy_threads=[cpus] * 3))) == expected
+
+
+def test_a_power_cap_is_no_fault_but_heat_is(survey_of):
+    for reasons, expected in ((["power cap"], []), (["power cap", "heat"], ["gpu-throttle"])):
+        assert list(found(survey_of(sample={"gpus": [GpuReading(0, "", "", throttle_reasons=reasons)]}))) == expected
+
+
+def test_a_sensors_own_alarm_counts(survey_of):
+    findings = found(survey_of(sample={"dimms": [DimmReading("A1", 60, limit_celsius=60)]}))
+    assert findings["hot-dimms"].severity == "high"
+
+
+def test_a_speed_that_is_only_rounded_differently_is_the_rated_one(survey_of):
+    slots = {name: text.replace("=2400", "=2134") for name, text in udev_slots(**FULL).items()}
+    assert not found(survey_of(slots))
+
+
+@pytest.mark.parametrize(
+    ("year", "node", "seconds", "throttles", "cured"),
+    [
+        (2026, 0, 600, False, True),
+        (2020, 0, 600, False, False),
+        (2026, 1, 600, False, False),
+        (2026, 0, 320, False, False),
+        (2026, 0, 600, True, False),
+    ],
+)
+def test_only_a_later_longer_clean_soak_of_that_memory_shows_a_cure(year, node, seconds, throttles, cured):
+    drop = Drop("socket 0", "dimm-heat", 1.7e9, 300, 60e9, 40e9)  # in 2023
+    soak = Soak(f"{year}-01-01T00:00:00+00:00", (node,), 8, [SoakPoint(seconds, {}, None)], [drop] if throttles else [])
+    assert _shows_cure(soak, drop, made_up_machine()) == cured
 
 
 def test_a_gpu_on_the_far_socket(survey_of):

@@ -12,12 +12,21 @@ import pytest
 
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.runtime.rate_board import Post, posting
-from rigtune.engine.telemetry.monitor.interpretation import headline, limits_of
+from rigtune.engine.telemetry.monitor.interpretation import Limits, headline, limits_of
 from rigtune.engine.telemetry.monitor.polled import Polled
 from rigtune.engine.telemetry.monitor.sampling import Monitor
-from rigtune.engine.telemetry.monitor.series import CsvLog, Figure, Series, figures_of
+from rigtune.engine.telemetry.monitor.series import CsvLog, Figure, Series, Tallies, figures_of
 from rigtune.engine.telemetry.monitor.timeline import Timeline
-from rigtune.engine.telemetry.readings import Bandwidth, Cell, CoreReading, DimmReading, MachineSample, Traffic
+from rigtune.engine.telemetry.readings import (
+    Bandwidth,
+    Cell,
+    CoreReading,
+    DimmReading,
+    GpuReading,
+    MachineSample,
+    ProcessReading,
+    Traffic,
+)
 from rigtune.engine.telemetry.sources.counters.rates import Counters
 from rigtune.engine.telemetry.sources.counters.resctrl import Resctrl
 from rigtune.engine.telemetry.sources.cpus import Cpus
@@ -159,6 +168,27 @@ def test_the_likely_bottleneck(rates, words):
     traffic = [Traffic("node", node, rate * 1e9, "estimated: bytes") for node, rate in enumerate(rates)]
     text = headline(MachineSample(time.time(), traffic, workload_cpus=8), limits)
     assert words in text and f"(estimated), {sum(rates)}% of the ceiling" in text
+
+
+@pytest.mark.parametrize(
+    ("readings", "words"),
+    [
+        ({"process": ProcessReading(1, "server", 8, 400e6)}, "the disk"),
+        ({"gpus": [GpuReading(3, "", "", load=0.95)]}, "GPU 3"),
+        ({"dimms": [DimmReading("A1", 78)]}, "heat: A1"),
+        ({"workload_cpus": 0.1}, "Idle"),
+    ],
+)
+def test_bottlenecks_other_than_bandwidth(readings, words):
+    assert words in headline(MachineSample(0, **{"workload_cpus": 8} | readings), Limits(throttle_celsius=78))
+
+
+def test_a_tally_keeps_its_range_over_a_gap():
+    tallies = Tallies()
+    for value in (20, 5, 125):
+        tallies.add([Figure(SERIES, value, "measured")])
+    tallies.add([])
+    assert tallies[SERIES].cells() == ["unavailable", "5.00", "125", "50.0"]
 
 
 def test_a_sensors_name_stays_text_in_a_spreadsheet():

@@ -2,6 +2,7 @@ import json
 import re
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -88,6 +89,16 @@ def test_the_system_call_counts(tmp_path):
         assert error.action == "unlock" or "not implemented" in error.reason
         pytest.skip(error.reason)
     assert rate["per_second"] == pytest.approx(2 * 64e9, rel=0.05)
+
+
+@pytest.mark.parametrize(("writes", "expected"), [(1.0, [64 * 3]), (None, [])])
+def test_a_sum_that_lacks_a_part_is_left_out(tmp_path, monkeypatch, writes, expected):
+    def counter(pmu, terms, cpu):
+        return SimpleNamespace(per_second=lambda: 2.0 if terms == CAS["events/cas_count_read"] else writes)
+
+    monkeypatch.setattr("rigtune.engine.telemetry.sources.counters.rates.Counter", counter)
+    rates = Counters(machine(tmp_path, "GenuineIntel-6-2D", uncore_imc_0=CAS)).read()
+    assert [rate["per_second"] for rate in rates] == expected
 
 
 def test_a_refused_event_is_reported(tmp_path):

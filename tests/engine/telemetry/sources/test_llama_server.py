@@ -44,6 +44,7 @@ def test_slots_give_rates_during_a_request_and_across_requests(pages):
     for pages["/slots"] in (slots(5, 100, 10), slots(5, 100, 30), slots(9, 40, 4), slots(9, 40, 4)):
         rates.append(server.read())
     assert rates[0].decode_tps is None and rates[1].prompt_tps == 0 < rates[1].decode_tps
+    assert rates[2].decode_tps > 0
     assert rates[2].prompt_tps == pytest.approx(10 * rates[2].decode_tps) and rates[3].decode_tps == 0
 
 
@@ -52,6 +53,12 @@ def test_metrics_give_the_rate_of_requests_as_they_end(pages):
     for pages["/metrics"] in (metrics(100, 5, 0), metrics(100, 5, 1), metrics(160, 7, 0)):
         rates.append(server.read().decode_tps)
     assert rates == [0, None, 30]
+
+
+def test_a_server_that_may_sleep_is_not_woken(pages, monkeypatch):
+    pages |= {"/slots": slots(1, 1, 1), "/metrics": metrics(1, 1, 0)}
+    monkeypatch.setattr(psutil.Process, "cmdline", lambda self: ["llama-server", "--sleep-idle-seconds", "60"])
+    assert "/metrics" in LlamaServer(psutil.Process()).read().source
 
 
 def test_a_key_is_asked_for_and_used(pages, monkeypatch):
