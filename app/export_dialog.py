@@ -11,7 +11,7 @@ from rigtune.app.hosts import Host, Remote
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.export import FORMATS
 from rigtune.engine.files import write_text
-from rigtune.engine.tuning.profile import Profile, profile_text
+from rigtune.engine.tuning.store.profile import Profile, profile_text
 from rigtune.widgets.banner import Banner
 
 

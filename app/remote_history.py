@@ -3,7 +3,7 @@
 import msgspec
 
 from rigtune.app.hosts import Remote
-from rigtune.engine.tuning.history import Run
+from rigtune.engine.tuning.store.history import Run
 
 
 class _Listed(msgspec.Struct):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from rigtune.app.pages.live import LivePage
     from rigtune.app.pages.results import ResultsPage
     from rigtune.app.pages.tune import TunePage
-    from rigtune.engine.tuning.history import Run
+    from rigtune.engine.tuning.store.history import Run
 
 PAGES = ("machine", "live", "experts", "tune", "results", "history")
 Page = TypeVar("Page", bound=QWidget)

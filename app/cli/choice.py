@@ -11,7 +11,7 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.figures import Observation
 from rigtune.engine.runtime.sources import find_model
 from rigtune.engine.settings import Settings
-from rigtune.engine.tuning.profile import Profile, read_profile, saved_profile_path
+from rigtune.engine.tuning.store.profile import Profile, read_profile, saved_profile_path
 
 
 @dataclass(frozen=True)

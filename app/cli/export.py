@@ -20,8 +20,8 @@ def command(output: Output, profile: Path | None, run: int | None, format_name: 
     """Write a profile as a launcher, a config or a report."""
     from rigtune.engine.export import FORMATS
     from rigtune.engine.files import write_text
-    from rigtune.engine.tuning.history import History
-    from rigtune.engine.tuning.profile import read_profile
+    from rigtune.engine.tuning.store.history import History
+    from rigtune.engine.tuning.store.profile import read_profile
 
     if (profile is None) == (run is None):
         raise click.UsageError("Give either a PROFILE or --run.")

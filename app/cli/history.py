@@ -25,8 +25,8 @@ def command(
     imported: Path | None,
 ) -> None:
     """List tuning runs. tune --resume, tune --rerun and export --run take their numbers."""
-    from rigtune.engine.tuning import history
-    from rigtune.engine.tuning.profile import read_profile
+    from rigtune.engine.tuning.store import history
+    from rigtune.engine.tuning.store.profile import read_profile
 
     kept = history.History()
     if imported:

@@ -21,8 +21,8 @@ from rigtune.engine.settings import DECLARATIONS
 from rigtune.engine.units import format_bytes
 
 if TYPE_CHECKING:
-    from rigtune.engine.tuning.history import Run
-    from rigtune.engine.tuning.space import Config
+    from rigtune.engine.tuning.search.space import Config
+    from rigtune.engine.tuning.store.history import Run
     from rigtune.engine.tuning.tuner import Tuned
 
 _LATEST = 0
@@ -149,7 +149,7 @@ def command(
 
 def _earlier_run(number: int | None, must_resume: bool) -> "Run":
     """Without a number, the latest that is unfinished."""
-    from rigtune.engine.tuning.history import History
+    from rigtune.engine.tuning.store.history import History
 
     run = History().run(number) if number else next((run for run in History().runs() if run.can_resume), None)
     if not run or not run.setup or (must_resume and not run.can_resume):
@@ -183,7 +183,7 @@ class _Commentary:
 
 def _show(tuned: "Tuned") -> None:
     from rigtune.engine.export.shell import command_line
-    from rigtune.engine.tuning.profile import profile_text
+    from rigtune.engine.tuning.store.profile import profile_text
 
     profile = tuned.profile
     outcome = profile.measurements

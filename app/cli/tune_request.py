@@ -25,10 +25,10 @@ from rigtune.engine.tuning.llama.pasted import Pasted, read_pasted
 from rigtune.engine.tuning.llama.pasted.shell_words import MAX_PASTE_CHARACTERS
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.llama.space import DEFAULT_MICRO_BATCH
-from rigtune.engine.tuning.profile import read_profile
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import SETTINGS_OF
-from rigtune.engine.tuning.steering import Overrides
+from rigtune.engine.tuning.search.overrides import Overrides
+from rigtune.engine.tuning.store.profile import read_profile
 
 _SHARED_SETTINGS = ("threads", "batch_threads", "batch", "context")
 _GPU_MICRO_BATCH = 4096

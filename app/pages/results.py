@@ -10,8 +10,8 @@ from rigtune.app.jobs import JobQueue
 from rigtune.app.serve_bar import ServeBar
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.files import data_directory
-from rigtune.engine.tuning.profile import Profile, read_profile
 from rigtune.engine.tuning.results import Outcome, describe_changes, placement_label
+from rigtune.engine.tuning.store.profile import Profile, read_profile
 from rigtune.widgets.banner import Banner
 from rigtune.widgets.breakdown_chart import BreakdownChart
 from rigtune.widgets.table import Table

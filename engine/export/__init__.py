@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from rigtune.engine.export import html_page, llama_swap, markdown, ollama, preset, shell, slurm, systemd, tables
-from rigtune.engine.tuning.profile import Profile, profile_text
+from rigtune.engine.tuning.store.profile import Profile, profile_text
 
 # Each with a usual name for its file.
 FORMATS: dict[str, tuple[Callable[[Profile], str], str]] = {

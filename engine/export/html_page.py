@@ -4,7 +4,7 @@ import jinja2
 
 from rigtune.engine.export.report import measurements_of, report_of
 from rigtune.engine.files import RESOURCES
-from rigtune.engine.tuning.profile import Profile
+from rigtune.engine.tuning.store.profile import Profile
 
 
 def page(profile: Profile) -> str:

@@ -12,7 +12,7 @@ from rigtune.engine.model.file import shard_names
 from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.llama.command import Option, required
 from rigtune.engine.tuning.llama.start import ServerStart, start_of
-from rigtune.engine.tuning.profile import Profile
+from rigtune.engine.tuning.store.profile import Profile
 
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _HUB = "hf:"

@@ -8,7 +8,7 @@ import yaml
 
 from rigtune.engine.export import shell
 from rigtune.engine.export.launch import Launch, comments, launch_of, refuse_unless
-from rigtune.engine.tuning.profile import Profile
+from rigtune.engine.tuning.store.profile import Profile
 
 _HOST = "127.0.0.1"
 _PORT = "${PORT}"

@@ -3,7 +3,7 @@
 import re
 
 from rigtune.engine.export.report import Rows, report_of
-from rigtune.engine.tuning.profile import Profile
+from rigtune.engine.tuning.store.profile import Profile
 
 
 def post(profile: Profile) -> str:

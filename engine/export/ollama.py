@@ -4,8 +4,8 @@ from rigtune.engine.declarations import differences
 from rigtune.engine.export.launch import comments, launch_of, llama_only, refuse_unless, shard_paths
 from rigtune.engine.tuning.llama.command import required
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.profile import Profile
 from rigtune.engine.tuning.results import describe_values
+from rigtune.engine.tuning.store.profile import Profile
 
 _DEFAULT_MICRO_BATCH = 512  # llama.cpp's
 

@@ -4,7 +4,7 @@ import shlex
 
 from rigtune.engine.export.launch import comments, launch_of, llama_only, refuse_unless
 from rigtune.engine.tuning.llama.command import Option, required
-from rigtune.engine.tuning.profile import Profile
+from rigtune.engine.tuning.store.profile import Profile
 
 _VALUE = r"[^;#\s]([^;#\n\r]*[^;#\s])?"  # ; and # start a comment, and cannot be quoted
 _JOINED_BY_COMMAS = ("override-tensor", "override-kv", "lora", "lora-scaled", "control-vector", "control-vector-scaled")

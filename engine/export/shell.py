@@ -5,7 +5,7 @@ import shlex
 
 from rigtune.engine.export.launch import Launch, comments, launch_of
 from rigtune.engine.tuning.llama.start import ServerStart
-from rigtune.engine.tuning.profile import Profile
+from rigtune.engine.tuning.store.profile import Profile
 
 # Stand for the shell's variables of these names, whose values a job learns as it runs. No path or name can hold them.
 NODE = "\0node"

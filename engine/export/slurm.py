@@ -16,7 +16,7 @@ from rigtune.engine.idlist import parse_ids
 from rigtune.engine.machine.allocation import VISIBLE_GPU_VARIABLES, Allocation
 from rigtune.engine.settings import CORE_SETS
 from rigtune.engine.tuning.llama.command import CPU_MASK_FLAG, required
-from rigtune.engine.tuning.profile import Profile
+from rigtune.engine.tuning.store.profile import Profile
 
 _FREE_PORT = "import socket; print(socket.create_server(('', 0)).getsockname()[1])"
 _NEW_KEY = "import secrets; print(secrets.token_urlsafe(24))"

@@ -4,7 +4,7 @@ import re
 
 from rigtune.engine.export import shell
 from rigtune.engine.export.launch import Launch, comments, launch_of, refuse_unless
-from rigtune.engine.tuning.profile import Profile
+from rigtune.engine.tuning.store.profile import Profile
 
 _PLAIN = re.compile(r"[\w@+=:,./-]+")
 

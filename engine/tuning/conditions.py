@@ -15,9 +15,9 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.monitor.sampling import Monitor
 from rigtune.engine.telemetry.readings import MachineSample
 from rigtune.engine.tuning.competition import Competition
-from rigtune.engine.tuning.ledger import Backend
 from rigtune.engine.tuning.results import Trial
-from rigtune.engine.tuning.space import Config
+from rigtune.engine.tuning.search.space import Config
+from rigtune.engine.tuning.search.trial_runner import Backend
 
 _UNSETTLED = 0.1
 

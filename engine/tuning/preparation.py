@@ -21,13 +21,11 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.footprint import check_fit, footprint, with_room_for
 from rigtune.engine.settings import Settings
-from rigtune.engine.tuning.campaign import default_budget_seconds
 from rigtune.engine.tuning.competition import Competition
 from rigtune.engine.tuning.conditions import largest_process, mappers_of
 from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
 from rigtune.engine.tuning.embedded.cache_sizes import cache_sizes
 from rigtune.engine.tuning.embedded.space import EmbeddedSpace
-from rigtune.engine.tuning.ledger import Backend
 from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS, LlamaBackend
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import required
@@ -35,8 +33,10 @@ from rigtune.engine.tuning.llama.kv_cache import Slots
 from rigtune.engine.tuning.llama.space import LlamaSpace
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import TuningPlan
-from rigtune.engine.tuning.space import AnySpace, Config
-from rigtune.engine.tuning.steering import OverriddenSpace
+from rigtune.engine.tuning.search.experiment import default_budget_seconds
+from rigtune.engine.tuning.search.overrides import OverriddenSpace
+from rigtune.engine.tuning.search.space import AnySpace, Config
+from rigtune.engine.tuning.search.trial_runner import Backend
 from rigtune.engine.units import format_bytes
 
 _GUESSED_LOAD_BYTES_PER_SECOND = 1.2e9

@@ -8,9 +8,9 @@ from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tuning.preparation import prepare, wait_for_machine
-from rigtune.engine.tuning.profile import Profile
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial
+from rigtune.engine.tuning.store.profile import Profile
 
 _LIMIT_SECONDS = 3600
 

@@ -7,7 +7,7 @@ from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.results import Goal
-from rigtune.engine.tuning.steering import Overrides
+from rigtune.engine.tuning.search.overrides import Overrides
 
 
 class TuningRequest(msgspec.Struct, kw_only=True):

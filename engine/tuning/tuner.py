@@ -14,13 +14,15 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.synthetic import is_built_in
 from rigtune.engine.runtime.description import describe
 from rigtune.engine.telemetry.records import Records
-from rigtune.engine.tuning.campaign import Experiment
 from rigtune.engine.tuning.conditions import Supervisor
-from rigtune.engine.tuning.history import History, Run, Setup, State
-from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.llama.observation import disk_of
 from rigtune.engine.tuning.preparation import Prepared, check_destination, prepare, wait_for_machine
-from rigtune.engine.tuning.profile import (
+from rigtune.engine.tuning.request import TuningRequest
+from rigtune.engine.tuning.results import Outcome, Trial, TrialEnded, TuningPlan
+from rigtune.engine.tuning.search.experiment import Experiment
+from rigtune.engine.tuning.search.trial_runner import TrialRunner
+from rigtune.engine.tuning.store.history import History, Run, Setup, State
+from rigtune.engine.tuning.store.profile import (
     MachineIdentity,
     ModelIdentity,
     Profile,
@@ -28,8 +30,6 @@ from rigtune.engine.tuning.profile import (
     read_profile,
     saved_profile_path,
 )
-from rigtune.engine.tuning.request import TuningRequest
-from rigtune.engine.tuning.results import Outcome, Trial, TrialEnded, TuningPlan
 from rigtune.engine.units import format_bytes
 
 _SOAK_MARGIN = 1.5  # times the load after which this machine throttled

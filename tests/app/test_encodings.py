@@ -7,8 +7,8 @@ import subprocess
 
 import msgspec
 
-from rigtune.engine.tuning.history import History
-from rigtune.engine.tuning.profile import profile_text, read_profile
+from rigtune.engine.tuning.store.history import History
+from rigtune.engine.tuning.store.profile import profile_text, read_profile
 from support.commands import RIGTUNE, refusal_of, result_of
 from support.models import DATA
 

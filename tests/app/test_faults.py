@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rigtune.engine.tuning.history import History
-from rigtune.engine.tuning.profile import read_profile
+from rigtune.engine.tuning.store.history import History
+from rigtune.engine.tuning.store.profile import read_profile
 from support.commands import RIGTUNE, refusal_of, result_of, rigtune, wait_until
 from support.models import DATA, write_chat_model
 

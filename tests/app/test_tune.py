@@ -5,7 +5,7 @@ import pytest
 from rigtune.engine.events import ignore
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.telemetry.records import Records
-from rigtune.engine.tuning.profile import read_profile
+from rigtune.engine.tuning.store.profile import read_profile
 from support.commands import events_of, refusal_of, result_of
 from support.models import DATA, random_model
 

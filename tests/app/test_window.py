@@ -14,7 +14,7 @@ from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.telemetry.readings import Bandwidth
 from rigtune.engine.telemetry.records import Ceiling, Records
-from rigtune.engine.tuning.profile import read_profile
+from rigtune.engine.tuning.store.profile import read_profile
 from support import scenes
 from support.commands import free_port
 from support.llama import fake_server, post

@@ -25,12 +25,12 @@ from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.telemetry.bandwidth import measurement, probe
 from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
 from rigtune.engine.telemetry.monitor.sampling import Monitor
-from rigtune.engine.tuning import search
 from rigtune.engine.tuning.llama import build
 from rigtune.engine.tuning.llama.backend import LlamaBackend
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.request import TuningRequest
+from rigtune.engine.tuning.search import staged
 from rigtune.engine.tuning.tuner import tune
 
 CASES = {
@@ -173,7 +173,7 @@ def main(layout, small_path, large_path):
         request = TuningRequest(
             embedded=Settings(), workload=Workload(4, 2), budget_seconds=10**4, out=str(out / "tuned.toml")
         )
-        search._MOST_RACE_ROUNDS = 0  # timings mean nothing here, and each repeat starts a process
+        staged._MOST_RACE_ROUNDS = 0  # timings mean nothing here, and each repeat starts a process
         tune(small, request, stop_after_placement)
         found["cpuset"] = run_in_cgroup(small, cpuset_cpus="4-7", cpuset_mems="1", cpu_max="150000 100000")
         found["memory limit"] = run_in_cgroup(open_model(Path(large_path)), memory_max="600M")

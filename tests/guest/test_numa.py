@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rigtune.engine.tuning.profile import read_profile
+from rigtune.engine.tuning.store.profile import read_profile
 from support.commands import result_of
 from support.llama import REAL_SERVER, needs_real_server
 from support.models import random_model, write_chat_model

@@ -9,7 +9,7 @@ from rigtune import RigtuneError
 from rigtune.app import hosts
 from rigtune.app.export_dialog import ExportDialog
 from rigtune.app.window import Window
-from rigtune.engine.tuning.history import History
+from rigtune.engine.tuning.store.history import History
 from support.commands import wait_until
 from support.models import write_chat_model
 from support.window import PATIENCE_MS, choose_model, start_tuning, wait_until_idle

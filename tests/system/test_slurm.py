@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from rigtune.engine.tuning.profile import read_profile
+from rigtune.engine.tuning.store.profile import read_profile
 from support.commands import free_port, result_of, wait_until
 from support.machines import install_program
 

@@ -9,7 +9,7 @@ from rigtune.engine.machine.cores import CpuChoice, choose_cpus, grouped
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.settings import CORE_SETS, Settings
-from rigtune.engine.tuning.space import Phase, Stage, ThreadCounts, thread_stages
+from rigtune.engine.tuning.search.space import Phase, Stage, ThreadCounts, thread_stages
 
 _BATCHES = (512, 256, 1024, 128, 2048, 64)
 _MAX_NODES_TRIED_ALONE = 4  # beyond that they are alike, and one per socket stands for the rest

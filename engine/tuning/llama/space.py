@@ -15,7 +15,7 @@ from rigtune.engine.tuning.llama.command import SPELLINGS, LlamaCommand
 from rigtune.engine.tuning.llama.kv_cache import CacheOptions, Slots
 from rigtune.engine.tuning.llama.observation import LoggedSizes
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.space import Phase, Stage, ThreadCounts, thread_stages
+from rigtune.engine.tuning.search.space import Phase, Stage, ThreadCounts, thread_stages
 
 DEFAULT_MICRO_BATCH = 512
 _DEFAULT_BATCH = 2048

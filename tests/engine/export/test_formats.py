@@ -19,7 +19,7 @@ from rigtune import InputError, Settings
 from rigtune.engine.export import FORMATS
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.profile import ModelIdentity, Profile, read_profile
+from rigtune.engine.tuning.store.profile import ModelIdentity, Profile, read_profile
 from support.llama import fake_server
 from support.models import DATA
 

@@ -20,7 +20,7 @@ from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.pasted import read_pasted
 from rigtune.engine.tuning.llama.server import Server
 from rigtune.engine.tuning.llama.start import start_of
-from rigtune.engine.tuning.profile import MachineIdentity, ModelIdentity, Profile, profile_text, read_profile
+from rigtune.engine.tuning.store.profile import MachineIdentity, ModelIdentity, Profile, profile_text, read_profile
 from support.commands import free_port, wait_until
 from support.llama import fake_server, starts_in
 from support.machines import install_program

@@ -22,13 +22,13 @@ from rigtune.engine.telemetry.bandwidth import measurement
 from rigtune.engine.tuning import preparation, tuner
 from rigtune.engine.tuning.conditions import Supervisor
 from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
-from rigtune.engine.tuning.history import History
-from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.profile import read_profile
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial
+from rigtune.engine.tuning.search.trial_runner import TrialRunner
+from rigtune.engine.tuning.store.history import History
+from rigtune.engine.tuning.store.profile import read_profile
 from support.models import random_model
 
 

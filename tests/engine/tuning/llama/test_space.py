@@ -15,7 +15,7 @@ from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.observation import LoggedSizes
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.llama.space import LlamaSpace
-from rigtune.engine.tuning.search import candidates_of
+from rigtune.engine.tuning.search.staged import candidates_of
 from support.llama import fake_server
 from support.machines import made_up_machine
 

@@ -9,7 +9,7 @@ import msgspec
 
 from rigtune.engine.declarations import declarations_of
 from rigtune.engine.errors import InputError, suggestion
-from rigtune.engine.tuning.space import C, Phase, Space, Stage
+from rigtune.engine.tuning.search.space import C, Phase, Space, Stage
 
 MAX_GRID_TRIALS = 20_000
 

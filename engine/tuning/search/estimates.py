@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 from rigtune.engine.tuning.results import Goal, Trial, request_seconds
-from rigtune.engine.tuning.space import Config, Phase
+from rigtune.engine.tuning.search.space import Config, Phase
 
 _ASSUMED_NOISE = 0.04  # what stands in for a spread until enough runs have shown it
 _ASSUMED_RUNS = 3  # the weight of that assumption

@@ -11,12 +11,12 @@ from rigtune import InputError, RigtuneError, Settings
 from rigtune.engine.events import ignore
 from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.tuning.campaign import Experiment
 from rigtune.engine.tuning.embedded.space import EmbeddedSpace
-from rigtune.engine.tuning.gain import paired_gain
-from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.results import Trial, request_seconds
-from rigtune.engine.tuning.steering import OverriddenSpace, Overrides
+from rigtune.engine.tuning.search.experiment import Experiment
+from rigtune.engine.tuning.search.gain import paired_gain
+from rigtune.engine.tuning.search.overrides import OverriddenSpace, Overrides
+from rigtune.engine.tuning.search.trial_runner import TrialRunner
 from support.machines import made_up_machine
 
 
@@ -217,7 +217,7 @@ def test_without_a_budget_a_machine_that_turns_busy_still_gets_a_verdict(busy_fr
 
 
 def test_without_a_budget_a_challenger_is_confirmed_however_late_it_is(monkeypatch):
-    monkeypatch.setattr("rigtune.engine.tuning.campaign.default_budget_seconds", lambda *arguments: 0.1)
+    monkeypatch.setattr("rigtune.engine.tuning.search.experiment.default_budget_seconds", lambda *arguments: 0.1)
     outcome = Backend(peaked).search(None)
     assert (outcome.verdict, outcome.pairs) == ("faster", 3)
     assert Backend(peaked).search(0.1).verdict == "provisional"

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from rigtune.engine.tuning.gain import paired_gain
-from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.results import Goal, Trial
-from rigtune.engine.tuning.space import Config
+from rigtune.engine.tuning.search.gain import paired_gain
+from rigtune.engine.tuning.search.space import Config
+from rigtune.engine.tuning.search.trial_runner import TrialRunner
 
 MIN_ROUNDS = 3
 _OVERRUN = 1.05  # of the budget

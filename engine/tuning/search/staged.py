@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Generic
 
-from rigtune.engine.tuning.estimates import Estimates
-from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.results import Goal
-from rigtune.engine.tuning.space import C, Config, Space, Stage, prompt_threads
+from rigtune.engine.tuning.search.estimates import Estimates
+from rigtune.engine.tuning.search.space import C, Config, Space, Stage, prompt_threads
+from rigtune.engine.tuning.search.trial_runner import TrialRunner
 
 _TIE = 0.01  # a smaller lead is not worth a change, more memory or more threads
 _SAME_MEMORY = 1.15

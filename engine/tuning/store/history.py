@@ -14,9 +14,9 @@ from rigtune.engine.declarations import declarations_of, text_of
 from rigtune.engine.errors import InputError, RigtuneError
 from rigtune.engine.files import data_directory, json_bytes
 from rigtune.engine.telemetry.records import timestamp
-from rigtune.engine.tuning.profile import MachineIdentity, ModelIdentity, Profile
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial
+from rigtune.engine.tuning.store.profile import MachineIdentity, ModelIdentity, Profile
 
 FORMAT = 2  # the same tables as 1, whose rows may hold what profiles of format 2 do
 _SCHEMA = f"""

@@ -12,9 +12,6 @@ import msgspec
 from rigtune.engine.declarations import differences
 from rigtune.engine.errors import RigtuneError
 from rigtune.engine.events import Notice
-from rigtune.engine.tuning.confirmation import MIN_ROUNDS, Rates, RunFailedError, alternate, hold_load, round_seconds
-from rigtune.engine.tuning.estimates import Estimates
-from rigtune.engine.tuning.ledger import TrialRunner
 from rigtune.engine.tuning.results import (
     FRESH_STAGES,
     FULL_CONTEXT,
@@ -25,8 +22,18 @@ from rigtune.engine.tuning.results import (
     TrialEnded,
     describe_values,
 )
-from rigtune.engine.tuning.search import Search, candidates_of
-from rigtune.engine.tuning.space import AnySpace, Config, Phase, prompt_threads
+from rigtune.engine.tuning.search.confirmation import (
+    MIN_ROUNDS,
+    Rates,
+    RunFailedError,
+    alternate,
+    hold_load,
+    round_seconds,
+)
+from rigtune.engine.tuning.search.estimates import Estimates
+from rigtune.engine.tuning.search.space import AnySpace, Config, Phase, prompt_threads
+from rigtune.engine.tuning.search.staged import Search, candidates_of
+from rigtune.engine.tuning.search.trial_runner import TrialRunner
 from rigtune.engine.units import counted
 
 _BASELINE_REPEATS = 2

@@ -6,7 +6,7 @@ import pytest
 
 from rigtune import InputError, RigtuneError, Settings
 from rigtune.engine.files import write_text
-from rigtune.engine.tuning.profile import FORMAT, ModelIdentity, Profile, profile_text, read_profile
+from rigtune.engine.tuning.store.profile import FORMAT, ModelIdentity, Profile, profile_text, read_profile
 from support.models import DATA
 
 SAMPLE = DATA / "profiles" / "format-1.toml"

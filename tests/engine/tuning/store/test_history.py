@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from rigtune import RigtuneError
-from rigtune.engine.tuning.history import History, compare
+from rigtune.engine.tuning.store.history import History, compare
 from support.models import DATA
 
 

@@ -9,7 +9,7 @@ import msgspec
 from rigtune.engine.events import Progress, Report
 from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tuning.results import TUNING_STAGE, Trial, TrialEnded
-from rigtune.engine.tuning.space import Config
+from rigtune.engine.tuning.search.space import Config
 
 _Own = TypeVar("_Own", bound=Config, contravariant=True)
 

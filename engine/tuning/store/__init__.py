@@ -1,0 +1,1 @@
+"""What tuning leaves behind: profiles, and the history of runs."""
