@@ -76,7 +76,7 @@ def _directory() -> Path:
     digest = hashlib.sha256(f"{numba.__version__} {llvmlite.__version__} {target.CPU_NAME} {target.FEATURES}".encode())
     digest.update(str(prefetch.STYLE).encode())
     layout_sources = [Path(inspect.getfile(module)) for module in (header, kv_layout, layouts, operations)]
-    for source in sorted(Path(__file__).parent.glob("*.py")) + layout_sources:
+    for source in sorted(Path(__file__).parents[1].glob("**/kernels/**/*.py")) + layout_sources:
         digest.update(source.read_bytes())
     return cache_directory() / "kernels" / digest.hexdigest()[:16]
 
