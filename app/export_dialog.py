@@ -8,9 +8,9 @@ from PySide6.QtGui import QFontDatabase, QGuiApplication
 from PySide6.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QFileDialog, QPlainTextEdit, QVBoxLayout, QWidget
 
 from rigtune.app.hosts import Host, Remote
-from rigtune.engine.errors import RigtuneError
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.files import write_text
 from rigtune.engine.export import FORMATS
-from rigtune.engine.files import write_text
 from rigtune.engine.tuning.store.profile import Profile, profile_text
 from rigtune.widgets.banner import Banner
 

@@ -4,7 +4,7 @@ from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QProgressBar, QPushButton
 
 from rigtune.app.jobs import Job, JobQueue
-from rigtune.engine.events import Event, Progress, Serving
+from rigtune.engine.base.events import Event, Progress, Serving
 from rigtune.widgets.text import label
 
 _BAR_STEPS = 1000

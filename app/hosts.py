@@ -14,7 +14,7 @@ from typing import TypeVar
 import msgspec
 
 from rigtune.app.cli import attached
-from rigtune.engine.errors import RigtuneError
+from rigtune.engine.base.errors import RigtuneError
 
 T = TypeVar("T")
 SSH_FAILED, _NOT_FOUND = 255, 127

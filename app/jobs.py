@@ -9,7 +9,7 @@ from PySide6.QtCore import QObject, QProcess, QTimer, Signal
 from PySide6.QtWidgets import QInputDialog, QLineEdit
 
 from rigtune.app.hosts import SSH_FAILED, Host, Local, Remote
-from rigtune.engine.events import Error, Event, Notice, Progress, Sample, Serving
+from rigtune.engine.base.events import Error, Event, Notice, Progress, Sample, Serving
 from rigtune.engine.machine.lifetime import child_environment
 from rigtune.engine.telemetry.monitor.interpretation import Limits
 from rigtune.engine.tuning.results import TrialEnded, TuningPlan

@@ -8,8 +8,8 @@ from contextlib import closing
 from pathlib import Path
 
 from rigtune.app.hosts import Host, Local, Remote
-from rigtune.engine.errors import RigtuneError
-from rigtune.engine.files import RESOURCES
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.files import RESOURCES
 
 # The libraries that Qt's wheels leave to the system, with their packages on Debian and on Fedora.
 _QT_LIBRARIES = {

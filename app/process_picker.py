@@ -6,7 +6,7 @@ import msgspec
 from PySide6.QtWidgets import QComboBox
 
 from rigtune.app.hosts import Host, Remote
-from rigtune.engine.errors import RigtuneError
+from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.machine.processes import Listed, largest_processes
 
 WHOLE_MACHINE = "Whole machine"

@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLabel, QPushButton, QSpinBox, QWidget
 
 from rigtune.app.jobs import Job, JobQueue
-from rigtune.engine.events import Event, Serving
+from rigtune.engine.base.events import Event, Serving
 from rigtune.engine.export.launch import serve_arguments
 from rigtune.engine.tuning.store.profile import Profile
 from rigtune.widgets.text import label, row_of

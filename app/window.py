@@ -13,7 +13,7 @@ from rigtune.app.hosts import Host, Local
 from rigtune.app.jobs import JobQueue
 from rigtune.app.model_bar import ModelBar
 from rigtune.app.pages.machine import MachinePage
-from rigtune.engine.files import RESOURCES
+from rigtune.engine.base.files import RESOURCES
 
 if TYPE_CHECKING:
     from rigtune.app.pages.experts import ExpertsPage

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from rigtune.engine.events import ignore
-from rigtune.engine.machine.free_memory import FreeMemory
+from rigtune.engine.base.events import ignore
+from rigtune.engine.machine.memory.free_memory import FreeMemory
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.telemetry.readings import Bandwidth
 from rigtune.engine.telemetry.records import Ceiling, Records
@@ -55,5 +55,5 @@ def chat_model(tmp_path_factory):
 def pretend(monkeypatch):
     """Lets the engine run on a made-up machine."""
     monkeypatch.setattr(os, "sched_setaffinity", lambda pid, cpus: None)
-    monkeypatch.setattr("rigtune.engine.machine.pages.set_policy", lambda *arguments: None)
+    monkeypatch.setattr("rigtune.engine.machine.memory.pages.set_policy", lambda *arguments: None)
     monkeypatch.setattr("rigtune.engine.runtime.runner.read_free_memory", lambda: FreeMemory(None, {}))

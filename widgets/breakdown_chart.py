@@ -2,8 +2,8 @@
 
 import pyqtgraph as pg
 
-from rigtune.engine.runtime.figures import StepCost
-from rigtune.engine.units import format_bytes
+from rigtune.engine.base.units import format_bytes
+from rigtune.engine.measuring.speeds import StepCost
 from rigtune.widgets import colours
 from rigtune.widgets.chart import Chart
 

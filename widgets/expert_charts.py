@@ -4,7 +4,7 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
-from rigtune.engine.experts.figures import Study
+from rigtune.engine.expert_cache.hit_curve import Study
 from rigtune.widgets import colours
 from rigtune.widgets.chart import Chart
 

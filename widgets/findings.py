@@ -2,9 +2,9 @@
 
 from PySide6.QtWidgets import QCheckBox, QFrame, QVBoxLayout, QWidget
 
+from rigtune.engine.base.units import counted
 from rigtune.engine.telemetry.actions import for_window
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
-from rigtune.engine.units import counted
 from rigtune.widgets.text import label
 
 

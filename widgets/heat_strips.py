@@ -4,10 +4,10 @@ from PySide6.QtCore import QEvent, QRectF, Qt
 from PySide6.QtGui import QColor, QHelpEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
-from rigtune.engine.idlist import format_ids
+from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.base.units import ceil_div
 from rigtune.engine.machine.cores import grouped
 from rigtune.engine.telemetry.readings import CoreReading
-from rigtune.engine.units import ceil_div
 from rigtune.widgets import colours
 
 _ROW_PIXELS, _CAPTION_PIXELS, _WIDEST_CELL_PIXELS = 18, 140, 28

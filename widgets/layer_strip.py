@@ -4,7 +4,7 @@ from PySide6.QtCore import QEvent, QRectF, Qt
 from PySide6.QtGui import QColor, QHelpEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
-from rigtune.engine.events import ExpertRates
+from rigtune.engine.base.events import ExpertRates
 from rigtune.widgets import colours
 
 _CAPTION_PIXELS, _WIDEST_BAR_PIXELS, _HEIGHT_PIXELS = 140, 28, 20

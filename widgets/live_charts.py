@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
-from rigtune.engine.events import ExpertRates
+from rigtune.engine.base.events import ExpertRates
 from rigtune.engine.telemetry.monitor.interpretation import Limits, describe_gpu
 from rigtune.engine.telemetry.monitor.series import PANELS, Series, Tallies, format_value
 from rigtune.engine.telemetry.monitor.timeline import Timeline

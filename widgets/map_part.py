@@ -7,7 +7,7 @@ from PySide6.QtCore import QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QPushButton
 
-from rigtune.engine.units import ceil_div
+from rigtune.engine.base.units import ceil_div
 
 MARGIN_PIXELS, MARKS_PER_ROW = 6, 16
 _MARK_PIXELS, _PITCH_PIXELS = 11, 14

@@ -4,9 +4,9 @@ import html
 
 from PySide6.QtWidgets import QComboBox, QGridLayout, QGroupBox, QLabel
 
-from rigtune.engine.declarations import flag_of, text_of
-from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.settings import DECLARATIONS, Settings
+from rigtune.engine.base.declarations import flag_of, text_of
+from rigtune.engine.base.settings import DECLARATIONS, Settings
+from rigtune.engine.measuring.speeds import Workload
 
 _FIELDS_PER_ROW = 4
 _WORKLOAD_LABELS = {"prompt_tokens": "Prompt test", "decode_tokens": "Decode test", "depth": "Depth"}

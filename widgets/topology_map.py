@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QLabel, QVBoxLayout, QWidget
 
-from rigtune.engine.idlist import format_ids
-from rigtune.engine.machine.channels import populations
+from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.base.units import counted, format_bytes
 from rigtune.engine.machine.cores import grouped
 from rigtune.engine.machine.gpus import Gpu
+from rigtune.engine.machine.memory.channels import populations
 from rigtune.engine.machine.topology import Core, Node, Topology
 from rigtune.engine.telemetry.readings import DimmReading
-from rigtune.engine.units import counted, format_bytes
 from rigtune.widgets.colours import NEUTRAL, node_colour
 from rigtune.widgets.map_part import MARGIN_PIXELS, MARKS_PER_ROW, Mark, Part
 

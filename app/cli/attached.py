@@ -8,7 +8,7 @@ import threading
 
 import msgspec
 
-from rigtune.engine.errors import RigtuneError
+from rigtune.engine.base.errors import RigtuneError
 
 COMMAND = "attached"
 MISMATCH = "This machine has Rigtune"

@@ -5,9 +5,9 @@ import msgspec
 
 from rigtune.app.cli.options import Duration, given, json_option, setting_options, unlock_option
 from rigtune.app.cli.output import Output, print_table, printable
-from rigtune.engine.errors import INTERRUPTED_STATUS
-from rigtune.engine.events import Event
-from rigtune.engine.settings import Settings
+from rigtune.engine.base.errors import INTERRUPTED_STATUS
+from rigtune.engine.base.events import Event
+from rigtune.engine.base.settings import Settings
 
 if TYPE_CHECKING:
     from rigtune.engine.telemetry.readings import Bandwidth

@@ -5,10 +5,10 @@ import msgspec
 
 from rigtune.app.cli.options import Number, all_settings, given, json_option, model_argument, workload_options
 from rigtune.app.cli.output import Output, print_table
-from rigtune.engine.declarations import flag_of, text_of
-from rigtune.engine.runtime.figures import Speeds, Workload
-from rigtune.engine.settings import DECLARATIONS
-from rigtune.engine.units import format_bytes
+from rigtune.engine.base.declarations import flag_of, text_of
+from rigtune.engine.base.settings import DECLARATIONS
+from rigtune.engine.base.units import format_bytes
+from rigtune.engine.measuring.speeds import Speeds, Workload
 
 
 @click.command("bench")
@@ -35,7 +35,7 @@ def command(
         raise click.UsageError("-p and -n are both 0, so there is nothing to measure.")
     from rigtune.app.cli.choice import choose
     from rigtune.engine.architectures import build_plan
-    from rigtune.engine.runtime.footprint import with_room_for
+    from rigtune.engine.runtime.memory.footprint import with_room_for
 
     choice = choose(model, profile, flags, output.report, any_backend=True)
     asked = {"prompt_tokens": prompt_tokens, "decode_tokens": decode_tokens, "depth": depth}
@@ -62,11 +62,11 @@ def command(
         return
     settings = with_room_for(workload.context, build_plan(choice.model), choice.settings)
 
-    from rigtune.engine.kernels.target import TARGET
-    from rigtune.engine.runtime.caching.rates import RateMeter
-    from rigtune.engine.runtime.evidence import gather_evidence
-    from rigtune.engine.runtime.live_rates import reporting_rates
-    from rigtune.engine.runtime.measurement import Bench
+    from rigtune.engine.expert_cache.rates import RateMeter
+    from rigtune.engine.kernels.codegen.target import TARGET
+    from rigtune.engine.measuring.bench import Bench
+    from rigtune.engine.measuring.evidence import gather_evidence
+    from rigtune.engine.measuring.live_rates import reporting_rates
     from rigtune.engine.runtime.runner import Runner
 
     with Runner(choice.model, settings, output.report) as runner:

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rigtune.app.cli.options import given
-from rigtune.engine.errors import InputError
-from rigtune.engine.events import Notice, Report
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.events import Notice, Report
+from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.measuring.speeds import Observation
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.runtime.figures import Observation
-from rigtune.engine.runtime.sources import find_model
-from rigtune.engine.settings import Settings
+from rigtune.engine.model.sources import find_model
 from rigtune.engine.tuning.store.profile import Profile, read_profile, saved_profile_path
 
 

@@ -15,7 +15,7 @@ def command(output: Output, remove: bool) -> None:
     """Add Rigtune to your desktop's menu of applications."""
     import platformdirs
 
-    from rigtune.engine.files import RESOURCES, write_text
+    from rigtune.engine.base.files import RESOURCES, write_text
 
     share = platformdirs.user_data_path()
     entry, icon = share / "applications/rigtune.desktop", share / "icons/hicolor/scalable/apps/rigtune.svg"

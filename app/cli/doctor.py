@@ -18,7 +18,7 @@ from rigtune.app.cli.output import Output, printable
 @click.pass_obj
 def command(output: Output, pid: int | None, sysroot: Path, snapshot: Path | None, unlock: bool) -> None:
     """List what slows this machine or a process, worst first, with remedies. Changes nothing."""
-    from rigtune.engine.files import write_text
+    from rigtune.engine.base.files import write_text
     from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
     from rigtune.engine.telemetry.doctor.snapshot import snapshot_text
 

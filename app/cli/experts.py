@@ -54,13 +54,13 @@ def command(
 
     from rigtune.app.cli.choice import choose
     from rigtune.engine.architectures import build_plan
-    from rigtune.engine.experts.banks import require_mixtures
-    from rigtune.engine.experts.traces import read_trace
-    from rigtune.engine.files import replacing, spare_model
+    from rigtune.engine.base.files import replacing, spare_model
+    from rigtune.engine.expert_cache.banks import require_mixtures
+    from rigtune.engine.expert_cache.study import add_estimates, measure_pcie, record, study
+    from rigtune.engine.expert_cache.traces import read_trace
     from rigtune.engine.machine.topology import read_topology
-    from rigtune.engine.model.sample_text import sample_tokens
-    from rigtune.engine.runtime.caching.study import add_estimates, measure_pcie, record, study
     from rigtune.engine.telemetry.bandwidth.measurement import known_or_measured_total
+    from rigtune.engine.text.sample_text import sample_tokens
 
     if trace and text:
         raise click.UsageError("--trace is already recorded, so it takes no --text.")

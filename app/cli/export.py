@@ -4,7 +4,7 @@ import click
 
 from rigtune.app.cli.options import Number, json_option
 from rigtune.app.cli.output import Output
-from rigtune.engine.errors import InputError, suggestion
+from rigtune.engine.base.errors import InputError, suggestion
 
 _NAMES = "profile, sh, systemd, llama-swap, llama-preset, ollama, sbatch, json, csv, markdown or html."
 
@@ -18,8 +18,8 @@ _NAMES = "profile, sh, systemd, llama-swap, llama-preset, ollama, sbatch, json, 
 @click.pass_obj
 def command(output: Output, profile: Path | None, run: int | None, format_name: str, out: Path | None) -> None:
     """Write a profile as a launcher, a config or a report."""
+    from rigtune.engine.base.files import write_text
     from rigtune.engine.export import FORMATS
-    from rigtune.engine.files import write_text
     from rigtune.engine.tuning.store.history import History
     from rigtune.engine.tuning.store.profile import read_profile
 

@@ -25,8 +25,8 @@ from rigtune.app.cli import (
 )
 from rigtune.app.cli.options import sysroot_option
 from rigtune.app.cli.output import JsonOutput, Output, TerminalOutput
-from rigtune.engine.errors import INTERRUPTED_STATUS, RigtuneError
-from rigtune.engine.events import Error
+from rigtune.engine.base.errors import INTERRUPTED_STATUS, RigtuneError
+from rigtune.engine.base.events import Error
 from rigtune.engine.machine.blas import idle_own_blas
 from rigtune.engine.machine.lifetime import die_with_parent
 

@@ -7,8 +7,8 @@ import click
 
 from rigtune.app.cli.options import Duration, json_option, pid_option, unlock_option
 from rigtune.app.cli.output import JsonOutput, Output, printable
-from rigtune.engine.errors import INTERRUPTED_STATUS, InputError
-from rigtune.engine.events import Notice
+from rigtune.engine.base.errors import INTERRUPTED_STATUS, InputError
+from rigtune.engine.base.events import Notice
 
 
 @click.command("monitor")

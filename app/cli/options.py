@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import click
 
-from rigtune.engine.declarations import flag_of
-from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.settings import DECLARATIONS, MAX_CONTEXT
+from rigtune.engine.base.declarations import flag_of
+from rigtune.engine.base.settings import DECLARATIONS, MAX_CONTEXT
+from rigtune.engine.measuring.speeds import Workload
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rigtune.engine.events import Error, Event, Notice, Progress, Serving, Text
-from rigtune.engine.files import json_bytes
+from rigtune.engine.base.events import Error, Event, Notice, Progress, Serving, Text
+from rigtune.engine.base.files import json_bytes
 
 if TYPE_CHECKING:
     import rich.progress

@@ -7,8 +7,8 @@ import msgspec
 
 from rigtune.app.cli.options import Number, all_settings, given, json_option, model_argument, no_profile_option
 from rigtune.app.cli.output import Output
-from rigtune.engine.errors import InputError
-from rigtune.engine.events import Notice
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.events import Notice
 
 _SYNTHETIC_TOKENS = 64  # random weights never decide to stop
 
@@ -42,10 +42,10 @@ def command(
     """Answer a prompt, with the tuned profile if there is one."""
     from rigtune.app.cli.choice import choose
     from rigtune.engine.architectures import build_plan
-    from rigtune.engine.model.chat import TEMPLATE_KEY, render_chat
-    from rigtune.engine.model.tokenizer import load_tokenizer
-    from rigtune.engine.runtime.footprint import check_length, context_of
-    from rigtune.engine.runtime.sampling import Sampling
+    from rigtune.engine.generation.sampling import Sampling
+    from rigtune.engine.runtime.memory.footprint import check_length, context_of
+    from rigtune.engine.text.chat import TEMPLATE_KEY, render_chat
+    from rigtune.engine.text.tokenizer import load_tokenizer
 
     sampling = Sampling(**given({name: flags.pop(name) for name in ("temperature", "top_k", "top_p", "min_p", "seed")}))
     choice = choose(model, profile, flags, output.report, use_saved=not no_profile)
@@ -69,9 +69,9 @@ def command(
         raise InputError("The prompt is empty. Give some text to --prompt.")
     check_length(len(tokens), context)
 
-    from rigtune.engine.runtime.evidence import gather_evidence
-    from rigtune.engine.runtime.generation import Generator, Question
-    from rigtune.engine.runtime.live_rates import reporting_rates
+    from rigtune.engine.generation.generator import Generator, Question
+    from rigtune.engine.measuring.evidence import gather_evidence
+    from rigtune.engine.measuring.live_rates import reporting_rates
     from rigtune.engine.runtime.runner import Runner
 
     limit = max_tokens or (_SYNTHETIC_TOKENS if choice.model.synthetic else None)

@@ -34,14 +34,14 @@ def command(
 ) -> None:
     """Answer OpenAI's clients, with the tuned profile if there is one."""
     from rigtune.app.cli.choice import choose
-    from rigtune.engine.model.tokenizer import load_tokenizer
     from rigtune.engine.serving.access import listen
+    from rigtune.engine.text.tokenizer import load_tokenizer
 
     listener = listen(host, port, api_key, allow_unauthenticated=allow_unauthenticated, behind_proxy=behind_proxy)
     choice = choose(model, profile, flags, output.report, use_saved=not no_profile)
     tokenizer = load_tokenizer(choice.model)
 
-    from rigtune.engine.runtime.live_rates import reporting_rates
+    from rigtune.engine.measuring.live_rates import reporting_rates
     from rigtune.engine.runtime.runner import Runner
     from rigtune.engine.serving.server import Service
 

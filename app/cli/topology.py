@@ -6,9 +6,9 @@ import msgspec
 
 from rigtune.app.cli.options import Number, json_option, setting_options, sysroot_option
 from rigtune.app.cli.output import Output, print_table, printable
-from rigtune.engine.idlist import format_ids
-from rigtune.engine.settings import Settings
-from rigtune.engine.units import format_bytes
+from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.base.units import format_bytes
 
 if TYPE_CHECKING:
     from rigtune.engine.machine.topology import Topology

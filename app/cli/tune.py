@@ -15,10 +15,10 @@ from rigtune.app.cli.options import (
     workload_options,
 )
 from rigtune.app.cli.output import Output, print_table, printable
-from rigtune.engine.errors import INTERRUPTED_STATUS, InputError, RigtuneError
-from rigtune.engine.events import Event, Notice
-from rigtune.engine.settings import DECLARATIONS
-from rigtune.engine.units import format_bytes
+from rigtune.engine.base.errors import INTERRUPTED_STATUS, InputError, RigtuneError
+from rigtune.engine.base.events import Event, Notice
+from rigtune.engine.base.settings import DECLARATIONS
+from rigtune.engine.base.units import format_bytes
 
 if TYPE_CHECKING:
     from rigtune.engine.tuning.search.space import Config
@@ -78,9 +78,9 @@ def command(
 ) -> None:
     """Find the fastest settings and write a profile. Settings given here are the baseline to beat."""
     from rigtune.app.cli.tune_request import Asked, request_of
-    from rigtune.engine.files import write_text
+    from rigtune.engine.base.files import write_text
     from rigtune.engine.machine.topology import read_topology
-    from rigtune.engine.runtime.sources import find_model
+    from rigtune.engine.model.sources import find_model
     from rigtune.engine.telemetry.bandwidth.measurement import known_or_measured_total
     from rigtune.engine.tuning.exclusion import sole_tuner
     from rigtune.engine.tuning.tuner import plan_of, tune

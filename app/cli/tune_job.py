@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from rigtune.engine.events import Report
+from rigtune.engine.base.events import Report
+from rigtune.engine.base.files import require_utf8
 from rigtune.engine.export.slurm import tuning_job
-from rigtune.engine.files import require_utf8
 from rigtune.engine.machine.allocation import Allocation
-from rigtune.engine.runtime.sources import find_model
+from rigtune.engine.model.sources import find_model
 from rigtune.engine.tuning.llama.pasted.shell_words import MAX_PASTE_CHARACTERS
 
 _DEFAULT_BUDGET_SECONDS = 1800

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from rigtune.app.cli.choice import choose
-from rigtune.engine.declarations import flag_of
-from rigtune.engine.errors import InputError
-from rigtune.engine.events import Notice, Report
-from rigtune.engine.idlist import format_ids
+from rigtune.engine.base.declarations import flag_of
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.events import Notice, Report
+from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.cores import choose_cpus
 from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.runtime.footprint import DEFAULT_CONTEXT
-from rigtune.engine.runtime.sources import find_model
-from rigtune.engine.settings import Settings
+from rigtune.engine.model.sources import find_model
+from rigtune.engine.runtime.memory.footprint import DEFAULT_CONTEXT
 from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import LlamaCommand, required

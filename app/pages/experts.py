@@ -6,7 +6,7 @@ import msgspec
 from PySide6.QtWidgets import QFileDialog, QPushButton, QVBoxLayout, QWidget
 
 from rigtune.app.jobs import Job, JobQueue
-from rigtune.engine.experts.figures import Study
+from rigtune.engine.expert_cache.hit_curve import Study
 from rigtune.widgets.banner import Banner
 from rigtune.widgets.expert_charts import ExpertCharts
 from rigtune.widgets.table import Table

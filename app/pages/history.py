@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QHBoxLayout, QInputDialog, QPushButton, QVBoxLayou
 
 from rigtune.app.hosts import Host, Remote
 from rigtune.app.remote_history import RemoteHistory
-from rigtune.engine.errors import RigtuneError
+from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.tuning.store.history import COLUMNS, History, Run, compare
 from rigtune.widgets.banner import Banner
 from rigtune.widgets.table import Table

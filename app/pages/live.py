@@ -11,9 +11,9 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QHBoxLayout, QL
 
 from rigtune.app.jobs import Job, JobQueue
 from rigtune.app.process_picker import ProcessPicker
-from rigtune.engine.errors import RigtuneError
-from rigtune.engine.events import Event, Notice
-from rigtune.engine.files import replacing
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.events import Event, Notice
+from rigtune.engine.base.files import replacing
 from rigtune.engine.telemetry.monitor.interpretation import Limits, describe_process, headline
 from rigtune.engine.telemetry.monitor.series import PANELS, CsvLog, Tallies, figures_of
 from rigtune.engine.telemetry.monitor.timeline import Timeline

@@ -8,8 +8,8 @@ from PySide6.QtWidgets import QFileDialog, QHBoxLayout, QPushButton, QVBoxLayout
 from rigtune.app.export_dialog import ExportDialog
 from rigtune.app.jobs import JobQueue
 from rigtune.app.serve_bar import ServeBar
-from rigtune.engine.errors import RigtuneError
-from rigtune.engine.files import data_directory
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.files import data_directory
 from rigtune.engine.tuning.results import Outcome, describe_changes, placement_label
 from rigtune.engine.tuning.store.profile import Profile, read_profile
 from rigtune.widgets.banner import Banner

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QLabel, QPushButton, QVBoxLayout, QWidget
 
 from rigtune.app.jobs import Job, JobQueue
 from rigtune.app.tune_form import TuneForm
-from rigtune.engine.events import Event, Notice, Progress
+from rigtune.engine.base.events import Event, Notice, Progress
 from rigtune.engine.tuning.results import (
     FRESH_STAGES,
     TUNING_STAGE,

@@ -16,7 +16,7 @@ from rigtune.engine.architectures import (
 )
 from rigtune.engine.architectures.builder import Builder, unsupported
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.plan import Plan
+from rigtune.engine.plan.forward_pass import Plan
 
 ARCHITECTURES: dict[str, Callable[[Builder], None]] = {
     "llama": llama.build,

@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from rigtune.engine.errors import InputError, UnsupportedModelError
+from rigtune.engine.base.errors import InputError, UnsupportedModelError
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.header import Array
 from rigtune.engine.model.layouts import LAYOUTS, STEP_COLUMNS
-from rigtune.engine.operations import Activation, Buffer, Linear, Operation
-from rigtune.engine.plan import Plan
-from rigtune.engine.tensor import Tensor
+from rigtune.engine.plan.forward_pass import Plan
+from rigtune.engine.plan.operations import Activation, Buffer, Linear, Operation
+from rigtune.engine.plan.tensor import Tensor
 
 T = TypeVar("T")
 # Keys that repeat what the tensors' shapes or other keys say, or that have no bearing on text.

@@ -7,7 +7,7 @@ from rigtune.engine.architectures.blocks.attention import head_counts, output, w
 from rigtune.engine.architectures.blocks.feed_forward import Mixture, experts, feed_forward
 from rigtune.engine.architectures.blocks.rope import read_rope, read_window_rope
 from rigtune.engine.architectures.builder import Builder
-from rigtune.engine.operations import (
+from rigtune.engine.plan.operations import (
     Activation,
     Attention,
     Buffer,

@@ -4,7 +4,7 @@ from rigtune.engine.architectures.blocks import trunk
 from rigtune.engine.architectures.blocks.attention import Form, attention, window_of
 from rigtune.engine.architectures.blocks.feed_forward import Mixture, experts
 from rigtune.engine.architectures.builder import Builder
-from rigtune.engine.operations import Activation
+from rigtune.engine.plan.operations import Activation
 
 _EXPERTS = Mixture(gate=Activation.CAPPED_SWISH, up=Activation.CLAMPED_PLUS_ONE, limit=7.0)
 

@@ -8,7 +8,7 @@ from rigtune.engine.architectures.blocks.delta_net import delta_net, is_recurren
 from rigtune.engine.architectures.blocks.feed_forward import experts
 from rigtune.engine.architectures.builder import Builder
 from rigtune.engine.architectures.qwen35 import ATTENTION
-from rigtune.engine.operations import (
+from rigtune.engine.plan.operations import (
     Activation,
     Agreement,
     Buffer,

@@ -2,8 +2,8 @@
 
 import jinja2
 
+from rigtune.engine.base.files import RESOURCES
 from rigtune.engine.export.report import measurements_of, report_of
-from rigtune.engine.files import RESOURCES
 from rigtune.engine.tuning.store.profile import Profile
 
 

@@ -6,10 +6,10 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rigtune.engine.declarations import differences, flag_of, text_of
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.declarations import differences, flag_of, text_of
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.settings import Settings
 from rigtune.engine.model.file import shard_names
-from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.llama.command import Option, required
 from rigtune.engine.tuning.llama.start import ServerStart, start_of
 from rigtune.engine.tuning.store.profile import Profile

@@ -1,6 +1,6 @@
 """An Ollama Modelfile, with the few settings that it has."""
 
-from rigtune.engine.declarations import differences
+from rigtune.engine.base.declarations import differences
 from rigtune.engine.export.launch import comments, launch_of, llama_only, refuse_unless, shard_paths
 from rigtune.engine.tuning.llama.command import required
 from rigtune.engine.tuning.llama.settings import LlamaSettings

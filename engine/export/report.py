@@ -3,12 +3,12 @@
 import shlex
 from dataclasses import dataclass
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.units import format_bytes
 from rigtune.engine.export.launch import launch_of
 from rigtune.engine.export.privacy import private_prose, private_word
 from rigtune.engine.tuning.results import Outcome, Trial
 from rigtune.engine.tuning.store.profile import Profile
-from rigtune.engine.units import format_bytes
 
 Rows = list[list[str]]  # the headings first
 

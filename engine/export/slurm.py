@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import msgspec
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.idlist import parse_ids
+from rigtune.engine.base.settings import CORE_SETS
 from rigtune.engine.export import shell, slurm_gpus
 from rigtune.engine.export.launch import Launch, comments, launch_of, own_program, refuse_unless
 from rigtune.engine.export.shell import KEY_FILE, NODE, PORT
-from rigtune.engine.idlist import parse_ids
 from rigtune.engine.machine.allocation import VISIBLE_GPU_VARIABLES, Allocation
-from rigtune.engine.settings import CORE_SETS
 from rigtune.engine.tuning.llama.command import CPU_MASK_FLAG, required
 from rigtune.engine.tuning.store.profile import Profile
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import msgspec
 
-from rigtune.engine.idlist import parse_ids
+from rigtune.engine.base.idlist import parse_ids
+from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.allocation import VISIBLE_GPU_VARIABLES, Allocation
-from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 

@@ -5,9 +5,9 @@ import io
 
 import msgspec
 
-from rigtune.engine.declarations import declarations_of, text_of
+from rigtune.engine.base.declarations import declarations_of, text_of
+from rigtune.engine.base.files import json_bytes, spreadsheet_text
 from rigtune.engine.export.report import measurements_of
-from rigtune.engine.files import json_bytes, spreadsheet_text
 from rigtune.engine.tuning.store.profile import Profile
 
 _FIGURES = ("prompt_tps", "decode_tps", "memory_bytes", "disk_bytes_per_token")

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
-from rigtune.engine.kernels import simd
-from rigtune.engine.kernels.memory import floats_at
-from rigtune.engine.kernels.staging import F32, Float, Int, Pointer, Value, loop, staged
+from rigtune.engine.kernels.codegen import simd
+from rigtune.engine.kernels.codegen.addresses import floats_at
+from rigtune.engine.kernels.codegen.staging import F32, Float, Int, Pointer, Value, loop, staged
 from rigtune.engine.kernels.vectors import WIDTH
-from rigtune.engine.operations import Activation
+from rigtune.engine.plan.operations import Activation
 
 
 def times_sigmoid(factor: Value, argument: Value) -> Value:

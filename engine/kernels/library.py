@@ -17,12 +17,12 @@ import llvmlite
 import numba
 import numpy as np
 
-from rigtune.engine import operations
-from rigtune.engine.events import Notice, Progress, Report
-from rigtune.engine.files import cache_directory
-from rigtune.engine.kernels import prefetch, target
-from rigtune.engine.kernels.worker import WORKER
+from rigtune.engine.base.events import Notice, Progress, Report
+from rigtune.engine.base.files import cache_directory
+from rigtune.engine.kernels.codegen import prefetch, target
+from rigtune.engine.kernels.threads.worker import WORKER
 from rigtune.engine.model import header, kv_layout, layouts
+from rigtune.engine.plan import operations
 
 COMPILING = "Compiling kernels (once per machine)"
 _SPARE_BYTES = 2**20

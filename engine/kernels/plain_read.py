@@ -1,10 +1,10 @@
 """Reads memory as fast as a thread can, to find the ceiling that decoding is compared with."""
 
-from rigtune.engine.kernels import simd
-from rigtune.engine.kernels.memory import ints_at
-from rigtune.engine.kernels.prefetch import prefetch_ahead
-from rigtune.engine.kernels.simd import LINE_BYTES
-from rigtune.engine.kernels.staging import I64, Int, Pointer, Variable, loop, staged
+from rigtune.engine.kernels.codegen import simd
+from rigtune.engine.kernels.codegen.addresses import ints_at
+from rigtune.engine.kernels.codegen.prefetch import prefetch_ahead
+from rigtune.engine.kernels.codegen.simd import LINE_BYTES
+from rigtune.engine.kernels.codegen.staging import I64, Int, Pointer, Variable, loop, staged
 
 
 @staged

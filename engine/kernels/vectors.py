@@ -2,8 +2,20 @@
 
 import operator
 
-from rigtune.engine.kernels import simd
-from rigtune.engine.kernels.staging import F32, I8, I32, Float, Int, Pointer, Value, Variable, loop, staged, vector
+from rigtune.engine.kernels.codegen import simd
+from rigtune.engine.kernels.codegen.staging import (
+    F32,
+    I8,
+    I32,
+    Float,
+    Int,
+    Pointer,
+    Value,
+    Variable,
+    loop,
+    staged,
+    vector,
+)
 
 WIDTH = 16  # on every instruction set, so that sums are taken in one order
 

@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
-from rigtune.engine.events import Notice
-from rigtune.engine.idlist import format_ids, parse_ids
+from rigtune.engine.base.events import Notice
+from rigtune.engine.base.idlist import format_ids, parse_ids
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.base.units import counted
 from rigtune.engine.machine.cores import Cpu, choose_cpus, grouped
-from rigtune.engine.machine.pages import Policy, on_nodes
+from rigtune.engine.machine.memory.pages import Policy, on_nodes
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.settings import Settings
-from rigtune.engine.units import counted
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import TypeVar
 
-from rigtune.engine.errors import InputError
-from rigtune.engine.idlist import format_ids, parse_ids
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.idlist import format_ids, parse_ids
+from rigtune.engine.base.settings import CORE_SETS
 from rigtune.engine.machine.topology import Core, Topology
-from rigtune.engine.settings import CORE_SETS
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import msgspec
 import psutil
 
-from rigtune.engine.units import format_bytes
+from rigtune.engine.base.units import format_bytes
 
 _LISTED = 12
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from rigtune.engine.idlist import parse_ids
+from rigtune.engine.base.idlist import parse_ids
 
 LIVE_ROOT = Path("/")
 

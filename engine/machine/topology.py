@@ -8,13 +8,13 @@ from pathlib import Path
 
 import msgspec
 
-from rigtune.engine.errors import InputError
-from rigtune.engine.idlist import format_ids, parse_ids
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.idlist import format_ids, parse_ids
+from rigtune.engine.base.units import counted, format_bytes
 from rigtune.engine.machine import cgroups, cpu_models, sysfs
-from rigtune.engine.machine.dimms import Dimm, Record, read_records, slots_of
 from rigtune.engine.machine.gpus import Gpu, read_gpus
-from rigtune.engine.machine.slot_names import natural_order
-from rigtune.engine.units import counted, format_bytes
+from rigtune.engine.machine.memory.dimms import Dimm, Record, read_records, slots_of
+from rigtune.engine.machine.memory.slot_names import natural_order
 
 # Favoured cores of one kind differ by a few percent in rating; efficiency cores fall a fifth or more behind.
 _EFFICIENCY_BELOW = 0.85

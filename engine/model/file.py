@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
 from rigtune.engine.model.header import Array, Header, read_header
-from rigtune.engine.tensor import Tensor
+from rigtune.engine.plan.tensor import Tensor
 
 SYNTHETIC_KEY = "rigtune.synthetic"
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from typing import Any
 
 from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUFValueType
 
-from rigtune.engine.errors import InputError
-from rigtune.engine.tensor import Tensor
-from rigtune.engine.units import format_bytes, round_up
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.units import format_bytes, round_up
+from rigtune.engine.plan.tensor import Tensor
 
 MAX_TENSORS = 200_000
 MAX_KEYS = 100_000

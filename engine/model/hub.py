@@ -10,9 +10,9 @@ import platformdirs
 from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 from tqdm import tqdm
 
-from rigtune.engine.errors import InputError, RigtuneError
-from rigtune.engine.events import Progress, Report
-from rigtune.engine.files import moved_cache
+from rigtune.engine.base.errors import InputError, RigtuneError
+from rigtune.engine.base.events import Progress, Report
+from rigtune.engine.base.files import moved_cache
 from rigtune.engine.model.file import shard_names
 
 _REPORT_SECONDS = 0.2

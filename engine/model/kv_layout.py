@@ -1,9 +1,9 @@
 """The shape of the KV cache, and of what other operations keep between tokens."""
 
+from rigtune.engine.base.units import ceil_div, round_up
 from rigtune.engine.model.layouts import TILE_ROWS
-from rigtune.engine.operations import Attention, Convolve, DeltaRule, EmbedNgrams, Index, Operation
-from rigtune.engine.plan import Plan
-from rigtune.engine.units import ceil_div, round_up
+from rigtune.engine.plan.forward_pass import Plan
+from rigtune.engine.plan.operations import Attention, Convolve, DeltaRule, EmbedNgrams, Index, Operation
 
 CHUNK_POSITIONS = 128
 SPANS = 32  # chunk n belongs to span n % SPANS at every depth, so a span can stay on one node

@@ -16,8 +16,8 @@ then look the code up among 16 levels.
 from dataclasses import dataclass, replace
 from functools import partial
 
-from rigtune.engine.tensor import Tensor
-from rigtune.engine.units import ceil_div, round_up
+from rigtune.engine.base.units import ceil_div, round_up
+from rigtune.engine.plan.tensor import Tensor
 
 TILE_ROWS = 32
 STEP_COLUMNS = 32

@@ -9,10 +9,10 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from rigtune.engine.events import Progress, Report
-from rigtune.engine.files import cache_directory, replacing
+from rigtune.engine.base.events import Progress, Report
+from rigtune.engine.base.files import cache_directory, replacing
+from rigtune.engine.base.units import ceil_div
 from rigtune.engine.model.file import SYNTHETIC_KEY
-from rigtune.engine.units import ceil_div
 
 LAYERS = 12
 WIDTH = 1024

@@ -10,11 +10,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rigtune.engine.events import Event, Notice
-from rigtune.engine.model.tokenizer import Tokenizer, load_tokenizer
+from rigtune.engine.base.events import Event, Notice
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.model.sources import find_model
 from rigtune.engine.runtime.runner import Runner
-from rigtune.engine.runtime.sources import find_model
-from rigtune.engine.settings import Settings
+from rigtune.engine.text.tokenizer import Tokenizer, load_tokenizer
 
 
 class Engine:

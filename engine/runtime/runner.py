@@ -11,25 +11,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigtune.engine.architectures import build_plan
-from rigtune.engine.errors import InputError, RigtuneError
-from rigtune.engine.events import Notice, Report, ignore
-from rigtune.engine.experts.banks import mixtures_of
+from rigtune.engine.base.errors import InputError, RigtuneError
+from rigtune.engine.base.events import Notice, Report, ignore
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.expert_cache.banks import mixtures_of
+from rigtune.engine.expert_cache.cache import ExpertCache
 from rigtune.engine.kernels.library import prepare
 from rigtune.engine.machine.arrangement import Arrangement, arrange
-from rigtune.engine.machine.free_memory import read_free_memory
+from rigtune.engine.machine.memory.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.runtime.binding.binder import Loaded
-from rigtune.engine.runtime.binding.buffers import padded
-from rigtune.engine.runtime.caching.cache import ExpertCache
-from rigtune.engine.runtime.footprint import check_fit, check_length, context_of, footprint
-from rigtune.engine.runtime.kv_cache import KvCache
-from rigtune.engine.runtime.program import Program, step_kernels
-from rigtune.engine.runtime.regions import Allocator
-from rigtune.engine.runtime.states import States
-from rigtune.engine.runtime.team import FOLLOW, LEAD, Team
-from rigtune.engine.runtime.weights import Weights, loading_kernels
-from rigtune.engine.settings import Settings
+from rigtune.engine.runtime.cpu.binding.binder import Loaded
+from rigtune.engine.runtime.cpu.binding.buffers import padded
+from rigtune.engine.runtime.cpu.program import Program, step_kernels
+from rigtune.engine.runtime.cpu.thread_pool import FOLLOW, LEAD, Team
+from rigtune.engine.runtime.memory.footprint import check_fit, check_length, context_of, footprint
+from rigtune.engine.runtime.memory.kv_cache import KvCache
+from rigtune.engine.runtime.memory.regions import Allocator
+from rigtune.engine.runtime.memory.states import States
+from rigtune.engine.runtime.memory.weights import Weights, loading_kernels
 
 
 class Runner:

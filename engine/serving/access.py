@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
 from rigtune.engine.serving.refusal import Refusal
 
 

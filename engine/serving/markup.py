@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rigtune.engine.model.markers import MarkerScanner
 from rigtune.engine.serving.nesting import TooDeepError, decode_json
+from rigtune.engine.text.markers import MarkerScanner
 
 _THOUGHT_ENDS = {"<think>": "</think>", "<|channel>thought": "<channel|>"}  # the second is Gemma's
 _CALL = "<tool_call>"

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any
 
-from rigtune.engine.errors import InputError
-from rigtune.engine.model.chat import TEMPLATE_KEY, render_chat
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.generation.generator import Question
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.model.tokenizer import Tokenizer
-from rigtune.engine.runtime.generation import Question
 from rigtune.engine.serving.markup import Markup, Plain, markup_of, reads_tool_calls
 from rigtune.engine.serving.refusal import Refusal
 from rigtune.engine.serving.requests import Chat, Completion, GenerationRequest
+from rigtune.engine.text.chat import TEMPLATE_KEY, render_chat
+from rigtune.engine.text.tokenizer import Tokenizer
 
 _MAX_BIASED_CHARACTERS = 100_000  # in all the texts of a logit_bias, which have to be tokenised
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 
-from rigtune.engine.errors import RigtuneError
-from rigtune.engine.events import Event, Notice, Report, Text
-from rigtune.engine.runtime.generation import Answer, Generator, Question
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.events import Event, Notice, Report, Text
+from rigtune.engine.generation.generator import Answer, Generator, Question
 from rigtune.engine.serving.refusal import Refusal
 
 # Each send wakes the event loop on a core that a worker is pinned to, and the other workers wait for that one.

@@ -17,10 +17,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from rigtune.engine.errors import InputError
-from rigtune.engine.events import Report, Serving
-from rigtune.engine.model.tokenizer import Tokenizer
-from rigtune.engine.runtime.generation import Answer, Generator
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.events import Report, Serving
+from rigtune.engine.generation.generator import Answer, Generator
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.serving.access import Listener
 from rigtune.engine.serving.metrics import exposition
@@ -30,6 +29,7 @@ from rigtune.engine.serving.replies import Json, Reply
 from rigtune.engine.serving.request_queue import Job, RequestQueue
 from rigtune.engine.serving.requests import Chat, Completion, parse
 from rigtune.engine.serving.uploads import HeaderTimeoutProtocol, read_body
+from rigtune.engine.text.tokenizer import Tokenizer
 
 _CLIENT_LEFT = 499
 

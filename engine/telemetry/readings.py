@@ -4,10 +4,10 @@ from typing import Literal
 
 import msgspec
 
-from rigtune.engine.events import Event, ExpertRates
+from rigtune.engine.base.events import Event, ExpertRates
+from rigtune.engine.base.units import counted
 from rigtune.engine.telemetry.actions import Action, for_window
 from rigtune.engine.telemetry.sources.problem import SourceError
-from rigtune.engine.units import counted
 
 # Other work disturbs a measurement once it keeps this many CPUs busy, and this share of the measuring threads' number.
 _DISTURBING_CPUS = 0.3

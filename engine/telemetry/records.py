@@ -9,9 +9,9 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from rigtune.engine.errors import RigtuneError
-from rigtune.engine.events import Notice, Report
-from rigtune.engine.files import data_directory, json_bytes, write_text
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.events import Notice, Report
+from rigtune.engine.base.files import data_directory, json_bytes, write_text
 from rigtune.engine.machine import sysfs
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.readings import Bandwidth, Drop

@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from rigtune.engine.errors import RigtuneError
+from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.monitor.sampling import Monitor
 from rigtune.engine.telemetry.readings import MachineSample

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TextIO
 
-from rigtune.engine.errors import InputError
-from rigtune.engine.events import Notice, Report
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.events import Notice, Report
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.runtime.rate_board import board_directory
+from rigtune.engine.measuring.rate_board import board_directory
 
 
 @contextmanager

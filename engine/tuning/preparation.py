@@ -10,17 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from rigtune.engine.architectures import build_plan
-from rigtune.engine.errors import InputError, NotEnoughMemoryError, UnsupportedModelError
-from rigtune.engine.events import Notice, Progress, Report
-from rigtune.engine.files import spare_model
-from rigtune.engine.idlist import format_ids
+from rigtune.engine.base.errors import InputError, NotEnoughMemoryError, UnsupportedModelError
+from rigtune.engine.base.events import Notice, Progress, Report
+from rigtune.engine.base.files import spare_model
+from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.base.units import format_bytes
 from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.machine.cores import choose_cpus
-from rigtune.engine.machine.free_memory import read_free_memory
+from rigtune.engine.machine.memory.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.runtime.footprint import check_fit, footprint, with_room_for
-from rigtune.engine.settings import Settings
+from rigtune.engine.runtime.memory.footprint import check_fit, footprint, with_room_for
 from rigtune.engine.tuning.competition import Competition
 from rigtune.engine.tuning.conditions import largest_process, mappers_of
 from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
@@ -37,7 +38,6 @@ from rigtune.engine.tuning.search.experiment import default_budget_seconds
 from rigtune.engine.tuning.search.overrides import OverriddenSpace
 from rigtune.engine.tuning.search.space import AnySpace, Config
 from rigtune.engine.tuning.search.trial_runner import Backend
-from rigtune.engine.units import format_bytes
 
 _GUESSED_LOAD_BYTES_PER_SECOND = 1.2e9
 _GUESSED_RUN_SECONDS = 10

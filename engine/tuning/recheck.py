@@ -2,11 +2,11 @@
 
 from contextlib import closing
 
-from rigtune.engine.errors import RigtuneError
-from rigtune.engine.events import Notice, Report
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.events import Notice, Report
 from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tuning.preparation import prepare, wait_for_machine
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.settings import Settings
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.results import Goal

@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import msgspec
 
-from rigtune.engine.declarations import Declared, declarations_of, differences, settings_from, text_of
-from rigtune.engine.events import Event
-from rigtune.engine.runtime.figures import Observation, StepCost, Workload
-from rigtune.engine.settings import Settings
+from rigtune.engine.base.declarations import Declared, declarations_of, differences, settings_from, text_of
+from rigtune.engine.base.events import Event
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.base.units import counted, format_bytes
+from rigtune.engine.measuring.speeds import Observation, StepCost, Workload
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.units import counted, format_bytes
 
 REQUEST_PROMPT_TOKENS = 512  # of a typical request
 REQUEST_ANSWER_TOKENS = 128

@@ -5,14 +5,15 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rigtune.engine.errors import InputError, RigtuneError
-from rigtune.engine.events import Event, Notice, Report
-from rigtune.engine.files import require_utf8, write_text
+from rigtune.engine.base.errors import InputError, RigtuneError
+from rigtune.engine.base.events import Event, Notice, Report
+from rigtune.engine.base.files import require_utf8, write_text
+from rigtune.engine.base.units import format_bytes
 from rigtune.engine.machine.allocation import read_allocation
 from rigtune.engine.machine.topology import Topology, read_topology
+from rigtune.engine.measuring.description import describe
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.synthetic import is_built_in
-from rigtune.engine.runtime.description import describe
 from rigtune.engine.telemetry.records import Records
 from rigtune.engine.tuning.conditions import Supervisor
 from rigtune.engine.tuning.llama.observation import disk_of
@@ -30,7 +31,6 @@ from rigtune.engine.tuning.store.profile import (
     read_profile,
     saved_profile_path,
 )
-from rigtune.engine.units import format_bytes
 
 _SOAK_MARGIN = 1.5  # times the load after which this machine throttled
 _DISK_BOUND_BYTES_PER_SECOND = 50e6

@@ -119,7 +119,7 @@ def test_neither_inspect_nor_the_window_imports_numba(chat_model):
     for arguments in (["-m", "rigtune", "inspect", chat_model], ["-c", pages]):
         done = subprocess.run([sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True)
         imported = set(done.stderr.split())
-        assert done.returncode == 0 and "rigtune.engine.settings" in imported and "numba" not in imported
+        assert done.returncode == 0 and "rigtune.engine.base.settings" in imported and "numba" not in imported
 
 
 def test_experts_leaves_out_sizes_below_one_expert(chat_model):

@@ -22,7 +22,8 @@ pytestmark = pytest.mark.usefixtures("known_ceiling")
 GOOD_PROFILE = (DATA / "profiles" / "format-1.toml").read_text()
 QUICK = ["-p", 8, "-n", 4, "--pin", "huge_pages", "--pin", "threads", "--pin", "batch_threads"]
 COMPILE_ONE = """
-from rigtune.engine.kernels import library, repack
+from rigtune.engine.kernels import library
+from rigtune.engine.kernels.weights import repack
 kernel = library.Kernel(repack.expand, weight_type="F32")
 library.prepare([kernel], print)
 print(library._loaded[kernel].cache_hits)

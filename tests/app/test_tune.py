@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from rigtune.engine.events import ignore
+from rigtune.engine.base.events import ignore
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.telemetry.records import Records
 from rigtune.engine.tuning.store.profile import read_profile

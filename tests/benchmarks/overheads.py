@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.against_llama_cpp import spread
 from rigtune import Settings
 from rigtune.engine.model.file import open_model
-from rigtune.engine.model.sample_text import sample_tokens
 from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.text.sample_text import sample_tokens
 from support.commands import result_of, serving
 
 PAIRS, TOKENS = 15, 128

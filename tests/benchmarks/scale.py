@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.against_llama_cpp import spread
 from rigtune import Engine
-from rigtune.engine.events import ignore
+from rigtune.engine.base.events import ignore
 from rigtune.engine.model import synthetic
 from support.commands import RIGTUNE, peak_memory_bytes, result_of
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rigtune.engine.idlist import format_ids, parse_ids
-from rigtune.engine.machine.dimms import dmidecode_records, slots_of, udev_records, udev_text
+from rigtune.engine.base.idlist import format_ids, parse_ids
+from rigtune.engine.machine.memory.dimms import dmidecode_records, slots_of, udev_records, udev_text
 from rigtune.engine.telemetry.sources.process_pages import parse_pages
 from rigtune.engine.telemetry.sources.temperatures.bmc import parse_dimms
 

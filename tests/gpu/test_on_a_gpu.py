@@ -2,7 +2,7 @@
 
 import pytest
 
-from rigtune.engine.runtime.caching.study import measure_pcie
+from rigtune.engine.expert_cache.study import measure_pcie
 from support.caching import logits_of, open_runner, typical_error
 from support.commands import events_of
 from support.models import random_model, reference

@@ -16,11 +16,11 @@ import numpy as np
 import psutil
 
 from rigtune import RigtuneError, Settings
-from rigtune.engine.events import Notice, Progress, ignore
+from rigtune.engine.base.events import Notice, Progress, ignore
 from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.measuring.evidence import gather_evidence
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import open_model
-from rigtune.engine.runtime.evidence import gather_evidence
-from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.telemetry.bandwidth import measurement, probe
 from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey

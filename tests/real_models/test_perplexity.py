@@ -8,8 +8,8 @@ from scipy.special import log_softmax
 
 from rigtune import Settings
 from rigtune.engine.model.file import open_model
-from rigtune.engine.model.tokenizer import load_tokenizer
 from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.text.tokenizer import load_tokenizer
 
 pytestmark = pytest.mark.real_models
 # Both engines round activations to 8 bits. Over 4 chunks, that alone moves llama.cpp's perplexity by more than 1%.

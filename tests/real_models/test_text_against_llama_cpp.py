@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from rigtune.engine.model.chat import TEMPLATE_KEY, render_chat
 from rigtune.engine.model.file import open_model
 from rigtune.engine.model.header import Array
-from rigtune.engine.model.tokenizer import load_tokenizer
 from rigtune.engine.serving.markup import reads_tool_calls
 from rigtune.engine.serving.requests import Chat, parse
+from rigtune.engine.text.chat import TEMPLATE_KEY, render_chat
+from rigtune.engine.text.tokenizer import load_tokenizer
 from support import pre_tokenizers
 from support.commands import free_port
 from support.llama import REAL_SERVER, asking, needs_real_server

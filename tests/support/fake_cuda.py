@@ -10,8 +10,8 @@ from functools import cache
 import numpy as np
 from numba import njit
 
-from rigtune.engine.experts.cuda import arithmetic, compiler, driver
-from rigtune.engine.experts.cuda.launches import PRODUCT_PARAMETERS, SUM, SUM_PARAMETERS
+from rigtune.engine.cuda import arithmetic, compiler, driver
+from rigtune.engine.cuda.launches import PRODUCT_PARAMETERS, SUM, SUM_PARAMETERS
 
 INVALID_CONTEXT, LAUNCH_FAILED = 201, 719
 _activated = njit(arithmetic.activated)

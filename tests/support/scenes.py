@@ -2,7 +2,7 @@
 
 import math
 
-from rigtune.engine.events import ExpertRates
+from rigtune.engine.base.events import ExpertRates
 from rigtune.engine.telemetry.monitor.interpretation import Limits
 from rigtune.engine.telemetry.readings import (
     CoreReading,

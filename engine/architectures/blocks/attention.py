@@ -6,7 +6,7 @@ from typing import Any, Literal
 from rigtune.engine.architectures.blocks.rope import read_rope
 from rigtune.engine.architectures.blocks.trunk import Outlet, normalising
 from rigtune.engine.architectures.builder import Builder, split
-from rigtune.engine.operations import Activation, Attention, Buffer, Index, Linear, Project, Rope
+from rigtune.engine.plan.operations import Activation, Attention, Buffer, Index, Linear, Project, Rope
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rigtune.engine.architectures.blocks.trunk import Outlet
 from rigtune.engine.architectures.builder import Builder, split
-from rigtune.engine.operations import Activation, Buffer, Convolve, DeltaRule, Linear, Project
+from rigtune.engine.plan.operations import Activation, Buffer, Convolve, DeltaRule, Linear, Project
 
 
 def is_recurrent(b: Builder, layer: int) -> bool:

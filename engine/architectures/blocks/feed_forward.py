@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from rigtune.engine.architectures.blocks.trunk import Outlet, branch
 from rigtune.engine.architectures.builder import Builder, unsupported
-from rigtune.engine.operations import Activation, Buffer, Combine, GatedProject, Project, Route, Routing, Scatter
+from rigtune.engine.plan.operations import Activation, Buffer, Combine, GatedProject, Project, Route, Routing, Scatter
 
 SOFTMAX, SIGMOID, SOFTMAX_OF_CHOSEN = 1, 2, 3  # the values of expert_gating_func
 

@@ -8,7 +8,7 @@ from rigtune.engine.architectures.blocks.attention import output
 from rigtune.engine.architectures.blocks.rope import read_rope, scaling_factor
 from rigtune.engine.architectures.blocks.trunk import Outlet, normalising
 from rigtune.engine.architectures.builder import Builder, split
-from rigtune.engine.operations import Attention, Buffer, Linear, Project
+from rigtune.engine.plan.operations import Attention, Buffer, Linear, Project
 
 
 def latent_attention(b: Builder, layer: int, into: Outlet) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from rigtune.engine.architectures.builder import Builder
-from rigtune.engine.operations import Activation, Buffer, Embed, Linear, Normalise, Project
+from rigtune.engine.plan.operations import Activation, Buffer, Embed, Linear, Normalise, Project
 
 
 @dataclass(frozen=True)

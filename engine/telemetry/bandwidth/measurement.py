@@ -8,17 +8,17 @@ from functools import partial
 
 import numpy as np
 
-from rigtune.engine.errors import RigtuneError
-from rigtune.engine.events import Notice, Progress, Report
-from rigtune.engine.kernels.simd import LINE_BYTES
-from rigtune.engine.machine import pages
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.events import Notice, Progress, Report
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.kernels.codegen.simd import LINE_BYTES
 from rigtune.engine.machine.arrangement import Seat, arrange
 from rigtune.engine.machine.cores import grouped
+from rigtune.engine.machine.memory import pages
 from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology
+from rigtune.engine.runtime.memory.regions import Region
 from rigtune.engine.runtime.pinning import pinned, run_pinned
-from rigtune.engine.runtime.regions import Region
-from rigtune.engine.settings import Settings
 from rigtune.engine.telemetry.bandwidth.probe import CHASE, READ, Probe
 from rigtune.engine.telemetry.readings import Bandwidth, Cell, CurvePoint
 from rigtune.engine.telemetry.records import Ceiling, Records, timestamp

@@ -1,15 +1,15 @@
 """Pinned threads and bound buffers, far larger than the caches, for measuring memory."""
 
-from rigtune.engine.errors import RigtuneError
-from rigtune.engine.events import Report
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.events import Report
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.base.units import format_bytes, round_up
 from rigtune.engine.kernels.library import Kernel, prepare
 from rigtune.engine.kernels.plain_read import chase, plain_read
 from rigtune.engine.machine.arrangement import Seat, arrange
-from rigtune.engine.machine.free_memory import read_free_memory
+from rigtune.engine.machine.memory.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.runtime.regions import HUGE_PAGE_BYTES, Allocator, Region
-from rigtune.engine.settings import Settings
-from rigtune.engine.units import format_bytes, round_up
+from rigtune.engine.runtime.memory.regions import HUGE_PAGE_BYTES, Allocator, Region
 
 READ = Kernel(plain_read)
 CHASE = Kernel(chase)

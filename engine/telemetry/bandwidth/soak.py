@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from rigtune.engine.events import Notice, Progress, Report
+from rigtune.engine.base.events import Notice, Progress, Report
+from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.arrangement import Seat
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.runtime.rate_board import Post, posting
-from rigtune.engine.runtime.regions import Region
-from rigtune.engine.settings import Settings
+from rigtune.engine.measuring.rate_board import Post, posting
+from rigtune.engine.runtime.memory.regions import Region
 from rigtune.engine.telemetry.bandwidth.measurement import best_rate
 from rigtune.engine.telemetry.bandwidth.probe import READ, Probe
 from rigtune.engine.telemetry.monitor.sampling import Monitor

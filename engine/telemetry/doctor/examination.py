@@ -5,9 +5,9 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from rigtune.engine.errors import InputError
-from rigtune.engine.events import Report
-from rigtune.engine.machine import dimms
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.events import Report
+from rigtune.engine.machine.memory import dimms
 from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.telemetry.actions import without_command

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rigtune.engine.idlist import format_ids
+from rigtune.engine.base.idlist import format_ids
 from rigtune.engine.telemetry.doctor.survey import Survey
 from rigtune.engine.telemetry.doctor.verdicts import Finding, Passed, Unchecked, Verdict
 from rigtune.engine.telemetry.readings import GpuReading

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rigtune.engine.idlist import format_ids
+from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.base.units import counted, format_bytes
 from rigtune.engine.machine import sysfs
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.doctor.survey import Survey
 from rigtune.engine.telemetry.doctor.verdicts import Finding, Passed, Severity, Unchecked, Verdict
-from rigtune.engine.units import counted, format_bytes
 
 _NOTABLE_SWAP_BYTES = 256 * 2**20
 # Under these drivers, "powersave" still speeds up under load, as far as the energy preference lets it.

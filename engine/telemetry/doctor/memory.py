@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from rigtune.engine.machine.channels import Population, populations
+from rigtune.engine.base.units import counted, format_bytes
+from rigtune.engine.machine.memory.channels import Population, populations
 from rigtune.engine.telemetry.doctor.survey import Observations, Survey
 from rigtune.engine.telemetry.doctor.verdicts import Finding, Passed, Severity, Unchecked, Verdict
 from rigtune.engine.telemetry.readings import Unavailable
-from rigtune.engine.units import counted, format_bytes
 
 _HEALTHY_SHARE = 0.6  # of the theoretical peak; reads usually reach 70 to 90%
 _LOWEST_REPORTED_THROTTLE_CELSIUS = 66

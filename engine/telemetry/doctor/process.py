@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import median
 
-from rigtune.engine.idlist import format_ids
+from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.base.units import counted
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.doctor.survey import Survey
 from rigtune.engine.telemetry.doctor.verdicts import Finding, Passed, Unchecked, Verdict
 from rigtune.engine.telemetry.monitor.interpretation import describe_by_node
 from rigtune.engine.telemetry.readings import ProcessReading
-from rigtune.engine.units import counted
 
 _MISPLACED_SHARE = 0.2
 _MAIN_SHARE = 0.25  # of a process's pages; a smaller kind is not its weights

@@ -7,10 +7,11 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from rigtune.engine.errors import InputError
-from rigtune.engine.files import json_bytes
-from rigtune.engine.idlist import format_ids
-from rigtune.engine.machine import dimms, sysfs
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.files import json_bytes
+from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.machine import sysfs
+from rigtune.engine.machine.memory import dimms
 from rigtune.engine.telemetry.doctor.survey import Observations, Survey
 from rigtune.engine.telemetry.sources.llama_server import PROGRAM
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from rigtune.engine.machine.dimms import Record
+from rigtune.engine.machine.memory.dimms import Record
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.actions import Action
 from rigtune.engine.telemetry.readings import Bandwidth, Drop, MachineSample

@@ -5,9 +5,9 @@ from typing import Literal, get_args
 
 import msgspec
 
+from rigtune.engine.base.units import counted
 from rigtune.engine.telemetry.actions import Action, for_terminal, without_command
 from rigtune.engine.telemetry.readings import Unavailable
-from rigtune.engine.units import counted
 
 Severity = Literal["high", "medium", "low"]
 # Scripts go by a check's id. People are shown its subject.

@@ -1,9 +1,9 @@
 """What a sample means, in sentences, given what is remembered of the machine."""
 
-from rigtune.engine.events import Event
+from rigtune.engine.base.events import Event
+from rigtune.engine.base.units import format_bytes
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.readings import Bandwidth, Drop, GpuReading, MachineSample, ProcessReading
-from rigtune.engine.units import format_bytes
 
 _SATURATED_SHARE = 0.7  # of a ceiling
 _SLACK_SHARE = 0.35

@@ -9,7 +9,7 @@ import msgspec
 
 from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.runtime.rate_board import Post, read_posts
+from rigtune.engine.measuring.rate_board import Post, read_posts
 from rigtune.engine.telemetry.monitor.polled import Polled
 from rigtune.engine.telemetry.readings import DimmReading, MachineSample, TokenRates, Traffic, Unavailable
 from rigtune.engine.telemetry.sources import llama_server

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from statistics import mean
 from typing import NamedTuple, TextIO
 
-from rigtune.engine.files import spreadsheet_text
+from rigtune.engine.base.files import spreadsheet_text
 from rigtune.engine.machine.cores import grouped
 from rigtune.engine.telemetry.readings import GpuReading, MachineSample, ProcessReading
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
 from rigtune.engine.machine import sysfs
 from rigtune.engine.telemetry.readings import ProcessReading
 

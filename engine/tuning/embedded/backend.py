@@ -10,14 +10,14 @@ from contextlib import suppress
 
 import msgspec
 
-from rigtune.engine.errors import InputError
-from rigtune.engine.events import Notice, Progress, Report, Sample
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.events import Notice, Progress, Report, Sample
+from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.machine.lifetime import child_environment
 from rigtune.engine.machine.topology import Topology
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.embedded.trial_protocol import Compiling, Loaded, TrialRequest
 from rigtune.engine.tuning.results import Trial, TrialEnded
 

@@ -1,12 +1,12 @@
 """The sizes of expert cache that are worth trying on this machine's GPUs."""
 
-from rigtune.engine.events import Notice, Report
-from rigtune.engine.experts.banks import expert_bytes, mixtures_of
-from rigtune.engine.experts.cuda import compiler
-from rigtune.engine.idlist import parse_ids
+from rigtune.engine.base.events import Notice, Report
+from rigtune.engine.base.idlist import parse_ids
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.cuda import compiler
+from rigtune.engine.expert_cache.banks import expert_bytes, mixtures_of
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.plan import Plan
-from rigtune.engine.settings import Settings
+from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.telemetry.sources.nvml import Nvml
 from rigtune.engine.telemetry.sources.problem import SourceError
 

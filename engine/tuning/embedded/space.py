@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
-from rigtune.engine.idlist import format_ids
+from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.base.settings import CORE_SETS, Settings
 from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.machine.cores import CpuChoice, choose_cpus, grouped
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.settings import CORE_SETS, Settings
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.search.space import Phase, Stage, ThreadCounts, thread_stages
 
 _BATCHES = (512, 256, 1024, 128, 2048, 64)

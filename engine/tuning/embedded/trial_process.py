@@ -6,15 +6,15 @@ from pathlib import Path
 
 import msgspec
 
-from rigtune.engine.errors import RigtuneError
-from rigtune.engine.events import Event, Progress
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.events import Event, Progress
 from rigtune.engine.kernels.library import COMPILING
 from rigtune.engine.machine import sysfs
 from rigtune.engine.machine.lifetime import die_with_parent, volunteer_as_victim
+from rigtune.engine.measuring.bench import Bench
+from rigtune.engine.measuring.evidence import gather_evidence
+from rigtune.engine.measuring.live_rates import reporting_rates
 from rigtune.engine.model.file import open_model
-from rigtune.engine.runtime.evidence import gather_evidence
-from rigtune.engine.runtime.live_rates import reporting_rates
-from rigtune.engine.runtime.measurement import Bench
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.tuning.embedded.trial_protocol import Compiling, Loaded, TrialRequest
 from rigtune.engine.tuning.results import Trial, TrialEnded

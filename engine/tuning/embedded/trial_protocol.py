@@ -2,9 +2,9 @@
 
 import msgspec
 
-from rigtune.engine.events import Event
-from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.settings import Settings
+from rigtune.engine.base.events import Event
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.measuring.speeds import Workload
 
 
 class TrialRequest(msgspec.Struct):

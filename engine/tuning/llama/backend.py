@@ -7,11 +7,11 @@ from typing import Any
 
 import psutil
 
-from rigtune.engine.events import Notice, Report, Sample
+from rigtune.engine.base.events import Notice, Report, Sample
 from rigtune.engine.machine.topology import Topology
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.model.sample_text import CHARACTERS_PER_TOKEN, loops, prompt_text
-from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.text.sample_text import CHARACTERS_PER_TOKEN, loops, prompt_text
 from rigtune.engine.tuning.llama import observation, page_cache
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import LlamaCommand

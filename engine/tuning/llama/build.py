@@ -9,7 +9,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
 from rigtune.engine.tuning.llama import devices
 from rigtune.engine.tuning.llama.command import LlamaCommand, Option
 from rigtune.engine.tuning.llama.devices import Device

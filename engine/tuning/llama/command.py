@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from rigtune.engine.errors import InputError, suggestion
+from rigtune.engine.base.errors import InputError, suggestion
 from rigtune.engine.tuning.llama.settings import ALL_LAYERS, LlamaSettings
 
 # A setting's spellings. The first is written, since every build that has the setting knows it.

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from rigtune.engine.base.units import round_up
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.header import Array
 from rigtune.engine.tuning.llama.command import LlamaCommand
-from rigtune.engine.units import round_up
 
 _CELL_PADDING = 256  # a cache's length is a multiple of this
 _AUTOMATIC_SLOTS = 4

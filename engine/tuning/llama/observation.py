@@ -9,12 +9,12 @@ from pathlib import Path
 
 import psutil
 
-from rigtune.engine.idlist import format_ids, parse_ids
+from rigtune.engine.base.idlist import format_ids, parse_ids
+from rigtune.engine.base.units import format_bytes
 from rigtune.engine.machine import sysfs
 from rigtune.engine.telemetry.sources.problem import SourceError
 from rigtune.engine.telemetry.sources.process_pages import ProcessPages
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.units import format_bytes
 
 _FOLLOWED_SHARE = 0.85  # of the pages, or of a node's even share of them
 _VECTOR_SETS = {"avx2": "AVX2", "avx512f": "AVX512", "asimddp": "DOTPROD"}

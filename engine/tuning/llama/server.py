@@ -16,9 +16,10 @@ from typing import Any
 
 import psutil
 
-from rigtune.engine.errors import RigtuneError
-from rigtune.engine.idlist import parse_ids
-from rigtune.engine.machine import lifetime, pages
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.idlist import parse_ids
+from rigtune.engine.machine import lifetime
+from rigtune.engine.machine.memory import pages
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.server_log import ServerLog

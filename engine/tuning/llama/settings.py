@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from rigtune.engine.declarations import Declared, choice, count, ids, setting
-from rigtune.engine.idlist import parse_ids
-from rigtune.engine.settings import MAX_CONTEXT, MAX_THREADS
+from rigtune.engine.base.declarations import Declared, choice, count, ids, setting
+from rigtune.engine.base.idlist import parse_ids
+from rigtune.engine.base.settings import MAX_CONTEXT, MAX_THREADS
 
 LOAD_MODES = ("auto", "mmap", "none", "dio", "mlock", "mmap+mlock")
 ALL_LAYERS = 999

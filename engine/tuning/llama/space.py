@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
-from rigtune.engine.idlist import format_ids, parse_ids
+from rigtune.engine.base.idlist import format_ids, parse_ids
 from rigtune.engine.machine.cores import choose_cpus, grouped
-from rigtune.engine.machine.free_memory import FreeMemory
+from rigtune.engine.machine.memory.free_memory import FreeMemory
 from rigtune.engine.machine.topology import Core, Topology
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.tuning.llama import vram
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import SPELLINGS, LlamaCommand

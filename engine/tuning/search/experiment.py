@@ -9,9 +9,10 @@ from typing import Any
 
 import msgspec
 
-from rigtune.engine.declarations import differences
-from rigtune.engine.errors import RigtuneError
-from rigtune.engine.events import Notice
+from rigtune.engine.base.declarations import differences
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.events import Notice
+from rigtune.engine.base.units import counted
 from rigtune.engine.tuning.results import (
     FRESH_STAGES,
     FULL_CONTEXT,
@@ -34,7 +35,6 @@ from rigtune.engine.tuning.search.estimates import Estimates
 from rigtune.engine.tuning.search.space import AnySpace, Config, Phase, prompt_threads
 from rigtune.engine.tuning.search.staged import Search, candidates_of
 from rigtune.engine.tuning.search.trial_runner import TrialRunner
-from rigtune.engine.units import counted
 
 _BASELINE_REPEATS = 2
 _RESERVED_ROUNDS = 5  # of confirmation, for which the search must leave time

@@ -7,8 +7,8 @@ from typing import Any, Generic
 
 import msgspec
 
-from rigtune.engine.declarations import declarations_of
-from rigtune.engine.errors import InputError, suggestion
+from rigtune.engine.base.declarations import declarations_of
+from rigtune.engine.base.errors import InputError, suggestion
 from rigtune.engine.tuning.search.space import C, Phase, Space, Stage
 
 MAX_GRID_TRIALS = 20_000

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
+from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.cores import CpuChoice
-from rigtune.engine.settings import Settings
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 
 Phase = Literal["prompt", "decode"]

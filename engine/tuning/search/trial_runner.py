@@ -6,8 +6,8 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
-from rigtune.engine.events import Progress, Report
-from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.base.events import Progress, Report
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.results import TUNING_STAGE, Trial, TrialEnded
 from rigtune.engine.tuning.search.space import Config
 

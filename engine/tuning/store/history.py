@@ -10,9 +10,9 @@ from typing import Literal
 import msgspec
 import psutil
 
-from rigtune.engine.declarations import declarations_of, text_of
-from rigtune.engine.errors import InputError, RigtuneError
-from rigtune.engine.files import data_directory, json_bytes
+from rigtune.engine.base.declarations import declarations_of, text_of
+from rigtune.engine.base.errors import InputError, RigtuneError
+from rigtune.engine.base.files import data_directory, json_bytes
 from rigtune.engine.telemetry.records import timestamp
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 import tomli_w
 
-from rigtune.engine.declarations import declarations_of
-from rigtune.engine.errors import InputError, suggestion
-from rigtune.engine.files import data_directory, plain_data
+from rigtune.engine.base.declarations import declarations_of
+from rigtune.engine.base.errors import InputError, suggestion
+from rigtune.engine.base.files import data_directory, plain_data
 from rigtune.engine.machine.allocation import Allocation
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.results import SETTINGS_OF, BackendName, Outcome, typed_settings

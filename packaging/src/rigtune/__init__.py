@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rigtune.engine.errors import InputError, RigtuneError
+    from rigtune.engine.base.errors import InputError, RigtuneError
     from rigtune.engine.runtime.api import Engine
-    from rigtune.engine.settings import Settings
+    from rigtune.engine.base.settings import Settings
 
 __all__ = ["Engine", "InputError", "RigtuneError", "Settings"]
 
-_MODULES = {"Engine": "runtime.api", "InputError": "errors", "RigtuneError": "errors", "Settings": "settings"}
+_MODULES = {"Engine": "runtime.api", "InputError": "base.errors", "RigtuneError": "base.errors", "Settings": "base.settings"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,7 +1,7 @@
 import pytest
 
 from rigtune.engine.machine import cgroups
-from rigtune.engine.machine.free_memory import read_free_memory
+from rigtune.engine.machine.memory.free_memory import read_free_memory
 from support.machines import write_tree
 
 SLURM_V2 = {

@@ -9,7 +9,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from rigtune.engine.machine import pages
+from rigtune.engine.machine.memory import pages
 from rigtune.engine.machine.system_calls import NUMBERS, Call, number_of
 
 

@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 import pytest
 
 from rigtune import InputError, Settings
-from rigtune.engine.idlist import format_ids, parse_ids
+from rigtune.engine.base.idlist import format_ids, parse_ids
+from rigtune.engine.base.settings import PLACEMENTS
 from rigtune.engine.machine import gpus
 from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.machine.topology import read_topology
-from rigtune.engine.settings import PLACEMENTS
 from support.machine_trees import TREES, write_machine
 from support.machines import EXPECTED, needs_captures, root_of, write_tree
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import rigtune
 from rigtune import InputError
+from rigtune.engine.measuring.description import describe
 from rigtune.engine.model.file import open_model
 from rigtune.engine.model.header import Array
-from rigtune.engine.runtime.description import describe
 from support.models import random_model, some_tokens
 
 

@@ -6,11 +6,11 @@ import pytest
 from rigtune import InputError, Settings
 from rigtune.engine.architectures import build_plan
 from rigtune.engine.machine.arrangement import arrange
-from rigtune.engine.machine.free_memory import FreeMemory
+from rigtune.engine.machine.memory.free_memory import FreeMemory
 from rigtune.engine.model.file import open_model
-from rigtune.engine.runtime.footprint import check_fit, footprint
+from rigtune.engine.runtime.memory.footprint import check_fit, footprint
+from rigtune.engine.runtime.memory.slicing import divide
 from rigtune.engine.runtime.runner import Runner
-from rigtune.engine.runtime.slicing import divide
 from support.machines import made_up_machine
 from support.models import random_model, some_tokens
 

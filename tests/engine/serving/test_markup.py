@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from rigtune.engine.model.markers import MarkerScanner
 from rigtune.engine.serving.markup import Harmony, Tagged, ToolCall
+from rigtune.engine.text.markers import MarkerScanner
 
 TOOLS = {"look": {"properties": {"city": {"type": "string"}, "days": {"type": "integer"}, "hot": {"type": "boolean"}}}}
 JSON_CALL = '<tool_call>\n{"name": "look", "arguments": {"city": "Köln"}}\n</tool_call>'

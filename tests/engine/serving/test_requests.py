@@ -6,16 +6,16 @@ import math
 import pytest
 
 from rigtune import InputError
-from rigtune.engine.model.chat import TEMPLATE_KEY
+from rigtune.engine.generation.generator import Answer
+from rigtune.engine.generation.sampling import Sampling
 from rigtune.engine.model.file import open_model
-from rigtune.engine.model.tokenizer import load_tokenizer
-from rigtune.engine.runtime.generation import Answer
-from rigtune.engine.runtime.sampling import Sampling
 from rigtune.engine.serving.markup import Harmony, Tagged
 from rigtune.engine.serving.prompts import Prompter
 from rigtune.engine.serving.refusal import Refusal
 from rigtune.engine.serving.replies import Reply
 from rigtune.engine.serving.requests import Chat, Completion, parse
+from rigtune.engine.text.chat import TEMPLATE_KEY
+from rigtune.engine.text.tokenizer import load_tokenizer
 from support.models import Model, sentencepiece_vocabulary
 
 HI = {"role": "user", "content": "Hi"}

@@ -3,7 +3,7 @@ import shutil
 import msgspec
 import pytest
 
-from rigtune.engine.machine.dimms import Dimm
+from rigtune.engine.machine.memory.dimms import Dimm
 from rigtune.engine.telemetry.readings import Drop
 from rigtune.engine.telemetry.records import Records, Soak, SoakPoint
 from support.machines import made_up_machine

@@ -2,12 +2,12 @@ import pytest
 
 from rigtune import Settings
 from rigtune.engine.architectures import build_plan
-from rigtune.engine.events import ignore
-from rigtune.engine.experts.cuda import compiler
+from rigtune.engine.base.events import ignore
+from rigtune.engine.cuda import compiler
 from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.measuring.bench import Bench
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import SYNTHETIC_KEY, open_model
-from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.runtime.measurement import Bench
 from rigtune.engine.telemetry.readings import GpuReading
 from rigtune.engine.telemetry.sources.nvml import Nvml
 from rigtune.engine.tuning.embedded import cache_sizes as sizing

@@ -12,12 +12,12 @@ import pytest
 from rigtune import RigtuneError, Settings
 from rigtune.app.cli.main import rigtune
 from rigtune.app.cli.output import JsonOutput, TerminalOutput
-from rigtune.engine.errors import InputError, NotEnoughMemoryError
-from rigtune.engine.events import ignore
-from rigtune.engine.machine.free_memory import FreeMemory
+from rigtune.engine.base.errors import InputError, NotEnoughMemoryError
+from rigtune.engine.base.events import ignore
+from rigtune.engine.machine.memory.free_memory import FreeMemory
 from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import SYNTHETIC_KEY, open_model
-from rigtune.engine.runtime.figures import Workload
 from rigtune.engine.telemetry.bandwidth import measurement
 from rigtune.engine.tuning import preparation, tuner
 from rigtune.engine.tuning.conditions import Supervisor

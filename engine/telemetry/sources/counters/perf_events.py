@@ -5,7 +5,7 @@ import os
 import struct
 from pathlib import Path
 
-from rigtune.engine.idlist import parse_ids
+from rigtune.engine.base.idlist import parse_ids
 from rigtune.engine.machine import sysfs
 from rigtune.engine.machine.system_calls import system_call
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from rigtune.engine.machine.slot_names import sockets_named
+from rigtune.engine.machine.memory.slot_names import sockets_named
 from rigtune.engine.telemetry.sources.problem import NeedsRootError, SourceError
 from rigtune.engine.telemetry.sources.root.programs import output_of
 from rigtune.engine.telemetry.sources.temperatures.dimm_names import is_module, numbered_apart

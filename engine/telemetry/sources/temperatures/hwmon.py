@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from rigtune.engine.machine import sysfs
-from rigtune.engine.machine.slot_names import sockets_named
+from rigtune.engine.machine.memory.slot_names import sockets_named
 from rigtune.engine.telemetry.readings import DimmReading
 from rigtune.engine.telemetry.sources.problem import SourceError
 from rigtune.engine.telemetry.sources.temperatures.dimm_names import is_module, numbered_apart

@@ -2,7 +2,7 @@
 
 import re
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import SPELLINGS, Option
 from rigtune.engine.tuning.llama.pasted import dashes

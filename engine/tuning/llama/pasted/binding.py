@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from rigtune.engine.errors import InputError
-from rigtune.engine.idlist import format_ids, parse_ids
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.idlist import format_ids, parse_ids
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.tuning.llama.command import CPU_MASK_FLAG, Option
 from rigtune.engine.tuning.llama.pasted.dashes import with_plain_dashes

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
 from rigtune.engine.model.file import shard_names
 
 DOWNLOAD_FLAGS = ("--hf-repo", "--hf-file", "--model-url", "--docker-repo")

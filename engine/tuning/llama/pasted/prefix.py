@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.tuning.llama.pasted import dashes
 from rigtune.engine.tuning.llama.pasted.binding import Binding

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
 from rigtune.engine.tuning.llama.build import Build, Flag
 from rigtune.engine.tuning.llama.command import Option
 from rigtune.engine.tuning.llama.pasted.shell_words import known

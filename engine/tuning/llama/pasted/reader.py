@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from rigtune.engine.idlist import format_ids
+from rigtune.engine.base.idlist import format_ids
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.tuning.llama.build import PROGRAM, Build, find_program, probe
 from rigtune.engine.tuning.llama.command import LlamaCommand

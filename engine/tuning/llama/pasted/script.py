@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.tuning.llama.build import PROGRAM
 from rigtune.engine.tuning.llama.pasted.dashes import with_plain_dashes

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
 
 MAX_PASTE_CHARACTERS = 100_000
 UNSET = "\0"  # marks a word that holds a variable with no value, followed by the variable's name

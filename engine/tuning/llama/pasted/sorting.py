@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from rigtune.engine.errors import InputError
+from rigtune.engine.base.errors import InputError
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.tuning.llama.build import Build, objection_to
 from rigtune.engine.tuning.llama.command import LlamaCommand, Option

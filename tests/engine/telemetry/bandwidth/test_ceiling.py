@@ -1,6 +1,6 @@
 import pytest
 
-from rigtune.engine.events import Notice
+from rigtune.engine.base.events import Notice
 from rigtune.engine.telemetry.bandwidth import measurement
 from rigtune.engine.telemetry.monitor.interpretation import headline, limits_of
 from rigtune.engine.telemetry.readings import Bandwidth, Cell, CurvePoint, MachineSample, Traffic

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from rigtune import InputError
-from rigtune.engine.events import ignore
+from rigtune.engine.base.events import ignore
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.telemetry.actions import for_window
 from rigtune.engine.telemetry.doctor.examination import _shows_cure, diagnose, take_survey

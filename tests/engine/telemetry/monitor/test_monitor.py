@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from rigtune.engine.machine.topology import read_topology
-from rigtune.engine.runtime.rate_board import Post, posting
+from rigtune.engine.measuring.rate_board import Post, posting
 from rigtune.engine.telemetry.monitor.interpretation import Limits, headline, limits_of
 from rigtune.engine.telemetry.monitor.polled import Polled
 from rigtune.engine.telemetry.monitor.sampling import Monitor

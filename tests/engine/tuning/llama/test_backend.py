@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from rigtune.engine.events import ignore
-from rigtune.engine.model.sample_text import prompt_text
-from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.base.events import ignore
+from rigtune.engine.measuring.speeds import Workload
+from rigtune.engine.text.sample_text import prompt_text
 from rigtune.engine.tuning.llama import backend
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.observation import LoggedSizes

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rigtune import InputError
-from rigtune.engine.idlist import parse_ids
+from rigtune.engine.base.idlist import parse_ids
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.tuning.llama.build import parse_flags, probe
 from rigtune.engine.tuning.llama.command import SPELLINGS, LlamaCommand

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from rigtune.engine.machine.free_memory import FreeMemory
+from rigtune.engine.machine.memory.free_memory import FreeMemory
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.model.sample_text import loops, prompt_text
-from rigtune.engine.runtime.figures import Workload
-from rigtune.engine.tensor import Tensor
+from rigtune.engine.plan.tensor import Tensor
+from rigtune.engine.text.sample_text import loops, prompt_text
 from rigtune.engine.tuning.llama import page_cache, vram
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import LlamaCommand

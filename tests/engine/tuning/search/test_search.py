@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from rigtune import InputError, RigtuneError, Settings
-from rigtune.engine.events import ignore
+from rigtune.engine.base.events import ignore
 from rigtune.engine.machine.arrangement import arrange
-from rigtune.engine.runtime.figures import Workload
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.embedded.space import EmbeddedSpace
 from rigtune.engine.tuning.results import Trial, request_seconds
 from rigtune.engine.tuning.search.experiment import Experiment

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from rigtune import InputError, RigtuneError, Settings
-from rigtune.engine.files import write_text
+from rigtune.engine.base.files import write_text
 from rigtune.engine.tuning.store.profile import FORMAT, ModelIdentity, Profile, profile_text, read_profile
 from support.models import DATA
 

@@ -1,0 +1,1 @@
+"""What every other part shares: settings, events, errors, units and files."""

@@ -1,0 +1,75 @@
+"""The engine's settings, each declared once. Flags, form fields and profiles derive from these declarations."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+from rigtune.engine.base.declarations import Declared, choice, count, declarations_of, ids, setting, switch, text_of
+
+CORE_SETS = ("physical", "smt", "performance")
+PLACEMENTS = ("first-touch", "interleave", "mirror", "row-split")
+MIRROR_SCOPES = ("node", "socket")
+MAX_THREADS = 1024
+MAX_BATCH = 8192
+MAX_CONTEXT = 2**22
+
+
+def _cores(value: object) -> str:
+    return choice(CORE_SETS)(value) if str(value).strip()[:1].isalpha() else ids(value)
+
+
+def _size(value: object) -> str:
+    if (text := text_of(value).strip().lower().replace(" ", "")) in ("off", "0", "0%"):
+        return "off"
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?)(%|[kmgt]i?b?|b|)", text)
+    if not match or (match[2] == "%" and float(match[1]) > 100):
+        raise ValueError("Give off, a share of the experts such as 10%, or a size such as 6GiB.")
+    unit = match[2].upper().replace("I", "i").removesuffix("B")
+    return match[1] + (unit if unit == "%" else unit + "i" * (len(match[2]) == len(unit) == 1) + "B")
+
+
+def size_in_bytes(size: str, whole_bytes: int) -> int:
+    unit = size.lstrip("0123456789.")
+    base, power = 1024 if "i" in unit else 1000, "BKMGT".find(unit[0])
+    return int(Fraction(size.removesuffix(unit)) * (Fraction(whole_bytes, 100) if unit == "%" else base**power))
+
+
+def _gpus(value: object) -> str:
+    return choice(("none",))(value) if str(value).strip()[:1].isalpha() else ids(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Declared):
+    """How to run a model. None leaves the choice to the engine."""
+
+    threads: int | None = setting(
+        None, "Decode threads", "Threads that generate tokens. Default: one per chosen CPU.", "N", count(MAX_THREADS)
+    )
+    batch_threads: int | None = setting(
+        None, "Prompt threads", "Threads that process prompts. Default: as --threads.", "N", count(MAX_THREADS)
+    )
+    cores: str = setting(
+        "physical", "Cores", "The CPUs that threads are pinned to.", "|".join((*CORE_SETS, "LIST")), _cores
+    )
+    placement: str = setting(
+        "first-touch", "Placement", "Which nodes hold the weights.", "|".join(PLACEMENTS), choice(PLACEMENTS)
+    )
+    mirror_scope: str = setting(
+        "node", "Mirror scope", "What gets a copy in a mirror.", "|".join(MIRROR_SCOPES), choice(MIRROR_SCOPES)
+    )
+    nodes: str | None = setting(None, "Nodes", "NUMA nodes to use. Default: all that have CPUs.", "LIST", ids)
+    huge_pages: bool = setting(True, "Huge pages", "Ask for transparent huge pages.", "on|off", switch)
+    batch: int = setting(512, "Batch", "Prompt tokens evaluated together.", "N", count(MAX_BATCH))
+    context: int | None = setting(
+        None, "Context", "Tokens the KV cache holds. Default: 4096, at most the model's.", "N", count(MAX_CONTEXT)
+    )
+    expert_cache: str = setting(
+        "off", "Expert cache", "Experts that GPUs keep, over all of them.", "off|10%|6GiB", _size
+    )
+    gpus: str | None = setting(
+        None, "GPUs", "Those that cache experts. Default: all. none only counts the hits.", "none|LIST", _gpus
+    )
+    cache_layers: str | None = setting(None, "Cached layers", "Whose experts are cached. Default: all.", "LIST", ids)
+
+
+DECLARATIONS = declarations_of(Settings)

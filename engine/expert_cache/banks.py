@@ -1,0 +1,94 @@
+"""Divides a cache's size into slots. Layers whose experts have one layout, on one GPU, share a bank of them."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.idlist import format_ids, parse_ids
+from rigtune.engine.base.settings import size_in_bytes
+from rigtune.engine.base.units import format_bytes, round_up
+from rigtune.engine.machine.cores import grouped
+from rigtune.engine.model.layouts import TILE_ROWS, repacked_bytes, tile_count
+from rigtune.engine.plan.forward_pass import Plan
+from rigtune.engine.plan.operations import GatedProject, Linear, Project, Routing
+
+_ALIGNMENT_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """One layer's experts. A slot holds each matrix's tiles, followed by its bias."""
+
+    layer: int
+    routing: Routing
+    linears: tuple[Linear, ...]  # gate, up, down
+
+    @property
+    def offsets(self) -> list[int]:
+        sizes = (matrix_bytes(one) + 4 * TILE_ROWS * tile_count(one.weight) * bool(one.bias) for one in self.linears)
+        return [0, *accumulate(round_up(size, _ALIGNMENT_BYTES) for size in sizes)]
+
+    @property
+    def slot_bytes(self) -> int:
+        return self.offsets[-1]
+
+    @property
+    def layout(self) -> tuple[object, ...]:
+        return tuple((x.weight.type, x.weight.shape, bool(x.bias), x.activation, x.limit) for x in self.linears)
+
+
+@dataclass(frozen=True)
+class Bank:
+    members: list[int]  # places in the list of mixtures
+    slots: int
+    slot_bytes: int = 1
+    gpu: int = 0  # its place among those in use
+
+
+def matrix_bytes(linear: Linear) -> int:
+    return repacked_bytes(linear.weight) // linear.weight.experts
+
+
+def mixtures_of(plan: Plan) -> list[Mixture]:
+    ups = [op for op in plan.operations if isinstance(op, GatedProject) and op.routing]
+    downs = [op for op in plan.operations if isinstance(op, Project) and op.routing]
+    return [
+        Mixture(int(up.gate.weight.name.split(".")[1]), up.routing, (up.gate, up.up, down.parts[0][0]))
+        for up, down in zip(ups, downs, strict=True)
+        if up.routing
+    ]
+
+
+def require_mixtures(plan: Plan) -> list[Mixture]:
+    if not (mixtures := mixtures_of(plan)):
+        raise InputError("This model is dense, so it has no experts to cache. Choose a mixture of experts.")
+    return mixtures
+
+
+def expert_bytes(mixtures: list[Mixture]) -> int:
+    return sum(mixture.slot_bytes * mixture.routing.experts for mixture in mixtures)
+
+
+def divide(
+    mixtures: list[Mixture], size: str, layers: str | None = None, gpu_shares: tuple[float, ...] = (1,)
+) -> list[Bank]:
+    """A percentage is of all the model's experts. Each GPU takes a run of the layers, as long as its share."""
+    known = [mixture.layer for mixture in mixtures]
+    if strays := set(parse_ids(layers or "")) - set(known):
+        raise InputError(f"Layer {min(strays)} has no experts. Choose --cache-layers from {format_ids(known)}.")
+    chosen = [known.index(layer) for layer in (parse_ids(layers) if layers else known)]
+    ends = [len(chosen) * share / sum(gpu_shares) for share in accumulate(gpu_shares)]
+    gpu_of = {place: sum(rank + 0.5 > end for end in ends) for rank, place in enumerate(chosen)}
+    groups = grouped(chosen, lambda place: (gpu_of[place], mixtures[place].layout))
+    slot_bytes = [mixtures[group[0]].slot_bytes for group in groups]
+    chosen_bytes = expert_bytes([mixtures[place] for place in chosen])
+    size_bytes = min(chosen_bytes, size_in_bytes(size, expert_bytes(mixtures)))
+    items = [len(group) * mixtures[0].routing.experts for group in groups]
+    slots = [count * size_bytes // chosen_bytes for count in items]
+    for bank in sorted(range(len(groups)), key=lambda bank: slots[bank] / items[bank]):  # what rounding left over
+        spare_bytes = size_bytes - sum(count * each for count, each in zip(slots, slot_bytes, strict=True))
+        slots[bank] += spare_bytes >= slot_bytes[bank] and slots[bank] < items[bank]
+    if not any(slots):
+        sizes = f"{format_bytes(size_bytes)} is less than one expert, which takes {format_bytes(min(slot_bytes))}"
+        raise InputError(f"A cache of {sizes}. Give a larger size.")
+    return [Bank(group, slots[at], slot_bytes[at], gpu_of[group[0]]) for at, group in enumerate(groups) if slots[at]]

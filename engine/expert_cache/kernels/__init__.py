@@ -1,0 +1,1 @@
+"""The compiled parts of the expert cache, which run on the CPU."""

@@ -1,0 +1,1 @@
+"""From prompts to answers: sampling, and the scheduler that batches sequences."""

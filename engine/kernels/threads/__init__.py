@@ -1,0 +1,1 @@
+"""How workers walk a program, share its tasks and wait for one another."""

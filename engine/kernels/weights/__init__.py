@@ -1,0 +1,1 @@
+"""Kernels that read weights: from GGUF blocks into tiles, and the product of a tile."""

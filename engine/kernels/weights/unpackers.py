@@ -1,0 +1,231 @@
+"""Reads 32 columns of a GGUF block into the terms of `model.layouts`. A new weight type is one more function here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
+
+from rigtune.engine.kernels.codegen.simd import each_byte, gather
+from rigtune.engine.kernels.codegen.staging import I8, I16, I32, Pointer, Value
+from rigtune.engine.kernels.weights.code_books import book
+from rigtune.engine.kernels.weights.strip import Strip
+
+Source = Pointer | Strip  # a place in one row's block, or in several rows' at once
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    scales: list[Value]  # the block's scale, then its minimum if it has one, as the bits that the layout stores
+    quads: list[Value]  # eight words of four unsigned codes
+    factors: list[list[Value]] = field(default_factory=list)  # bytes, per group: scale factor, then minimum factor
+    indices: list[Value] = field(default_factory=list)  # into the type's book
+
+
+def _bits(at: Source, shift: int, width: int, words: int = 8) -> list[Value]:
+    """Take the same bit field from each of 4 * `words` bytes."""
+    return [((at + 4 * word).load(I32) >> shift) & each_byte(2**width - 1) for word in range(words)]
+
+
+def _nibble_pairs(at: Source) -> list[Value]:
+    """Sixteen bytes hold columns 0-15 in their low nibbles and 16-31 in their high ones."""
+    return _bits(at, 0, 4, 4) + _bits(at, 4, 4, 4)
+
+
+def _bit_per_column(word: Value) -> list[Value]:
+    # The product copies a nibble's bit n to bit 8n.
+    return [(((word >> 4 * quad) & 15) * 0x00204081) & each_byte(1) for quad in range(8)]
+
+
+def _joined(low: list[Value], high: list[Value], low_bits: int) -> list[Value]:
+    return [below | (above << low_bits) for below, above in zip(low, high, strict=True)]
+
+
+def _scale_and_added_minimum(block: Source) -> list[Value]:
+    return [block.load(I16), (block + 2).load(I16) ^ 0x8000]  # layouts subtract their minimum
+
+
+def _six_bit_factors(at: Source, step: int) -> list[Value]:
+    """Twelve bytes: four scales and four minimums, whose top bits complete the nibbles of the other four pairs."""
+    if step < 4:
+        return [(at + step + 4 * which).load(I8) & 63 for which in range(2)]
+    nibbles = (at + step + 4).load(I8)
+    return [((nibbles >> 4 * which) & 15) | ((at + (step - 4 + 4 * which)).load(I8) >> 6 << 4) for which in range(2)]
+
+
+def _q4_0(block: Source, step: int) -> Unpacked:
+    return Unpacked([block.load(I16)], _nibble_pairs(block + 2))
+
+
+def _q4_1(block: Source, step: int) -> Unpacked:
+    return Unpacked(_scale_and_added_minimum(block), _nibble_pairs(block + 4))
+
+
+def _q5_0(block: Source, step: int) -> Unpacked:
+    return Unpacked([block.load(I16)], _joined(_nibble_pairs(block + 6), _bit_per_column((block + 2).load(I32)), 4))
+
+
+def _q5_1(block: Source, step: int) -> Unpacked:
+    return Unpacked(
+        _scale_and_added_minimum(block), _joined(_nibble_pairs(block + 8), _bit_per_column((block + 4).load(I32)), 4)
+    )
+
+
+def _q8_0(block: Source, step: int) -> Unpacked:
+    return Unpacked([block.load(I16)], [quad ^ each_byte(128) for quad in _bits(block + 2, 0, 8)])
+
+
+def _q2_k(block: Source, step: int) -> Unpacked:
+    """16 bytes of factors, 64 of codes, scale, minimum."""
+    pairs = [(block + (2 * step + group)).load(I8) for group in range(2)]
+    quads = _bits(block + (16 + step // 4 * 32), step % 4 * 2, 2)
+    return Unpacked([(block + 80).load(I16), (block + 82).load(I16)], quads, [[pair & 15, pair >> 4] for pair in pairs])
+
+
+def _q3_k(block: Source, step: int) -> Unpacked:
+    """32 bytes of high bits, 64 of low bits, 12 of six-bit factors, scale."""
+
+    def factor(group: int) -> Value:
+        low = ((block + (96 + group % 8)).load(I8) >> group // 8 * 4) & 15
+        high = ((block + (104 + group % 4)).load(I8) >> group // 4 * 2) & 3
+        return (low | (high << 4)) - 32
+
+    quads = _joined(_bits(block + (32 + step // 4 * 32), step % 4 * 2, 2), _bits(block, step, 1), 2)
+    return Unpacked([(block + 108).load(I16)], quads, [[factor(2 * step)], [factor(2 * step + 1)]])
+
+
+def _q4_k(block: Source, step: int) -> Unpacked:
+    """Scale, minimum, 12 bytes of factors, 128 of codes."""
+    quads = _bits(block + (16 + step // 2 * 32), step % 2 * 4, 4)
+    return Unpacked([block.load(I16), (block + 2).load(I16)], quads, [_six_bit_factors(block + 4, step)])
+
+
+def _q5_k(block: Source, step: int) -> Unpacked:
+    """Scale, minimum, 12 bytes of factors, 32 of high bits, 128 of low bits."""
+    quads = _joined(_bits(block + (48 + step // 2 * 32), step % 2 * 4, 4), _bits(block + 16, step, 1), 4)
+    return Unpacked([block.load(I16), (block + 2).load(I16)], quads, [_six_bit_factors(block + 4, step)])
+
+
+def _q6_k(block: Source, step: int) -> Unpacked:
+    """128 bytes of low bits, 64 of high bits, 16 of factors, scale."""
+    half, quarter = divmod(step, 4)
+    low = _bits(block + (64 * half + quarter % 2 * 32), quarter // 2 * 4, 4)
+    high = _bits(block + (128 + 32 * half), quarter * 2, 2)
+    factors = [[(block + (192 + 2 * step + group)).load(I8)] for group in range(2)]
+    return Unpacked([(block + 208).load(I16)], _joined(low, high, 4), factors)
+
+
+def _mxfp4(block: Source, step: int) -> Unpacked:
+    return Unpacked([block.load(I8)], _nibble_pairs(block + 1))
+
+
+def _iq4_xs(block: Source, step: int) -> Unpacked:
+    """Scale, 2 bytes of the factors' high bits, 4 of their low bits, 128 of codes."""
+    low, high = _field(block + 4, 4, step), _field(block + 2, 2, step)
+    factor = ((low | (high << 4)) - 32).convert("trunc", I8)
+    return Unpacked([block.load(I16)], _nibble_pairs(block + (8 + 16 * step)), [[factor]])
+
+
+def _field(at: Source, width: int, index: int) -> Value:
+    """One of a row of bit fields, none of which crosses a byte's end."""
+    byte, shift = divmod(index * width, 8)
+    return ((at + byte).load(I8).convert("zext", I32) >> shift) & (2**width - 1)
+
+
+def _odd(*halved: Value) -> list[list[Value]]:
+    return [[(value * 2 + 1).convert("trunc", I8)] for value in halved]
+
+
+def _signs(word: Value) -> list[Value]:
+    return [quad << 3 for quad in _bit_per_column(word)]
+
+
+def _even_signs(sevens: list[Value]) -> list[Value]:
+    """Seven signs are stored of each eight, since an even number are negative."""
+
+    def completed(seven: Value) -> Value:
+        return seven | ((reduce(lambda bits, shift: bits ^ (bits >> shift), (4, 2, 1), seven) & 1) << 7)
+
+    return _signs(reduce(or_, (completed(seven & 127) << 8 * index for index, seven in enumerate(sevens))))
+
+
+def _signs_and_factor(at: Source) -> tuple[list[Value], list[list[Value]]]:
+    return _even_signs([at.load(I32) >> 7 * index for index in range(4)]), _odd(at.load(I32) >> 28)
+
+
+def _iq2_xxs(block: Source, step: int) -> Unpacked:
+    """Scale, then for each step 4 indices and a word of signs and factor."""
+    at = block + (2 + 8 * step)
+    return Unpacked([block.load(I16)], *_signs_and_factor(at + 4), [_field(at, 8, index) for index in range(4)])
+
+
+def _iq2_xs(block: Source, step: int) -> Unpacked:
+    """Scale, 32 times a 9-bit index under 7 signs, 8 bytes of factors."""
+    words = [(block + (2 + 8 * step + 2 * index)).load(I16).convert("zext", I32) for index in range(4)]
+    factors = _odd(*(_field(block + 66, 4, 2 * step + group) for group in range(2)))
+    return Unpacked([block.load(I16)], _even_signs([word >> 9 for word in words]), factors, [w & 511 for w in words])
+
+
+def _iq2_s(block: Source, step: int) -> Unpacked:
+    """Scale, 32 low bytes of indices, 32 of signs, 8 of high bits, 8 of factors."""
+    indices = [_field(block + 2, 8, at) | (_field(block + 66, 2, at) << 8) for at in range(4 * step, 4 * step + 4)]
+    factors = _odd(*(_field(block + 74, 4, 2 * step + group) for group in range(2)))
+    return Unpacked([block.load(I16)], _signs((block + (34 + 4 * step)).load(I32)), factors, indices)
+
+
+def _iq3_xxs(block: Source, step: int) -> Unpacked:
+    """Scale, 64 indices, 8 words of signs and factor."""
+    indices = [_field(block + 2, 8, at) for at in range(8 * step, 8 * step + 8)]
+    return Unpacked([block.load(I16)], *_signs_and_factor(block + (66 + 4 * step)), indices)
+
+
+def _iq3_s(block: Source, step: int) -> Unpacked:
+    """Scale, 64 low bytes of indices, 8 of high bits, 32 of signs, 4 of factors. Magnitudes are odd, up to 15."""
+    indices = [_field(block + 2, 8, at) | (_field(block + 66, 1, at) << 8) for at in range(8 * step, 8 * step + 8)]
+    negatives = _bit_per_column((block + (74 + 4 * step)).load(I32))
+    quads = [
+        (gather(book("IQ3_S"), index) | each_byte(8)) ^ (negative * 15)
+        for index, negative in zip(indices, negatives, strict=True)
+    ]
+    return Unpacked([block.load(I16)], quads, _odd(_field(block + 106, 4, step)))
+
+
+def _iq1_s(block: Source, step: int) -> Unpacked:
+    """Scale, 32 low bytes of indices, then for each step 4 times 3 high bits, a factor and the shift's sign."""
+    rest = (block + (34 + 2 * step)).load(I16).convert("zext", I32)
+    indices = [
+        _field(block + 2, 8, 4 * step + at) | (((rest >> 3 * at) & 7) << 8) | (rest >> 15 << 11) for at in range(4)
+    ]
+    return Unpacked([block.load(I16)], [], _odd((rest >> 12) & 7), indices)
+
+
+def _iq1_m(block: Source, step: int) -> Unpacked:
+    """32 low bytes of indices, 16 of high bits and shifts' signs, 4 words of factors under a nibble of the scale."""
+    words = [(block + (48 + 2 * index)).load(I16) for index in range(4)]
+    scale = reduce(or_, (word >> 12 << 4 * index for index, word in enumerate(words)))
+    factors = _odd(*((words[step // 2] >> (6 * (step % 2) + 3 * group)) & 7 for group in range(2)))
+    indices = [_field(block, 8, at) | (_field(block + 32, 4, at) << 8) for at in range(4 * step, 4 * step + 4)]
+    return Unpacked([scale], [], factors, indices)
+
+
+UNPACKERS: dict[str, Callable[[Source, int], Unpacked]] = {
+    "Q4_0": _q4_0,
+    "Q4_1": _q4_1,
+    "Q5_0": _q5_0,
+    "Q5_1": _q5_1,
+    "Q8_0": _q8_0,
+    "Q2_K": _q2_k,
+    "Q3_K": _q3_k,
+    "Q4_K": _q4_k,
+    "Q5_K": _q5_k,
+    "Q6_K": _q6_k,
+    "MXFP4": _mxfp4,
+    "IQ4_NL": _q4_0,
+    "IQ4_XS": _iq4_xs,
+    "IQ3_S": _iq3_s,
+    "IQ3_XXS": _iq3_xxs,
+    "IQ2_XXS": _iq2_xxs,
+    "IQ2_XS": _iq2_xs,
+    "IQ2_S": _iq2_s,
+    "IQ1_S": _iq1_s,
+    "IQ1_M": _iq1_m,
+}

@@ -1,0 +1,1 @@
+"""Benchmarks of the engine, and the evidence of what it really did."""

@@ -1,0 +1,1 @@
+"""A model's forward pass as plain data: tensors, operations and their order."""

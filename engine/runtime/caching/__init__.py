@@ -1,1 +1,0 @@
-"""Joins the expert cache to a loaded model."""

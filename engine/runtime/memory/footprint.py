@@ -1,0 +1,80 @@
+"""The memory that a model will take under given settings, worked out before anything is loaded."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from rigtune.engine.base.errors import InputError, NotEnoughMemoryError
+from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.base.units import format_bytes
+from rigtune.engine.machine.arrangement import Arrangement
+from rigtune.engine.machine.memory.free_memory import FreeMemory
+from rigtune.engine.model.kv_layout import kv_bytes
+from rigtune.engine.plan.forward_pass import Plan, outputs_of
+from rigtune.engine.runtime.memory.slicing import divide
+
+DEFAULT_CONTEXT = 4096
+_BYTES_PER_ACTIVATION = 6  # a float and its 8-bit code, with scales
+
+
+def context_of(plan: Plan, settings: Settings) -> int:
+    return settings.context or min(DEFAULT_CONTEXT, plan.trained_context)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    weight_bytes: int
+    kv_bytes: int
+    activation_bytes: int
+    bound_bytes: dict[tuple[int, ...], int]  # by the set of nodes that must hold them
+
+    @property
+    def total_bytes(self) -> int:
+        return self.weight_bytes + self.kv_bytes + self.activation_bytes
+
+
+def footprint(plan: Plan, arrangement: Arrangement) -> Footprint:
+    context = context_of(plan, arrangement.settings)
+    holdings = divide(plan, arrangement)
+    cache_bytes = kv_bytes(plan, context, arrangement.settings.batch)
+    seats = Counter(seat.memory_node for seat in arrangement.decode)
+    bound_bytes = {
+        home.nodes: held.size_bytes + cache_bytes * sum(seats[node] for node in home.nodes) // seats.total()
+        for home, held in zip(arrangement.homes, holdings, strict=True)
+        if home.policy.nodes
+    }
+    buffers = {out for operation in plan.operations for out in outputs_of(operation)} - {plan.logits}
+    token_bytes = _BYTES_PER_ACTIVATION * sum(buffer.columns * buffer.rows_per_token for buffer in buffers)
+    weight_bytes = sum(held.size_bytes for held in holdings)
+    return Footprint(weight_bytes, cache_bytes, token_bytes * min(arrangement.settings.batch, context), bound_bytes)
+
+
+def check_fit(needed: Footprint, settings: Settings, free: FreeMemory) -> None:
+    free_bytes = {nodes: sum(free.node_bytes.get(node, 0) for node in nodes) for nodes in needed.bound_bytes}
+    mirrored = settings.placement == "mirror" and len(needed.bound_bytes) > 1
+    remedy = "Use row-split, which keeps one copy" if mirrored else "Free some memory, or choose a smaller model"
+    if free.node_bytes and any(size > free_bytes[nodes] for nodes, size in needed.bound_bytes.items()):
+        each = "; ".join(
+            f"node {format_ids(nodes)} needs {format_bytes(size)} and has {format_bytes(free_bytes[nodes])} free"
+            for nodes, size in needed.bound_bytes.items()
+        )
+        raise NotEnoughMemoryError(f"The weights do not fit as {settings.placement}: {each}. {remedy}.")
+    if free.total_bytes is not None and needed.total_bytes > free.total_bytes:
+        raise NotEnoughMemoryError(
+            f"The model needs {format_bytes(needed.total_bytes)} ({format_bytes(needed.weight_bytes)} of weights, "
+            f"{format_bytes(needed.kv_bytes)} of KV cache), and {format_bytes(free.total_bytes)} of memory is free. "
+            f"{remedy}, or lower --context."
+        )
+
+
+def check_length(tokens: int, context: int) -> None:
+    if tokens > context:
+        raise InputError(f"{tokens} tokens do not fit in a context of {context}. Raise --context or use fewer tokens.")
+
+
+def with_room_for(tokens: int, plan: Plan, settings: Settings) -> Settings:
+    """Grow a context that was left to the engine until it holds a benchmark."""
+    if settings.context is None and tokens > context_of(plan, settings):
+        return replace(settings, context=tokens)
+    check_length(tokens, context_of(plan, settings))
+    return settings

@@ -1,0 +1,155 @@
+import numpy as np
+import pytest
+
+from rigtune import InputError, RigtuneError, Settings
+from rigtune.engine.base.events import Notice
+from rigtune.engine.cuda import compiler, driver
+from rigtune.engine.expert_cache.rates import RateMeter
+from rigtune.engine.generation.generator import Generator, Question
+from rigtune.engine.generation.sampling import Sampling
+from rigtune.engine.model.file import open_model
+from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.text.tokenizer import load_tokenizer
+from support.caching import TOKENS, decode, logits_of, open_runner, typical_error
+from support.fake_cuda import FakeCuda
+from support.forward import worst_nmse
+from support.machines import made_up_machine
+from support.models import random_model, reference
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    fake = FakeCuda(monkeypatch, free_bytes=(2**30, 2**29))
+    yield fake
+    assert not fake.faults and not fake.held
+
+
+@pytest.fixture(scope="module")
+def float_model(tmp_path_factory):
+    return random_model("qwen3moe", experts=8, layers=3, width=70, hidden=45, heads=2, kv_heads=1, head=16).write(
+        tmp_path_factory.mktemp("moe") / "m.gguf"
+    )
+
+
+def plain_logits(path):
+    with open_runner(path) as runner:
+        return logits_of(runner)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"expert_cache": "5%", "gpus": "0"},  # one slot
+        {"expert_cache": "30%"},
+        {"expert_cache": "100%", "batch": 4},
+        {"expert_cache": "1GiB", "cache_layers": "1", "gpus": "1"},
+    ],
+    ids=str,
+)
+def test_the_cache_changes_no_logit(cuda, float_model, settings):
+    with open_runner(float_model, **settings) as runner:
+        meter, cuda.launches = RateMeter(runner.experts), [0, 0]
+        assert worst_nmse(logits_of(runner), plain_logits(float_model)) < 1e-6
+        rates = meter.read()
+    assert [bool(count) for count in cuda.launches] == [settings.get("gpus") != gpu for gpu in "10"]
+    assert rates.hit_rate > 0 and rates.pcie_bytes_per_second > 0 and rates.source.startswith("measured")
+    assert "cache_layers" not in settings or [*map(bool, rates.layer_hit_rates.values())] == [False, True, False]
+
+
+@pytest.mark.parametrize("name", ["gpt-oss", "gemma4", "qwen4exp", "deepseek2"])
+def test_every_kind_of_mixture_is_cached(cuda, name, tmp_path):
+    model, tokens, expected = reference(name)
+    with open_runner(model.write(tmp_path / "m.gguf"), expert_cache="50%") as runner:
+        assert worst_nmse(decode(runner, tokens), expected) <= 1e-4
+        assert runner.experts.policy.hits.sum() > len(tokens)
+
+
+@pytest.mark.parametrize("placement", ["row-split", "mirror"])
+def test_quantised_experts_are_gathered_from_every_node(cuda, pretend, placement, tmp_path):
+    path = random_model("qwen3moe", ["Q4_K", "Q4_K", "Q6_K"], width=256, hidden=256, experts=3, used=3).write(
+        tmp_path / "m.gguf"
+    )
+    with Runner(
+        open_model(path),
+        Settings(expert_cache="60%", placement=placement, threads=2),
+        topology=made_up_machine(2, 1, 1, 1, cpu_quota=1.0),
+    ) as runner:
+        assert len(runner.weights.regions) == len(runner.experts.banks) == 2
+        assert 0 < typical_error(logits_of(runner), plain_logits(path)) < 1e-3
+
+
+def test_no_token_waits_for_an_upload_or_uses_an_unfinished_one(cuda, float_model):
+    with open_runner(float_model, expert_cache="100%") as runner:
+        cuda.uploads_may_end.clear()
+        logits = np.vstack([runner.evaluate([token]) for token in TOKENS[:40]])
+        assert runner.experts.policy.uploading and not runner.experts.policy.hits.any()
+        cuda.uploads_may_end.set()
+    np.testing.assert_array_equal(logits, plain_logits(float_model)[:40])
+
+
+def test_prompts_leave_the_cache_as_it_is_and_the_next_start_is_warm(cuda, float_model):
+    with open_runner(float_model, expert_cache="30%") as runner, runner.remembering_experts():
+        logits_of(runner)
+        runner.experts.settle()
+        held, scores = runner.experts.policy.holders.copy(), runner.experts.policy.current_scores()
+        runner.evaluate(TOKENS)
+        np.testing.assert_array_equal(runner.experts.policy.holders, held)
+    with open_runner(float_model, expert_cache="30%", gpus="0") as runner, runner.remembering_experts():
+        runner.experts.settle()
+        cached = runner.experts.policy.slots >= 0
+        assert cached.sum() == 7 and scores[cached].min() >= scores[~cached].max()
+
+
+def test_a_gpu_that_differs_from_the_cpu_is_refused(cuda, float_model):
+    cuda.skew = 1.01
+    with pytest.raises(RigtuneError, match="GPU 0 and the CPU differ"):
+        open_runner(float_model, expert_cache="30%")
+
+
+def test_a_lost_gpu_fails_a_benchmark_and_is_survived_by_an_answer(cuda, chat_model):
+    tokenizer, events = load_tokenizer(open_model(chat_model)), []
+
+    def lose(event):
+        events.append(event)
+        cuda.lost = len(events) > 15
+
+    with open_runner(chat_model, expert_cache="100%") as runner:
+        logits_of(runner)
+        question = Question(TOKENS[:5], Sampling(0, biases=dict.fromkeys(tokenizer.end_tokens, -99.0)), 30)
+        assert Generator(runner, tokenizer).answer(question, lose).generated_tokens == 30
+    assert ["CPU has taken over" in event.message for event in events if isinstance(event, Notice)] == [True]
+    cuda.lost = False
+    with open_runner(chat_model, expert_cache="100%") as runner, pytest.raises(RigtuneError, match="The GPU failed"):
+        logits_of(runner)
+        cuda.lost = True
+        runner.evaluate([1])
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"expert_cache": "1KiB"}, "less than one expert"),
+        ({"expert_cache": "10%", "gpus": "2"}, "no GPU 2"),
+        ({"expert_cache": "10%", "cache_layers": "3"}, "Layer 3 has no experts"),
+        ({"expert_cache": "100%", "gpus": "1"}, "GPU 1 has 64.0 MiB free.*Lower --expert-cache"),
+    ],
+)
+def test_what_cannot_work_is_refused(cuda, float_model, settings, cause):
+    cuda.free_bytes = (2**30, 2**26)
+    with pytest.raises(InputError, match=cause):
+        open_runner(float_model, **settings)
+
+
+def test_a_dense_model_a_missing_extra_and_no_driver_are_named(cuda, float_model, monkeypatch, tmp_path):
+    with pytest.raises(InputError, match="dense"):
+        open_runner(random_model().write(tmp_path / "m.gguf"), expert_cache="10%")
+    monkeypatch.setattr(compiler, "is_installed", lambda: False)
+    with pytest.raises(InputError, match=r"rigtune\[cuda\]"):
+        open_runner(float_model, expert_cache="10%")
+    monkeypatch.setattr(driver, "load_library", lambda: driver.ctypes.CDLL(str(tmp_path / "libcuda.so.1")))
+    with pytest.raises(InputError, match="--gpus none"):
+        open_runner(float_model, expert_cache="10%")
+    with open_runner(float_model, expert_cache="30%", gpus="none") as runner:
+        meter = RateMeter(runner.experts)
+        logits_of(runner)
+        assert (rates := meter.read()).source.startswith("estimated: what") and rates.pcie_bytes_per_second is None
