@@ -6,7 +6,7 @@ import msgspec
 from PySide6.QtWidgets import QFileDialog, QFrame, QGridLayout, QLabel, QLineEdit, QPushButton
 
 from rigtune.app.jobs import Job, JobQueue
-from rigtune.engine.measuring.speeds import Description
+from rigtune.engine.measuring.description import Description
 from rigtune.widgets.banner import Banner
 from rigtune.widgets.text import label
 

@@ -8,7 +8,7 @@ from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.events import Notice, Report
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.topology import read_topology
-from rigtune.engine.measuring.speeds import Observation
+from rigtune.engine.measuring.placement import Observation
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.sources import find_model
 from rigtune.engine.tuning.store.profile import Profile, read_profile, saved_profile_path

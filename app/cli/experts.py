@@ -56,9 +56,10 @@ def command(
     from rigtune.engine.architectures import build_plan
     from rigtune.engine.base.files import replacing, spare_model
     from rigtune.engine.expert_cache.banks import require_mixtures
-    from rigtune.engine.expert_cache.study import add_estimates, measure_pcie, record, study
+    from rigtune.engine.expert_cache.study import add_estimates, measure_pcie, study
     from rigtune.engine.expert_cache.traces import read_trace
     from rigtune.engine.machine.topology import read_topology
+    from rigtune.engine.measuring.routing import record_routing
     from rigtune.engine.telemetry.bandwidth.measurement import known_or_measured_total
     from rigtune.engine.text.sample_text import sample_tokens
 
@@ -74,7 +75,7 @@ def command(
         assert choice and plan
         require_mixtures(plan)
         ids, source = sample_tokens(choice.model, plan.logits.columns, tokens, text and text.read(16 * tokens))
-        routing = record(choice.model, ids, choice.settings, output.report)
+        routing = record_routing(choice.model, ids, choice.settings, output.report)
     if save:
         with replacing(save) as partial, partial.open("wb") as file:
             np.save(file, routing.choices.astype(np.int16))

@@ -69,7 +69,8 @@ def command(
         raise InputError("The prompt is empty. Give some text to --prompt.")
     check_length(len(tokens), context)
 
-    from rigtune.engine.generation.generator import Generator, Question
+    from rigtune.engine.generation.answers import Question
+    from rigtune.engine.generation.scheduler import Scheduler
     from rigtune.engine.measuring.evidence import gather_evidence
     from rigtune.engine.measuring.live_rates import reporting_rates
     from rigtune.engine.runtime.runner import Runner
@@ -77,8 +78,7 @@ def command(
     limit = max_tokens or (_SYNTHETIC_TOKENS if choice.model.synthetic else None)
     with Runner(choice.model, choice.settings, output.report) as runner:
         with runner.remembering_experts(), reporting_rates(runner, output.report):
-            answer = Generator(runner, tokenizer).answer(Question(tokens, sampling, limit), output.report)
-        assert answer
+            answer = Scheduler(runner, tokenizer).answer(Question(tokens, sampling, limit), output.report)
         evidence = gather_evidence(runner, choice.comparison)
 
     def show() -> None:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from rigtune.engine.base.errors import InputError, UnsupportedModelError
@@ -10,7 +11,8 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.header import Array
 from rigtune.engine.model.layouts import LAYOUTS, STEP_COLUMNS
 from rigtune.engine.plan.forward_pass import Plan
-from rigtune.engine.plan.operations import Activation, Buffer, Linear, Operation
+from rigtune.engine.plan.operands import Activation, Buffer, Linear
+from rigtune.engine.plan.operations import Operation
 from rigtune.engine.plan.tensor import Tensor
 
 T = TypeVar("T")
@@ -32,10 +34,12 @@ class Builder:
     def __init__(self, model: ModelFile) -> None:
         self.model = model
         self.operations: list[Operation] = []
+        self._layer: int | None = None  # that is being built
         self._taken: set[str] = set()  # tensors and keys
         self._arrays: dict[str, list[int]] = {}
         self.width = self.count("embedding_length")
-        self.residual, self.normalised = Buffer("residual", self.width), Buffer("normalised", self.width)
+        self.residual = Buffer("residual", self.width)
+        self.normalised = Buffer("normalised", self.width)
         self.logits = Buffer("logits", self.find("token_embd.weight").rows)
         self.epsilon = self.number("attention.layer_norm_rms_epsilon")
         self._blocks = self.count("block_count")
@@ -47,7 +51,9 @@ class Builder:
         return InputError(f"{self.model.paths[0]} is inconsistent: {fault}. Convert or download it again.")
 
     def key(self, name: str) -> str:
-        self._taken.add(key := f"{self.model.architecture}.{name}")
+        """Return a name's key in the metadata, which thereby counts as read."""
+        key = f"{self.model.architecture}.{name}"
+        self._taken.add(key)
         return key
 
     def option(self, name: str, kind: type[T], default: T | None = None) -> T:
@@ -118,8 +124,15 @@ class Builder:
         """For tensors that a file may hold and the model does not use."""
         self._taken.update(names)
 
+    def each_layer(self) -> Iterator[int]:
+        """Operations that are added in the body of this loop belong to its layer."""
+        for layer in self.layers:
+            self._layer = layer
+            yield layer
+        self._layer = None
+
     def add(self, *operations: Operation) -> None:
-        self.operations += operations
+        self.operations += [replace(operation, layer=self._layer) for operation in operations]
 
     def finish(self) -> Plan:
         # A tensor or option that nothing reads would mean silently wrong answers.
@@ -139,13 +152,16 @@ class Builder:
 
 def split(merged: Linear, row_counts: Sequence[int]) -> list[Linear]:
     """Part a matrix whose rows take turns: so many of the first part, so many of the next, and over again."""
-    period, first, parts = sum(row_counts), 0, []
+    bias = merged.bias
+    if bias:  # seen as a column, so that its rows can be picked
+        if bias.type != "F32":
+            raise unsupported(f"{bias.type} values in the merged bias {bias.name}")
+        bias = Tensor(bias.name, "F32", (1, *bias.shape), bias.path, bias.offset_bytes, bias.size_bytes)
+    period = sum(row_counts)
+    first = 0
+    parts = []
     for count in row_counts:
-        rows, bias = range(first, first + count), merged.bias
-        if bias:  # seen as a column, so that its rows can be picked
-            if bias.type != "F32":
-                raise unsupported(f"{bias.type} values in the merged bias {bias.name}")
-            bias = Tensor(bias.name, "F32", (1, *bias.shape), bias.path, bias.offset_bytes, bias.size_bytes)
+        rows = range(first, first + count)
         parts.append(Linear(merged.weight.pick(period, rows), bias and bias.pick(period, rows)))
         first += count
     return parts

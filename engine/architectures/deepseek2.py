@@ -11,7 +11,7 @@ _GLM_VOCABULARY = 154_880  # its first files do not name their gating
 def build(b: Builder) -> None:
     mixture = Mixture(SIGMOID, normalise=False) if b.logits.columns == _GLM_VOCABULARY else Mixture(normalise=False)
     trunk.embedding(b)
-    for layer in b.layers:
+    for layer in b.each_layer():
         trunk.norm(b, f"blk.{layer}.attn_norm")
         latent_attention(b, layer, trunk.residual(b))
         trunk.norm(b, f"blk.{layer}.ffn_norm")

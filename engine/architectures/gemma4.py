@@ -7,26 +7,19 @@ from rigtune.engine.architectures.blocks.attention import head_counts, output, w
 from rigtune.engine.architectures.blocks.feed_forward import Mixture, experts, feed_forward
 from rigtune.engine.architectures.blocks.rope import read_rope, read_window_rope
 from rigtune.engine.architectures.builder import Builder
-from rigtune.engine.plan.operations import (
-    Activation,
-    Attention,
-    Buffer,
-    Embed,
-    Multiply,
-    Normalise,
-    Project,
-)
+from rigtune.engine.plan.operands import Activation, Buffer
+from rigtune.engine.plan.operations import Attention, Embed, Multiply, Normalise, Project
 
 
 def build(b: Builder) -> None:
-    branch, storing = trunk.branch(b), len(b.layers) - b.count("attention.shared_kv_layers", 0)
+    branch = trunk.branch(b)
+    storing_layers = len(b.layers) - b.count("attention.shared_kv_layers", 0)
     trunk.embedding(b, b.width**0.5)
     per_layer = _per_layer_inputs(b)
-    latest: dict[bool, Attention] = {}  # by whether it slides
-    for layer in b.layers:
+    for layer in b.each_layer():
         prefix = f"blk.{layer}."
         trunk.norm(b, f"{prefix}attn_norm")
-        _attention(b, layer, branch, latest, stores=layer < storing)
+        _attention(b, layer, branch, stores=layer < storing_layers)
         b.add(_joining(b, f"{prefix}post_attention_norm", branch.buffer))
         trunk.norm(b, f"{prefix}ffn_norm")
         feed_forward(b, layer, branch, Activation.GELU)
@@ -45,33 +38,47 @@ def _joining(b: Builder, norm: str, source: Buffer) -> Normalise:
     return replace(trunk.normalising(b, norm, source, b.residual), accumulate=True)
 
 
-def _attention(b: Builder, layer: int, into: trunk.Outlet, latest: dict[bool, Attention], stores: bool) -> None:
-    prefix, window, (heads, kv_heads) = f"blk.{layer}.attn", window_of(b, layer), head_counts(b, layer)
-    columns = b.count("attention.key_length" + "_swa" * bool(window))
+def _attention(b: Builder, layer: int, into: trunk.Destination, stores: bool) -> None:
+    prefix = f"blk.{layer}.attn"
+    window = window_of(b, layer)
+    heads, kv_heads = head_counts(b, layer)
+    columns = b.count("attention.key_length_swa" if window else "attention.key_length")
     b.key("attention.value_length_swa")  # the shapes show that it equals the keys'
-    query, attended = Buffer("q", heads * columns), Buffer("attended", heads * columns)
-    key, value = Buffer("k", kv_heads * columns), Buffer("v", kv_heads * columns)
+    query = Buffer("q", heads * columns)
+    key = Buffer("k", kv_heads * columns)
+    value = Buffer("v", kv_heads * columns)
+    attended = Buffer("attended", heads * columns)
     rope = read_window_rope(b, columns) if window else read_rope(b, columns, split_halves=True)
-    attend = Attention(layer, query, key, value, attended, heads, kv_heads, rope, 1.0, b.epsilon, window=window)
-    attend = replace(attend, query_norm=b.tensor(f"{prefix}_q_norm.weight", columns))
-    has_values = b.has(f"{prefix}_qkv.weight") or (stores and b.has(f"{prefix}_v.weight"))
-    outs = [query, key, value][: 3 if has_values else 1 + stores]
+    query_norm = b.tensor(f"{prefix}_q_norm.weight", columns)
+    attend = Attention(query, key, value, attended, heads, kv_heads, rope, 1.0, b.epsilon, query_norm, window=window)
+
+    if b.has(f"{prefix}_qkv.weight") or (stores and b.has(f"{prefix}_v.weight")):
+        outs = [query, key, value]
+    elif stores:
+        outs = [query, key]  # and the keys serve as values
+    else:
+        outs = [query]
     linears = b.merged(f"{prefix}_qkv", {f"{prefix}_{out.name}": out.columns for out in outs}, b.width)
     if stores:
         key_norm = b.tensor(f"{prefix}_k_norm.weight", columns)
-        latest[bool(window)] = attend = replace(attend, value=outs[-1], key_norm=key_norm, value_norm=True)
+        attend = replace(attend, value=outs[-1], key_norm=key_norm, value_norm=True)
     else:
         b.skip(*(f"{prefix}_{name}.weight" for name in ("k", "v", "k_norm")))
-        if not (owner := latest.get(bool(window))) or owner.key != key:
+        # The last layer that stores, and that slides if this one does.
+        owners = [op for op in b.operations if isinstance(op, Attention) and op.stores and op.window == window]
+        if not owners or owners[-1].key != key:
             raise b.inconsistent(f"layer {layer} has no earlier layer whose KV cache it can share")
-        attend = replace(attend, layer=owner.layer, value=owner.value, stores=False)
+        attend = replace(attend, borrows_cache_of=owners[-1].layer)
     b.add(Project("query, key, value", b.normalised, tuple(zip(linears, outs, strict=True))), attend)
     output(b, layer, attended, into)
 
 
-def _add_experts(b: Builder, layer: int, dense: trunk.Outlet) -> Buffer:
-    prefix, routed_by, both = f"blk.{layer}.", Buffer("router input", b.width), Buffer("both answers", b.width)
-    mixture, router_scale = trunk.branch(b, "mixture"), b.tensor(f"{prefix}ffn_gate_inp.scale", b.width)
+def _add_experts(b: Builder, layer: int, dense: trunk.Destination) -> Buffer:
+    prefix = f"blk.{layer}."
+    routed_by = Buffer("router input", b.width)
+    both = Buffer("both answers", b.width)
+    mixture = trunk.branch(b, "mixture")
+    router_scale = b.tensor(f"{prefix}ffn_gate_inp.scale", b.width)
     b.add(Normalise(b.residual, router_scale, routed_by, b.epsilon, scale=b.width**-0.5))
     trunk.norm(b, f"{prefix}pre_ffw_norm_2")
     experts(b, layer, mixture, Mixture(gate=Activation.GELU), routed_by)
@@ -86,8 +93,10 @@ def _per_layer_inputs(b: Builder) -> Buffer | None:
     if not (columns := b.count("embedding_length_per_layer_input", 0)):
         return None
     wide = len(b.layers) * b.whole_steps("a per-layer embedding", columns)
-    inputs, projected = Buffer("layer inputs", wide), Buffer("projected inputs", wide)
-    linear, norm = b.linear("per_layer_model_proj", b.width, wide), b.tensor("per_layer_proj_norm.weight", columns)
+    inputs = Buffer("layer inputs", wide)
+    projected = Buffer("projected inputs", wide)
+    linear = b.linear("per_layer_model_proj", b.width, wide)
+    norm = b.tensor("per_layer_proj_norm.weight", columns)
     b.add(
         Embed(b.tensor("per_layer_token_embd.weight", wide, b.logits.columns), inputs, (columns / 2) ** 0.5),
         Multiply(b.residual, None, b.normalised),
@@ -97,9 +106,10 @@ def _per_layer_inputs(b: Builder) -> Buffer | None:
     return inputs
 
 
-def _per_layer_block(b: Builder, layer: int, inputs: Buffer, into: trunk.Outlet) -> None:
+def _per_layer_block(b: Builder, layer: int, inputs: Buffer, into: trunk.Destination) -> None:
     columns = inputs.columns // len(b.layers)
-    gate, gated = Buffer("input gate", columns), Buffer("gated input", columns)
+    gate = Buffer("input gate", columns)
+    gated = Buffer("gated input", columns)
     to_gate = b.linear(f"blk.{layer}.inp_gate", b.width, columns, activation=Activation.GELU)
     b.add(
         Multiply(b.residual, None, b.normalised),

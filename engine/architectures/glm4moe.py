@@ -8,7 +8,7 @@ from rigtune.engine.architectures.builder import Builder
 
 def build(b: Builder) -> None:
     trunk.embedding(b)
-    for layer in b.layers:
+    for layer in b.each_layer():
         trunk.norm(b, f"blk.{layer}.attn_norm")
         attention(b, layer, trunk.residual(b), Form(norms="head" if b.has("blk.0.attn_q_norm.weight") else None))
         trunk.norm(b, f"blk.{layer}.post_attention_norm")

@@ -9,7 +9,7 @@ from rigtune.engine.architectures.builder import Builder
 def build(b: Builder) -> None:
     into = trunk.residual(b, b.number("residual_scale", 1.0))
     trunk.embedding(b, b.number("embedding_scale", 1.0))
-    for layer in b.layers:
+    for layer in b.each_layer():
         trunk.norm(b, f"blk.{layer}.attn_norm")
         attention(b, layer, into, Form(split_halves=False))
         trunk.norm(b, f"blk.{layer}.ffn_norm")

@@ -8,10 +8,13 @@ from rigtune.engine.architectures.builder import Builder
 
 def build(b: Builder) -> None:
     trunk.embedding(b)
-    for layer in b.layers:
+    for layer in b.each_layer():
         trunk.norm(b, f"blk.{layer}.attn_norm")
         attention(b, layer, trunk.residual(b), Form(norms=None if b.model.architecture == "qwen2" else "head"))
         trunk.norm(b, f"blk.{layer}.ffn_norm")
-        (experts if b.count("expert_count", 0) else feed_forward)(b, layer, trunk.residual(b))
+        if b.count("expert_count", 0):
+            experts(b, layer, trunk.residual(b))
+        else:
+            feed_forward(b, layer, trunk.residual(b))
     trunk.norm(b, "output_norm")
     trunk.output_head(b)

@@ -8,25 +8,18 @@ from rigtune.engine.architectures.blocks.delta_net import delta_net, is_recurren
 from rigtune.engine.architectures.blocks.feed_forward import experts
 from rigtune.engine.architectures.builder import Builder
 from rigtune.engine.architectures.qwen35 import ATTENTION
-from rigtune.engine.plan.operations import (
-    Activation,
-    Agreement,
-    Buffer,
-    Convolve,
-    EmbedNgrams,
-    Multiply,
-    Project,
-    Scatter,
-)
+from rigtune.engine.plan.operands import Activation, Buffer
+from rigtune.engine.plan.operations import Agreement, Convolve, EmbedNgrams, Multiply, Project, Scatter
 
 
 def build(b: Builder) -> None:
     count = b.count("hyper_connection.count")
-    b.residual, branch = Buffer("residual", count * b.whole_steps("a stream", b.width)), trunk.branch(b)
+    b.residual = Buffer("residual", count * b.whole_steps("a stream", b.width))
+    branch = trunk.branch(b)
     shares = Buffer("stream shares", count)
     join = Scatter(branch.buffer, shares, b.residual, scale=2.0)
     trunk.embedding(b)
-    for layer in b.layers:
+    for layer in b.each_layer():
         if layer in b.array("ple.layers"):
             _add_ngrams(b, f"blk.{layer}.ple", count)
         _mix(b, f"blk.{layer}.hc_attn", count, shares)
@@ -46,12 +39,17 @@ def build(b: Builder) -> None:
 
 def _mix(b: Builder, prefix: str, count: int, shares: Buffer | None) -> None:
     """Blend the streams into a block's input, and work out each one's share of its result."""
-    wide, low = b.residual.columns, Buffer("low rank", b.count("hyper_connection.low_rank"))
-    streams, gates = Buffer("normal streams", wide), Buffer("stream gates", wide)
-    rows = {f"{prefix}_down": low.columns} | ({f"{prefix}_inject": count} if shares else {})
+    wide = b.residual.columns
+    low = Buffer("low rank", b.count("hyper_connection.low_rank"))
+    streams = Buffer("normal streams", wide)
+    gates = Buffer("stream gates", wide)
+    rows = {f"{prefix}_down": low.columns}
+    if shares:
+        rows[f"{prefix}_inject"] = count
     down, *inject = b.merged(f"{prefix}_down_inject", rows, wide)
     parts = [(replace(down, activation=Activation.SILU), low)]
-    parts += [(replace(inject[0], activation=Activation.SIGMOID), shares)] if shares else []
+    if shares:
+        parts.append((replace(inject[0], activation=Activation.SIGMOID), shares))
     up = b.linear(f"{prefix}_up", low.columns, wide, activation=Activation.SIGMOID)
     b.add(
         trunk.normalising(b, f"{prefix}_norm", b.residual, streams, count),
@@ -62,21 +60,27 @@ def _mix(b: Builder, prefix: str, count: int, shares: Buffer | None) -> None:
 
 
 def _add_ngrams(b: Builder, prefix: str, count: int) -> None:
-    longest, columns = b.count("ple.ngram_size"), b.count("embedding_length_per_layer_input")
-    heads, table_rows = (longest - 1) * b.count("ple.heads_per_ngram"), b.find("per_layer_token_embd.weight").rows
-    starts, sizes = b.array("ple.head_offsets", heads), b.array("ple.head_vocab_sizes", heads)
+    longest = b.count("ple.ngram_size")
+    columns = b.count("embedding_length_per_layer_input")
+    heads = (longest - 1) * b.count("ple.heads_per_ngram")
+    table_rows = b.find("per_layer_token_embd.weight").rows
+    starts = b.array("ple.head_offsets", heads)
+    sizes = b.array("ple.head_vocab_sizes", heads)
     head_rows = tuple(range(starts[head], starts[head] + sizes[head]) for head in range(heads))
     if not head_rows or not all(0 <= rows.start < rows.stop <= table_rows for rows in head_rows):
         raise b.inconsistent(f"its n-gram heads do not lie within the table's {table_rows} rows")
     table = b.tensor("per_layer_token_embd.weight", columns, table_rows)
     multipliers = tuple(b.array("ple.layer_multipliers", longest)[:longest])
-    looked_up, value, gates = Buffer("n-grams", heads * columns), Buffer("n-gram value", b.width), Buffer("fit", count)
-    raw, key, query, gated, normal = (
-        Buffer(f"n-gram {name}", b.residual.columns) for name in ("raw key", "key", "query", "gated", "normal")
-    )
-    to_key, to_value = (
-        b.linear(f"{prefix}_{x}", looked_up.columns, out.columns) for x, out in (("key", raw), ("value", value))
-    )
+    looked_up = Buffer("n-grams", heads * columns)
+    value = Buffer("n-gram value", b.width)
+    gates = Buffer("fit", count)
+    raw = Buffer("n-gram raw key", b.residual.columns)
+    key = Buffer("n-gram key", b.residual.columns)
+    query = Buffer("n-gram query", b.residual.columns)
+    gated = Buffer("n-gram gated", b.residual.columns)
+    normal = Buffer("n-gram normal", b.residual.columns)
+    to_key = b.linear(f"{prefix}_key", looked_up.columns, raw.columns)
+    to_value = b.linear(f"{prefix}_value", looked_up.columns, value.columns)
     filter = b.tensor(f"{prefix}_conv1d.weight", b.count("ple.conv_kernel"), normal.columns)
     scale = b.optional("per_layer_token_embd.scale", 1)
     b.add(

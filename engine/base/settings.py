@@ -12,6 +12,7 @@ MIRROR_SCOPES = ("node", "socket")
 MAX_THREADS = 1024
 MAX_BATCH = 8192
 MAX_CONTEXT = 2**22
+MAX_PARALLEL = 64
 
 
 def _cores(value: object) -> str:
@@ -25,13 +26,19 @@ def _size(value: object) -> str:
     if not match or (match[2] == "%" and float(match[1]) > 100):
         raise ValueError("Give off, a share of the experts such as 10%, or a size such as 6GiB.")
     unit = match[2].upper().replace("I", "i").removesuffix("B")
-    return match[1] + (unit if unit == "%" else unit + "i" * (len(match[2]) == len(unit) == 1) + "B")
+    if unit == "%":
+        return f"{match[1]}%"
+    is_bare_letter = len(match[2]) == len(unit) == 1  # 6G means 6GiB
+    return f"{match[1]}{unit}iB" if is_bare_letter else f"{match[1]}{unit}B"
 
 
 def size_in_bytes(size: str, whole_bytes: int) -> int:
     unit = size.lstrip("0123456789.")
-    base, power = 1024 if "i" in unit else 1000, "BKMGT".find(unit[0])
-    return int(Fraction(size.removesuffix(unit)) * (Fraction(whole_bytes, 100) if unit == "%" else base**power))
+    number = Fraction(size.removesuffix(unit))
+    if unit == "%":
+        return int(number * whole_bytes / 100)
+    base = 1024 if "i" in unit else 1000
+    return int(number * base ** "BKMGT".index(unit[0]))
 
 
 def _gpus(value: object) -> str:
@@ -63,6 +70,9 @@ class Settings(Declared):
     context: int | None = setting(
         None, "Context", "Tokens the KV cache holds. Default: 4096, at most the model's.", "N", count(MAX_CONTEXT)
     )
+    parallel: int | None = setting(
+        None, "Sequences", "Sequences evaluated together, each with a context. Default: 1.", "N", count(MAX_PARALLEL)
+    )
     expert_cache: str = setting(
         "off", "Expert cache", "Experts that GPUs keep, over all of them.", "off|10%|6GiB", _size
     )
@@ -70,6 +80,10 @@ class Settings(Declared):
         None, "GPUs", "Those that cache experts. Default: all. none only counts the hits.", "none|LIST", _gpus
     )
     cache_layers: str | None = setting(None, "Cached layers", "Whose experts are cached. Default: all.", "LIST", ids)
+
+    @property
+    def sequence_count(self) -> int:
+        return self.parallel or 1
 
 
 DECLARATIONS = declarations_of(Settings)

@@ -1,1 +1,1 @@
-"""What runs on a GPU, and the driver calls that get it there."""
+"""NVIDIA GPUs: the driver, and the kernels that compute cached experts."""

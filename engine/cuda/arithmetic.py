@@ -12,19 +12,24 @@ from numpy.typing import NDArray
 
 from rigtune.engine.kernels.weights import code_books
 from rigtune.engine.model.layouts import HALF_FIELD_BYTES, LAYOUTS, WORD_FIELD_BYTES, CodeLayout, FloatLayout
-from rigtune.engine.plan.operations import Activation
+from rigtune.engine.plan.operands import Activation
 
 Pointer = Any
-_HALVES, _BRAIN_FLOATS, _EXPONENTS = 0, 2**16, 2**17  # where each starts in the table of numbers
+# Where each starts in the table of numbers.
+_HALVES = 0
+_BRAIN_FLOATS = 2**16
+_EXPONENTS = 2**17
 _BOOK = 16  # follows the levels
-_SILU, _GELU, _CAPPED_SWISH, _CLAMPED_PLUS_ONE = (
-    int(Activation[name]) for name in ("SILU", "GELU", "CAPPED_SWISH", "CLAMPED_PLUS_ONE")
-)
+_SILU = int(Activation.SILU)
+_GELU = int(Activation.GELU)
+_CAPPED_SWISH = int(Activation.CAPPED_SWISH)
+_CLAMPED_PLUS_ONE = int(Activation.CLAMPED_PLUS_ONE)
 
 
 def numbers() -> NDArray[np.float32]:
     """Every 16-bit float, brain float and exponent byte, since numba's simulator has none of these types."""
-    bits, exponents = np.arange(2**16, dtype=np.uint32), (np.arange(256, dtype=np.uint32).clip(1) - 1) << 23
+    bits = np.arange(2**16, dtype=np.uint32)
+    exponents = (np.arange(256, dtype=np.uint32).clip(1) - 1) << 23
     with np.errstate(invalid="ignore"):
         halves = bits.astype(np.uint16).view(np.float16).astype(np.float32)
     return np.concatenate([halves, (bits << 16).view(np.float32), exponents.view(np.float32)])
@@ -61,7 +66,8 @@ def row_share(type_name: str) -> Callable[..., Any]:
 
 
 def _of_floats(layout: FloatLayout) -> Callable[..., Any]:
-    is_wide, start = layout.weight_bytes == 4, _BRAIN_FLOATS if layout.brain_float else _HALVES
+    is_wide = layout.weight_bytes == 4
+    start = _BRAIN_FLOATS if layout.brain_float else _HALVES
 
     def share(
         bytes_: Pointer,
@@ -90,22 +96,26 @@ def _of_floats(layout: FloatLayout) -> Callable[..., Any]:
 
 def _of_codes(layout: CodeLayout) -> Callable[..., Any]:
     # numba takes plain values from a closure as constants, and drops the branches that they rule out.
-    steps, block_bytes, header, step_bytes = (
-        layout.steps_per_block,
-        layout.block_bytes,
-        layout.block_header_bytes,
-        layout.step_bytes,
-    )
-    groups, quads, factor_bytes = layout.groups_per_step, layout.group_columns // 4, layout.group_factor_bytes
-    factor_bits, odd, minimums, by_exponent = (
-        layout.factor_bits,
-        layout.odd_factors,
-        layout.minimums,
-        layout.exponent_scale,
-    )
-    unit, zero, has_levels = np.float32(layout.unit), np.float32(layout.zero_code), layout.level_bits > 0
-    has_book, per_index, high_bits = layout.index_bits > 0, layout.index_columns // 4, layout.high_index_bits
-    indices, highs, codes = layout.indices_offset, layout.high_bits_offset, layout.codes_offset
+    steps = layout.steps_per_block
+    block_bytes = layout.block_bytes
+    header = layout.block_header_bytes
+    step_bytes = layout.step_bytes
+    groups = layout.groups_per_step
+    quads = layout.group_columns // 4
+    factor_bytes = layout.group_factor_bytes
+    factor_bits = layout.factor_bits
+    odd = layout.odd_factors
+    minimums = layout.minimums
+    by_exponent = layout.exponent_scale
+    unit = np.float32(layout.unit)
+    zero = np.float32(layout.zero_code)
+    has_levels = layout.level_bits > 0
+    has_book = layout.index_bits > 0
+    per_index = layout.index_columns // 4
+    high_bits = layout.high_index_bits
+    indices = layout.indices_offset
+    highs = layout.high_bits_offset
+    codes = layout.codes_offset
     low_width, high_width, *_ = (*layout.planes, 0, 0)
     low_place = 3 if has_book else 0
 
@@ -145,14 +155,18 @@ def _of_codes(layout: CodeLayout) -> Callable[..., Any]:
                             bits = np.int64(word) >> quad * width % 8 & ((1 << width) - 1) * 0x01010101
                             four |= bits << (low_place + below)
                     for byte in range(4):
-                        code, activation = four >> 8 * byte & 255, x[row + 32 * run + 4 * quad + byte]
+                        code = four >> 8 * byte & 255
+                        activation = x[row + 32 * run + 4 * quad + byte]
                         dot += np.float32(np.int32(table[code]) if has_levels else np.int32(code)) * activation
                         plain += activation
-                at, factor, minimum_factor = step + group * factor_bytes, np.int64(1), np.int64(1)
+                at = step + group * factor_bytes
+                factor = np.int64(1)
+                minimum_factor = np.int64(1)
                 if odd:
                     factor = (np.int64(bytes_[at + lane % 16]) >> lane // 16 * 4 & 15) * 2 + 1
                 elif factor_bits == 4:
-                    factor, minimum_factor = np.int64(bytes_[at + lane]) & 15, np.int64(bytes_[at + lane]) >> 4
+                    factor = np.int64(bytes_[at + lane]) & 15
+                    minimum_factor = np.int64(bytes_[at + lane]) >> 4
                 elif factor_bits == 8:
                     factor = (np.int64(bytes_[at + lane]) ^ 128) - 128
                     if minimums:

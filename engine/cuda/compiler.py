@@ -29,9 +29,8 @@ def ptx_of(name: str, capability: tuple[int, int]) -> str:
 
     from rigtune.engine.cuda import kernels
 
-    function, parameters = (
-        (kernels.weighted_sum, SUM_PARAMETERS) if name == SUM else (kernels.product(name), PRODUCT_PARAMETERS)
-    )
+    function = kernels.weighted_sum if name == SUM else kernels.product(name)
+    parameters = SUM_PARAMETERS if name == SUM else PRODUCT_PARAMETERS
     kinds = [
         types.CPointer(getattr(types, kind[1:])) if kind[0] == "*" else getattr(types, kind)
         for kind in parameters.values()

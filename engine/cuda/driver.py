@@ -59,11 +59,15 @@ class Device:
     def __init__(self, driver: Driver, index: int) -> None:
         if index >= driver.gpu_count:
             raise InputError(f"There is no GPU {index}. Choose --gpus from 0 to {driver.gpu_count - 1}.")
-        self.driver, self.index, self._taken = driver, index, ExitStack()
-        handle, text = driver.result_of("cuDeviceGet", index), ctypes.create_string_buffer(32)
+        self.driver = driver
+        self.index = index
+        self._taken = ExitStack()
+        handle = driver.result_of("cuDeviceGet", index)
         major, minor = (driver.result_of("cuDeviceGetAttribute", name, handle) for name in _CAPABILITY_ATTRIBUTES)
+        self.capability = (major, minor)
+        text = ctypes.create_string_buffer(32)
         driver.call("cuDeviceGetPCIBusId", text, len(text), handle)
-        self.capability, self.bus_id = (major, minor), text.value.decode().lower()
+        self.bus_id = text.value.decode().lower()
         self.context = driver.result_of("cuDevicePrimaryCtxRetain", handle)
         self._later("cuDevicePrimaryCtxRelease_v2", handle)
 
@@ -104,7 +108,8 @@ class Device:
 
     def _take(self, release: str, name: str, *arguments: Any) -> int:
         self.enter()
-        self._later(release, handle := self.driver.result_of(name, *arguments))
+        handle = self.driver.result_of(name, *arguments)
+        self._later(release, handle)
         return handle
 
     def _later(self, name: str, handle: int) -> None:

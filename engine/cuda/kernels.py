@@ -7,10 +7,10 @@ from numba import cuda, njit
 
 from rigtune.engine.cuda import arithmetic
 from rigtune.engine.cuda.arithmetic import Pointer
-from rigtune.engine.cuda.launches import WARPS, Role
-from rigtune.engine.expert_cache.kernels.offload import HIT_WORDS
+from rigtune.engine.cuda.launches import HIT_SLOT, HIT_TOKEN, HIT_WEIGHT, HIT_WORDS, WARPS, Role
 
-_DOWN, _UP = int(Role.DOWN), int(Role.UP)
+_DOWN = int(Role.DOWN)
+_UP = int(Role.UP)
 _inlined = njit(inline="always")  # a device function cannot be compiled without a GPU to ask its capability
 _activated = _inlined(arithmetic.activated)
 
@@ -42,9 +42,12 @@ def product(type_name: str) -> Any:
         limit: float,
     ) -> None:
         sums = cuda.shared.array((WARPS, 32), np.float32)
-        hit, tile, lane, part = cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x, cuda.threadIdx.y
-        slot = (np.int64(request[hits + HIT_WORDS * hit + 1]) - first_slot) * slot_bytes
-        row = np.int64(hit if role == _DOWN else request[hits + HIT_WORDS * hit]) * x_columns
+        hit = cuda.blockIdx.x
+        tile = cuda.blockIdx.y
+        lane = cuda.threadIdx.x
+        part = cuda.threadIdx.y
+        slot = (np.int64(request[hits + HIT_WORDS * hit + HIT_SLOT]) - first_slot) * slot_bytes
+        row = np.int64(hit if role == _DOWN else request[hits + HIT_WORDS * hit + HIT_TOKEN]) * x_columns
         start = slot + matrix + tile * tile_bytes
         sums[part, lane] = share(
             bytes_, halves, words, floats, numbers, table, x, row, start, columns, lane, part, WARPS
@@ -54,10 +57,8 @@ def product(type_name: str) -> Any:
             total = floats[(slot + bias) // 4 + 32 * tile + lane] if bias else np.float32(0)
             for other in range(WARPS):
                 total += sums[other, lane]
-            at, total = (
-                (np.int64(hit) * cuda.gridDim.y + tile) * 32 + lane,
-                _activated(total, activation, np.float32(limit)),
-            )
+            total = _activated(total, activation, np.float32(limit))
+            at = (np.int64(hit) * cuda.gridDim.y + tile) * 32 + lane
             out[at] = total * out[at] if role == _UP else total
 
     return kernel
@@ -65,8 +66,10 @@ def product(type_name: str) -> Any:
 
 def weighted_sum(request: Pointer, weights: Pointer, rows: Pointer, out: Pointer, firsts: int, hits: int) -> None:
     """A block is 32 columns of one token. `weights` is the request seen as floats."""
-    token, width, column = cuda.blockIdx.x, 32 * cuda.gridDim.y, 32 * cuda.blockIdx.y + cuda.threadIdx.x
+    token = cuda.blockIdx.x
+    width = 32 * cuda.gridDim.y
+    column = 32 * cuda.blockIdx.y + cuda.threadIdx.x
     total = np.float32(0)
     for hit in range(request[firsts + token], request[firsts + token + 1]):
-        total += weights[hits + HIT_WORDS * hit + 2] * rows[np.int64(hit) * width + column]
+        total += weights[hits + HIT_WORDS * hit + HIT_WEIGHT] * rows[np.int64(hit) * width + column]
     out[np.int64(token) * width + column] = total

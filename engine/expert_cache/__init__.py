@@ -1,1 +1,1 @@
-"""The cache of experts on GPUs: its policy, its replay over traces, and its kernels."""
+"""The cache of experts on GPUs: its policy, its replay over traces, and the GPUs' part in a token."""

@@ -10,7 +10,8 @@ from rigtune.engine.base.units import format_bytes, round_up
 from rigtune.engine.machine.cores import grouped
 from rigtune.engine.model.layouts import TILE_ROWS, repacked_bytes, tile_count
 from rigtune.engine.plan.forward_pass import Plan
-from rigtune.engine.plan.operations import GatedProject, Linear, Project, Routing
+from rigtune.engine.plan.operands import Linear, Routing
+from rigtune.engine.plan.operations import GatedProject, Project
 
 _ALIGNMENT_BYTES = 128
 
@@ -25,7 +26,8 @@ class Mixture:
 
     @property
     def offsets(self) -> list[int]:
-        sizes = (matrix_bytes(one) + 4 * TILE_ROWS * tile_count(one.weight) * bool(one.bias) for one in self.linears)
+        """In bytes: where each matrix starts, and then where the slot ends."""
+        sizes = (matrix_bytes(linear) + _bias_bytes(linear) for linear in self.linears)
         return [0, *accumulate(round_up(size, _ALIGNMENT_BYTES) for size in sizes)]
 
     @property
@@ -39,23 +41,31 @@ class Mixture:
 
 @dataclass(frozen=True)
 class Bank:
-    members: list[int]  # places in the list of mixtures
+    members: list[int]  # indices in the list of mixtures
     slots: int
     slot_bytes: int = 1
-    gpu: int = 0  # its place among those in use
+    gpu: int = 0  # its index among those in use
+
+    @property
+    def size_bytes(self) -> int:
+        return self.slots * self.slot_bytes
 
 
 def matrix_bytes(linear: Linear) -> int:
     return repacked_bytes(linear.weight) // linear.weight.experts
 
 
+def _bias_bytes(linear: Linear) -> int:
+    return 4 * TILE_ROWS * tile_count(linear.weight) if linear.bias else 0
+
+
 def mixtures_of(plan: Plan) -> list[Mixture]:
     ups = [op for op in plan.operations if isinstance(op, GatedProject) and op.routing]
     downs = [op for op in plan.operations if isinstance(op, Project) and op.routing]
     return [
-        Mixture(int(up.gate.weight.name.split(".")[1]), up.routing, (up.gate, up.up, down.parts[0][0]))
+        Mixture(up.layer, up.routing, (*up.linears, *down.linears))
         for up, down in zip(ups, downs, strict=True)
-        if up.routing
+        if up.routing and up.layer is not None
     ]
 
 
@@ -78,16 +88,17 @@ def divide(
         raise InputError(f"Layer {min(strays)} has no experts. Choose --cache-layers from {format_ids(known)}.")
     chosen = [known.index(layer) for layer in (parse_ids(layers) if layers else known)]
     ends = [len(chosen) * share / sum(gpu_shares) for share in accumulate(gpu_shares)]
-    gpu_of = {place: sum(rank + 0.5 > end for end in ends) for rank, place in enumerate(chosen)}
-    groups = grouped(chosen, lambda place: (gpu_of[place], mixtures[place].layout))
+    gpu_of = {index: sum(rank + 0.5 > end for end in ends) for rank, index in enumerate(chosen)}
+    groups = grouped(chosen, lambda index: (gpu_of[index], mixtures[index].layout))
     slot_bytes = [mixtures[group[0]].slot_bytes for group in groups]
-    chosen_bytes = expert_bytes([mixtures[place] for place in chosen])
+    chosen_bytes = expert_bytes([mixtures[index] for index in chosen])
     size_bytes = min(chosen_bytes, size_in_bytes(size, expert_bytes(mixtures)))
     items = [len(group) * mixtures[0].routing.experts for group in groups]
     slots = [count * size_bytes // chosen_bytes for count in items]
     for bank in sorted(range(len(groups)), key=lambda bank: slots[bank] / items[bank]):  # what rounding left over
         spare_bytes = size_bytes - sum(count * each for count, each in zip(slots, slot_bytes, strict=True))
-        slots[bank] += spare_bytes >= slot_bytes[bank] and slots[bank] < items[bank]
+        if spare_bytes >= slot_bytes[bank] and slots[bank] < items[bank]:
+            slots[bank] += 1
     if not any(slots):
         sizes = f"{format_bytes(size_bytes)} is less than one expert, which takes {format_bytes(min(slot_bytes))}"
         raise InputError(f"A cache of {sizes}. Give a larger size.")

@@ -6,33 +6,50 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigtune.engine.expert_cache.banks import Bank
-from rigtune.engine.expert_cache.kernels import policy as cache_policy
+from rigtune.engine.expert_cache.kernels.policy import PolicyState, learn
 from rigtune.engine.kernels.library import Kernel
 
-LEARN = Kernel(cache_policy.learn)
+LEARN = Kernel(learn)
 HALF_LIFE_TOKENS = 24
 MARGIN_USES = 1.5  # by which a newcomer must lead the item that it would replace
 _UPLOAD_SHARE = 1 / 8  # of a token's experts
 
 
 class Policy:
-    """Slots are numbered through all the banks."""
+    """Slots are numbered through all the banks. `PolicyState` describes the arrays."""
 
     def __init__(self, banks: list[Bank], layers: int, experts: int, used: int) -> None:
         self.bank_starts = np.array([0, *accumulate(bank.slots for bank in banks)], np.int64)
         self.layer_banks = np.full(layers, -1, np.int64)
         for index, bank in enumerate(banks):
             self.layer_banks[bank.members] = index
-        self.scores, self.slots = np.zeros((layers, experts), np.float32), np.full((layers, experts), -1, np.int32)
-        self.holders, self.hits = np.full(self.bank_starts[-1], -1, np.int32), np.zeros(layers, np.int64)
-        self.tokens = self.uploads = self.uploading = 0
+        self.scores = np.zeros((layers, experts), np.float32)
+        self.slots = np.full((layers, experts), -1, np.int32)
+        self.holders = np.full(self.bank_starts[-1], -1, np.int32)
+        self.hits = np.zeros(layers, np.int64)
+        self.tokens = 0
+        self.uploads = 0
+        self.uploading = 0
         self.most_uploading = max(1, int(_UPLOAD_SHARE * layers * used))
         self._claimed = np.zeros(layers * experts, np.uint8)
-        self._candidates, self._admitted = np.zeros((2, layers * used), np.int32)
-        arrays = (self.layer_banks, self.bank_starts, self.scores, self.slots, self._claimed, self.holders, self.hits)
-        addresses = [array.ctypes.data for array in (*arrays, self._candidates, self._admitted)]
-        values = (layers, experts, used, *addresses, 0, 1.0, 2 ** (1 / HALF_LIFE_TOKENS), MARGIN_USES)
-        self._record = np.array(values, cache_policy.POLICY)
+        self._candidates = np.zeros(layers * used, np.int32)
+        self._admitted = np.zeros(layers * used, np.int32)
+        self._record = PolicyState(
+            layers=layers,
+            experts=experts,
+            used=used,
+            layer_banks=self.layer_banks.ctypes.data,
+            bank_starts=self.bank_starts.ctypes.data,
+            scores=self.scores.ctypes.data,
+            slots=self.slots.ctypes.data,
+            claimed=self._claimed.ctypes.data,
+            holders=self.holders.ctypes.data,
+            hits=self.hits.ctypes.data,
+            candidates=self._candidates.ctypes.data,
+            admitted=self._admitted.ctypes.data,
+            growth=2 ** (1 / HALF_LIFE_TOKENS),
+            margin=MARGIN_USES,
+        ).packed()
 
     def learn(self, choices: NDArray[np.int32]) -> NDArray[np.int32]:
         """Take one token's experts, layers x used, and return the slots that are now to be filled."""
@@ -53,10 +70,12 @@ class Policy:
         ranked = np.argsort(-scores, axis=None)[: np.count_nonzero(scores)]
         for bank, (first, end) in enumerate(zip(self.bank_starts, self.bank_starts[1:], strict=False)):
             items = ranked[self.layer_banks[ranked // scores.shape[1]] == bank][: end - first]
-            self.holders[first : first + len(items)], self._claimed[items] = items, 1
+            self.holders[first : first + len(items)] = items
+            self._claimed[items] = 1
         slots = np.flatnonzero(self.holders >= 0).astype(np.int32)
         return self._started(slots[np.argsort(-scores.reshape(-1)[self.holders[slots]])])
 
     def _started(self, slots: NDArray[np.int32]) -> NDArray[np.int32]:
-        self.uploads, self.uploading = self.uploads + len(slots), self.uploading + len(slots)
+        self.uploads += len(slots)
+        self.uploading += len(slots)
         return slots

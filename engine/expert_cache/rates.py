@@ -2,40 +2,41 @@
 
 import time
 
-import numpy as np
-from numpy.typing import NDArray
-
 from rigtune.engine.base.events import ExpertRates
 from rigtune.engine.expert_cache.cache import ExpertCache
+
+
+class _Totals:
+    def __init__(self, cache: ExpertCache) -> None:
+        self.seconds = time.perf_counter()
+        self.tokens = cache.policy.tokens
+        self.uploads = cache.policy.uploads
+        self.uploaded_bytes = sum(executor.uploaded_bytes for executor in cache.executors.values())
+        self.hits = cache.policy.hits.copy()
 
 
 class RateMeter:
     def __init__(self, cache: ExpertCache | None) -> None:
         self._cache = cache
-        if cache:
-            self._reset(cache)
+        self._totals = _Totals(cache) if cache else None
 
     def read(self) -> ExpertRates | None:
         """Since the last reading. None if no token was generated."""
-        if not (cache := self._cache):
+        cache = self._cache
+        before = self._totals
+        if not cache or not before:
             return None
-        before = self._at, self._tokens, self._uploads, self._bytes, self._hits
-        self._reset(cache)
-        seconds, tokens = self._at - before[0], self._tokens - before[1]
+        now = self._totals = _Totals(cache)
+        tokens = now.tokens - before.tokens
         if not tokens:
             return None
-        rates = ((self._hits - before[4]) / (tokens * cache.log.shape[2])).clip(max=1)  # a token may be half counted
+        used = cache.mixtures[0].routing.used
+        rates = ((now.hits - before.hits) / (tokens * used)).clip(max=1)  # a token may be half counted
+        pcie_bytes_per_second = (now.uploaded_bytes - before.uploaded_bytes) / (now.seconds - before.seconds)
         return ExpertRates(
             hit_rate=float(rates.mean()),
             layer_hit_rates={mixture.layer: rate for mixture, rate in zip(cache.mixtures, rates.tolist(), strict=True)},
-            uploads_per_token=(self._uploads - before[2]) / tokens,
-            pcie_bytes_per_second=(self._bytes - before[3]) / seconds if cache.executors else None,
+            uploads_per_token=(now.uploads - before.uploads) / tokens,
+            pcie_bytes_per_second=pcie_bytes_per_second if cache.executors else None,
             source=cache.source,
         )
-
-    def _reset(self, cache: ExpertCache) -> None:
-        self._at: float = time.perf_counter()
-        self._tokens: int = cache.policy.tokens
-        self._uploads: int = cache.policy.uploads
-        self._bytes: int = sum(executor.uploaded_bytes for executor in cache.executors.values())
-        self._hits: NDArray[np.int64] = cache.policy.hits.copy()

@@ -5,26 +5,26 @@ from numpy.typing import NDArray
 
 from rigtune.engine.cuda.driver import GpuError
 from rigtune.engine.expert_cache.banks import Bank, Mixture
-from rigtune.engine.expert_cache.executor import Executor
+from rigtune.engine.expert_cache.executor import Executor, Upload
 from rigtune.engine.kernels import activations
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.model.layouts import TILE_ROWS
-from rigtune.engine.plan.operations import Linear
+from rigtune.engine.plan.operands import Linear
 from rigtune.engine.runtime.memory.weights import Weights, read_expert
 
 _MOST_ERROR = 1e-6  # squared, and relative: both sides work in floats
 
 
 def check_bank(executor: Executor, first_slot: int, bank: Bank, mixtures: list[Mixture], weights: Weights) -> None:
-    for place, expert in ((bank.members[0], 0), (bank.members[-1], mixtures[0].routing.experts - 1)):
-        gate, up, down = mixtures[place].linears
-        row = np.random.default_rng(place).normal(size=gate.weight.columns).astype(np.float32)
+    for index, expert in ((bank.members[0], 0), (bank.members[-1], mixtures[0].routing.experts - 1)):
+        gate, up, down = mixtures[index].linears
+        row = np.random.default_rng(index).normal(size=gate.weight.columns).astype(np.float32)
         hidden = _apply(gate, expert, row, weights) * _apply(up, expert, row, weights)
         expected = _apply(down, expert, hidden, weights)
-        executor.fill(first_slot, place, expert)
+        executor.fill(Upload(first_slot, index, expert))
         if not np.sum((executor.compute(first_slot, row) - expected) ** 2) <= _MOST_ERROR * np.sum(expected**2):
             raise GpuError(
-                f"GPU {executor.device.index} and the CPU differ on expert {expert} of layer {mixtures[place].layer}, "
+                f"GPU {executor.device.index} and the CPU differ on expert {expert} of layer {mixtures[index].layer}, "
                 "so the cache is not used. Leave out --expert-cache, and report this with rigtune doctor --snapshot."
             )
 

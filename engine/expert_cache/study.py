@@ -1,46 +1,28 @@
-"""Records a model's routing, and works out what caches of several sizes would buy."""
+"""Works out from a trace what caches of several sizes would buy."""
 
 import time
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 
 from rigtune.engine.base.errors import InputError, RigtuneError
 from rigtune.engine.base.events import Notice, Progress, Report
-from rigtune.engine.base.settings import Settings
 from rigtune.engine.cuda.driver import Device, Driver
 from rigtune.engine.expert_cache import banks
 from rigtune.engine.expert_cache.hit_curve import Point, Study
 from rigtune.engine.expert_cache.replay import Replay
 from rigtune.engine.expert_cache.traces import Trace
-from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.layouts import repacked_bytes
 from rigtune.engine.plan.forward_pass import Plan, experts_read
 from rigtune.engine.runtime.memory.regions import Region
-from rigtune.engine.runtime.runner import Runner
 
-_PASSAGE_TOKENS, _BATCH = 512, 128  # every token's logits are made, so that the last layer routes them all
 _PROBE_BYTES = 2**26
 _UPLOAD_PASSES = 3  # over host memory: an expert is read, written to pinned memory, and read by the GPU
 
 
-def record(model: ModelFile, tokens: list[int], settings: Settings, report: Report) -> Trace:
-    batches = []
-    with Runner(model, replace(settings, batch=_BATCH, context=_PASSAGE_TOKENS), report) as runner:
-        assert runner.experts
-        for start in range(0, len(tokens), _BATCH):
-            report(Progress("Recording the routing", start, len(tokens)))
-            runner.rewind(start % _PASSAGE_TOKENS)
-            runner.evaluate(batch := tokens[start : start + _BATCH], outputs=len(batch))
-            batches.append(runner.experts.log[: len(batch)].copy())
-        report(Progress("Recording the routing", len(tokens), len(tokens)))
-        mixtures = runner.experts.mixtures
-    return Trace(np.concatenate(batches), mixtures[0].routing.experts, [mixture.layer for mixture in mixtures])
-
-
 def study(trace: Trace, fractions: list[float], plan: Plan | None, source: str, report: Report) -> Study:
-    (tokens, layers, used), mixtures = trace.choices.shape, banks.require_mixtures(plan) if plan else []
+    tokens, layers, used = trace.choices.shape
+    mixtures = banks.require_mixtures(plan) if plan else []
     if mixtures:
         routing = mixtures[0].routing
         if (layers, used) != (len(mixtures), routing.used) or trace.experts > routing.experts:
@@ -49,7 +31,9 @@ def study(trace: Trace, fractions: list[float], plan: Plan | None, source: str, 
                 f"{len(mixtures)} that use {routing.used} of {routing.experts}. Leave out the model, or give its own."
             )
         trace = Trace(trace.choices, routing.experts, [mixture.layer for mixture in mixtures])
-    replay, curve, total = Replay(trace), list[Point](), layers * trace.experts
+    replay = Replay(trace)
+    curve: list[Point] = []
+    total = layers * trace.experts
     sizes = {fraction: slots for fraction in fractions if (slots := int(fraction * total + 1e-9))}
     for fraction in (fraction for fraction in fractions if fraction not in sizes):
         too_small = f"A fraction of {fraction:g} is less than one of {total} experts."
@@ -59,8 +43,9 @@ def study(trace: Trace, fractions: list[float], plan: Plan | None, source: str, 
     for fraction, slots in sizes.items():
         report(Progress("Replaying", len(curve), len(fractions)))
         divided = banks.divide(mixtures, f"{100 * fraction:f}%") if mixtures else [banks.Bank([*range(layers)], slots)]
-        curve.append(point := replay.point(fraction, divided))
-        point.size_bytes = sum(bank.slots * bank.slot_bytes for bank in divided) if mixtures else None
+        point = replay.point(fraction, divided)
+        point.size_bytes = sum(bank.size_bytes for bank in divided) if mixtures else None
+        curve.append(point)
     report(Progress("Replaying", len(fractions), len(fractions)))
     counts = [np.bincount(layer.ravel(), minlength=trace.experts) for layer in trace.choices.swapaxes(0, 1)]
     use = (np.array(counts) / tokens).round(4).tolist()
@@ -76,7 +61,8 @@ def add_estimates(found: Study, plan: Plan | None) -> None:
     if plan:
         token_bytes = sum(repacked_bytes(m) // m.experts * experts_read(op, m) for op, m in plan.products())
         slot_bytes = [mixture.slot_bytes for mixture in banks.mixtures_of(plan)]
-        used, found.estimated_uncached_tps = banks.mixtures_of(plan)[0].routing.used, host / token_bytes
+        used = banks.mixtures_of(plan)[0].routing.used
+        found.estimated_uncached_tps = host / token_bytes
         for point in found.curve:
             upload_bytes = _UPLOAD_PASSES * point.uploads_per_token * sum(slot_bytes) / len(slot_bytes)
             point.estimated_decode_tps = host / (token_bytes - point.hit_rate * used * sum(slot_bytes) + upload_bytes)
@@ -84,11 +70,14 @@ def add_estimates(found: Study, plan: Plan | None) -> None:
 
 def measure_pcie() -> float | None:
     """Bytes a second from pinned memory to the first GPU, if there is one."""
-    pinned, seconds = Region(_PROBE_BYTES, huge_pages=True), []
+    pinned = Region(_PROBE_BYTES, huge_pages=True)
+    seconds = []
     try:
         with closing(Device(Driver(), 0)) as device:
             device.pin(pinned.address, _PROBE_BYTES)
-            target, stream, event = device.allocate(_PROBE_BYTES), device.stream(), device.event()
+            target = device.allocate(_PROBE_BYTES)
+            stream = device.stream()
+            event = device.event()
             for _ in range(5):
                 started = time.perf_counter()
                 device.upload(target, pinned.address, _PROBE_BYTES, stream, event)

@@ -10,13 +10,17 @@ from numpy.typing import NDArray
 
 from rigtune.engine.base.errors import InputError
 
-MAX_TRACE_BYTES, MAX_EXPERTS, MAX_LAYERS, MAX_USED = 2**28, 4096, 1024, 64
-_LLAMA_MAGIC, _NUMPY_MAGIC = b"MCT1", b"\x93NUM"
+MAX_TRACE_BYTES = 2**28
+MAX_EXPERTS = 4096
+MAX_LAYERS = 1024
+MAX_USED = 64
+_LLAMA_MAGIC = b"MCT1"
+_NUMPY_MAGIC = b"\x93NUM"
 
 
 @dataclass(frozen=True)
 class Trace:
-    choices: NDArray[np.int32]
+    choices: NDArray[np.int32]  # [tokens][layers][used]
     experts: int
     layers: list[int]
 
@@ -59,15 +63,16 @@ def _llama_trace(data: bytes) -> Trace:
 
     def take(form: str) -> tuple[Any, ...]:
         nonlocal at
-        values, at = struct.unpack_from(f"<{form}", data, at), at + struct.calcsize(f"<{form}")
+        values = struct.unpack_from(f"<{form}", data, at)
+        at += struct.calcsize(f"<{form}")
         return values
 
-    for _ in range(
-        take("3I")[2]
-    ):  # groups: device, experts and layers, then their shares and the sizes of their tensors
+    *_, group_count = take("3I")
+    for _ in range(group_count):  # each: device, experts and layers, then their shares and the sizes of their tensors
         _, count, layer_count = take("3I")
         experts = max(experts, count)
-        take(f"{8 * take(f'{4 * layer_count + 40}xI')[0]}x")
+        (tensor_count,) = take(f"{4 * layer_count + 40}xI")
+        take(f"{8 * tensor_count}x")
     sweeps: list[dict[int, bytes]] = []  # of the layers, by one generated token each
     previous = MAX_LAYERS
     while at + 12 <= len(data):
@@ -78,7 +83,8 @@ def _llama_trace(data: bytes) -> Trace:
             sweeps.append({})
         if count == used and at + 4 * count <= len(data):
             sweeps[-1][layer] = data[at : at + 4 * count]
-        previous, at = layer, at + 4 * count
+        previous = layer
+        at += 4 * count
     # A prompt leaves at most its last layer here, and a server that was killed leaves half a sweep.
     layers = max(map(sorted, [{}, *sweeps]), key=lambda seen: len(seen))
     if not layers:

@@ -1,10 +1,15 @@
-"""Chooses the next token from logits. The order is llama.cpp's: bias, penalties, top-k, top-p, min-p, temperature."""
+"""Chooses the next token from logits, through a chain of links in llama.cpp's order.
+
+First, adjustments change the logits: bias, then the penalties. The likeliest `top_k` then become candidates, and
+filters cut their tail: top-p, then min-p. One is drawn at the temperature.
+"""
 
 import math
 import random
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +27,7 @@ _RANGES = {
     "repeat_penalty": (0.01, 100),
 }
 _REPEAT_WINDOW = 64
-_BLOCKS = 1024
+_PEAK_GROUPS = 1024
 
 
 @dataclass(frozen=True)
@@ -45,46 +50,116 @@ class Sampling:
                 raise InputError(f"The sampling setting {name} cannot be {value}. Give a number {valid}.")
 
 
-class Sampler:
-    def __init__(self, sampling: Sampling) -> None:
-        self._sampling, self._random = sampling, random.Random(sampling.seed)
-        self._chosen: list[int] = []
+class Adjustment(Protocol):
+    def apply(self, logits: NDArray[np.float32], answer: list[int]) -> None:
+        """Change the logits in place, given the tokens chosen so far."""
+
+
+@dataclass(frozen=True)
+class Bias:
+    by_token: Mapping[int, float]
+
+    def apply(self, logits: NDArray[np.float32], answer: list[int]) -> None:
+        for token, bias in self.by_token.items():
+            logits[token] += bias
+
+
+@dataclass(frozen=True)
+class RepeatPenalty:
+    penalty: float
+
+    def apply(self, logits: NDArray[np.float32], answer: list[int]) -> None:
+        recent = answer[-_REPEAT_WINDOW:]
+        logits[recent] *= np.where(logits[recent] > 0, 1 / self.penalty, self.penalty)
+
+
+class CountPenalty:
+    def __init__(self, presence: float, frequency: float) -> None:
+        self._presence = presence
+        self._frequency = frequency
         self._counts: Counter[int] = Counter()
+        self._counted = 0
+
+    def apply(self, logits: NDArray[np.float32], answer: list[int]) -> None:
+        self._counts.update(answer[self._counted :])
+        self._counted = len(answer)
+        counts = np.array(list(self._counts.values()))
+        logits[list(self._counts)] -= self._presence + self._frequency * counts
+
+
+class Filter(Protocol):
+    def kept(self, gaps: NDArray[np.float64]) -> int:
+        """Return how many candidates to keep, given how far each one's logit is below the first's."""
+
+
+@dataclass(frozen=True)
+class TopP:
+    share: float
+
+    def kept(self, gaps: NDArray[np.float64]) -> int:
+        odds = np.exp(-gaps).cumsum()
+        return int(odds.searchsorted(self.share * odds[-1])) + 1
+
+
+@dataclass(frozen=True)
+class MinP:
+    share: float  # of the likeliest token's probability
+
+    def kept(self, gaps: NDArray[np.float64]) -> int:
+        return int(gaps.searchsorted(-math.log(self.share), "right"))
+
+
+class Sampler:
+    """For one answer. A token leaves the caches cold, so each NumPy call costs more than its work, and few are made."""
+
+    def __init__(self, sampling: Sampling) -> None:
+        self._sampling = sampling
+        self._random = random.Random(sampling.seed)
+        self._answer: list[int] = []
+
+        self.adjustments: list[Adjustment] = []
+        if sampling.biases:
+            self.adjustments.append(Bias(sampling.biases))
+        if sampling.repeat_penalty != 1:
+            self.adjustments.append(RepeatPenalty(sampling.repeat_penalty))
+        if sampling.presence_penalty or sampling.frequency_penalty:
+            self.adjustments.append(CountPenalty(sampling.presence_penalty, sampling.frequency_penalty))
+        self.filters: list[Filter] = [TopP(sampling.top_p)]
+        if sampling.min_p:
+            self.filters.append(MinP(sampling.min_p))
 
     def choose(self, logits: NDArray[np.float32]) -> int:
-        token = self._draw(self._adjusted(logits))
-        self._chosen.append(token)
-        self._counts[token] += 1
+        if self.adjustments:
+            logits = logits.copy()
+        for adjustment in self.adjustments:
+            adjustment.apply(logits, self._answer)
+        token = int(logits.argmax())
+        if not math.isfinite(logits[token]):
+            raise RigtuneError("The model's output is not a number, so its weights are damaged. Download it again.")
+        if self._sampling.temperature > 0:
+            token = self._draw(logits, highest=logits[token])
+        self._answer.append(token)
         return token
 
-    def _adjusted(self, logits: NDArray[np.float32]) -> NDArray[np.float32]:
-        rules, logits = self._sampling, logits.copy()
-        for token, bias in rules.biases.items():
-            logits[token] += bias
-        if rules.repeat_penalty != 1 and (recent := self._chosen[-_REPEAT_WINDOW:]):
-            logits[recent] *= np.where(logits[recent] > 0, 1 / rules.repeat_penalty, rules.repeat_penalty)
-        if self._counts and (rules.presence_penalty or rules.frequency_penalty):
-            counts = np.array(list(self._counts.values()))
-            logits[list(self._counts)] -= rules.presence_penalty + rules.frequency_penalty * counts
-        return logits
+    def _draw(self, logits: NDArray[np.float32], highest: np.float32) -> int:
+        tokens, gaps = _top_k(logits, highest, self._sampling.top_k or len(logits))
+        for link in self.filters:
+            gaps = gaps[: link.kept(gaps)]
+        weights = np.exp(gaps / -self._sampling.temperature).cumsum()
+        return int(tokens[weights.searchsorted(self._random.random() * weights[-1])])
 
-    def _draw(self, logits: NDArray[np.float32]) -> int:
-        rules, best = self._sampling, int(logits.argmax())
-        if not math.isfinite(logits[best]):
-            raise RigtuneError("The model's output is not a number, so its weights are damaged. Download it again.")
-        if rules.temperature == 0:
-            return best
-        kept = min(rules.top_k or len(logits), len(logits))
-        # The k-th largest of the blocks' peaks is at most the k-th largest logit, and far quicker to find.
-        whole = len(logits) // _BLOCKS * _BLOCKS
-        peaks = logits[:whole].reshape(-1, _BLOCKS).max(0) if whole and kept <= _BLOCKS else logits
-        tokens = (logits >= np.partition(peaks, -kept)[-kept]).nonzero()[0]
-        # A token leaves the caches cold, where each new NumPy routine costs more than its work. Methods are leanest.
-        gaps = np.float64(logits[best]) - logits[tokens]
-        order = gaps.argsort(kind="stable")[:kept]
-        gaps = gaps[order]
-        odds = np.exp(-gaps).cumsum()  # against the likeliest token
-        within_min_p = gaps.searchsorted(-math.log(rules.min_p), "right") if rules.min_p else kept
-        kept = min(int(odds.searchsorted(rules.top_p * odds[-1])) + 1, int(within_min_p))
-        weights = np.exp(gaps[:kept] / -rules.temperature).cumsum()
-        return int(tokens[order[weights.searchsorted(self._random.random() * weights[-1])]])
+
+def _top_k(
+    logits: NDArray[np.float32], highest: np.float32, count: int
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Return the likeliest tokens in order, and how far each one's logit is below the highest."""
+    count = min(count, len(logits))
+    peaks = logits
+    if count <= _PEAK_GROUPS <= len(logits):
+        # The k-th largest of the groups' peaks is at most the k-th largest logit, and far quicker to find.
+        whole = len(logits) // _PEAK_GROUPS * _PEAK_GROUPS
+        peaks = logits[:whole].reshape(-1, _PEAK_GROUPS).max(0)
+    tokens = (logits >= np.partition(peaks, -count)[-count]).nonzero()[0]
+    gaps = np.float64(highest) - logits[tokens]
+    order = gaps.argsort(kind="stable")[:count]
+    return tokens[order], gaps[order]

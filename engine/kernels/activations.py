@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from rigtune.engine.kernels.codegen import simd
 from rigtune.engine.kernels.codegen.addresses import floats_at
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Address
 from rigtune.engine.kernels.codegen.staging import F32, Float, Int, Pointer, Value, loop, staged
 from rigtune.engine.kernels.vectors import WIDTH
-from rigtune.engine.plan.operations import Activation
+from rigtune.engine.plan.operands import Activation
 
 
 def times_sigmoid(factor: Value, argument: Value) -> Value:
@@ -30,12 +31,15 @@ _FORMULAS: dict[Activation, Callable[[Value, Value], Value]] = {
 
 @staged
 def activate(row: Pointer, activation: Int, limit: Float, count: Int) -> None:
+    """Apply an Activation to float32[count], in place."""
     builder = row.builder
     for kind, formula in _FORMULAS.items():
         is_asked_for = builder.icmp_signed("==", activation.llvm, activation.like(int(kind)).llvm)
         with builder.if_then(is_asked_for), loop(count, WIDTH) as index:
-            (row + index * 4).store(formula((row + index * 4).load(F32, WIDTH), limit.spread(WIDTH)))
+            place = row + index * FLOAT_BYTES
+            place.store(formula(place.load(F32, WIDTH), limit.spread(WIDTH)))
 
 
-def activate_row(row: int, activation: int, limit_address: int, count: int) -> None:
-    activate(row, activation, floats_at(limit_address)[0], count)
+def activate_row(row: Address, activation: int, limit: Address, count: int) -> None:
+    """The same for Python, which passes only integers. `limit` is float32[1]."""
+    activate(row, activation, floats_at(limit)[0], count)

@@ -15,31 +15,58 @@ from typing import Any
 
 import llvmlite
 import numba
-import numpy as np
 
 from rigtune.engine.base.events import Notice, Progress, Report
 from rigtune.engine.base.files import cache_directory
-from rigtune.engine.kernels.codegen import prefetch, target
-from rigtune.engine.kernels.threads.worker import WORKER
-from rigtune.engine.model import header, kv_layout, layouts
-from rigtune.engine.plan import operations
+from rigtune.engine.kernels.codegen import target
+from rigtune.engine.kernels.codegen.prefetch import Prefetch
+from rigtune.engine.kernels.codegen.records import Address, Record
+from rigtune.engine.model.layouts import LAYOUTS
 
-COMPILING = "Compiling kernels (once per machine)"
+_ENGINE = Path(__file__).parents[1]
+# Every file whose text can end up in compiled code.
+_SOURCE_PATTERNS = (
+    "kernels/**/*.py",
+    "expert_cache/kernels/*.py",
+    "cuda/launches.py",
+    "machine/system_calls.py",
+    "model/header.py",
+    "model/kv_layout.py",
+    "model/layouts.py",
+    "plan/operands.py",
+    "base/units.py",
+)
 _SPARE_BYTES = 2**20
 _loaded: dict["Kernel", Any] = {}
 _compiling = threading.Lock()
 
 
+class CompileProgress(Progress, frozen=True):
+    """The tuner stops its clock for these, until one is done."""
+
+    @classmethod
+    def of(cls, done: int, total: int) -> Progress:
+        return cls("Compiling kernels (once per machine)", done, total)
+
+
 @dataclass(frozen=True)
 class Kernel:
-    """A step over a worker and its `arguments`, the form of a function for one `weight_type`, or a plain function."""
+    """A function of records and integers, or a function that makes one for a weight type and a way to prefetch."""
 
     function: Callable[..., Any]
-    arguments: np.dtype | None = None
     weight_type: str | None = None
+    prefetch: Prefetch | None = None
 
     @property
-    def address(self) -> int:
+    def name(self) -> str:
+        parts = [self.function.__name__]
+        if self.weight_type:
+            parts.append(self.weight_type)
+        parts += [str(int(number)) for number in self.prefetch or ()]
+        return "_".join(parts)
+
+    @property
+    def address(self) -> Address:
         return _load(self).address
 
     def __call__(self, *integers: int) -> None:
@@ -50,39 +77,38 @@ class Kernel:
 def prepare(kernels: Iterable[Kernel], report: Report) -> None:
     """Compile or load the kernels now, showing progress."""
     missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in _loaded]
-    if missing and not _can_keep():
-        report(
-            Notice(
-                f"{cache_directory()} is full or read-only, so kernels are compiled at every start. Set RIGTUNE_CACHE."
-            )
-        )
+    if not missing:
+        return
+    if not _can_keep():
+        cause = f"{cache_directory()} is full or read-only"
+        report(Notice(f"{cause}, so kernels are compiled at every start. Set RIGTUNE_CACHE."))
+    # numba names an index MODULE.FUNCTION-LINE.
     on_disk = {index.name.split("-")[0].partition(".")[2] for index in _directory().glob("*/*.nbi")}
-    stage = "Loading kernels" if on_disk >= set(map(_name, missing)) else COMPILING
+    all_on_disk = all(kernel.name in on_disk for kernel in missing)
+    progress = partial(Progress, "Loading kernels") if all_on_disk else CompileProgress.of
     for done, kernel in enumerate(missing):
-        report(Progress(stage, done, len(missing)))
+        report(progress(done, len(missing)))
         _load(kernel)
-    if missing:
-        report(Progress(stage, len(missing), len(missing)))
+    report(progress(len(missing), len(missing)))
+
+
+def source_files() -> list[Path]:
+    return [path for pattern in _SOURCE_PATTERNS for path in sorted(_ENGINE.glob(pattern))]
 
 
 @cache
-def _callable(address: int, argument_count: int) -> Callable[..., None]:
+def _callable(address: Address, argument_count: int) -> Callable[..., None]:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * argument_count)(address)
 
 
 @cache
 def _directory() -> Path:
     """Name the cache after everything that shapes the code: numba itself watches only a kernel's own file."""
-    digest = hashlib.sha256(f"{numba.__version__} {llvmlite.__version__} {target.CPU_NAME} {target.FEATURES}".encode())
-    digest.update(str(prefetch.STYLE).encode())
-    layout_sources = [Path(inspect.getfile(module)) for module in (header, kv_layout, layouts, operations)]
-    for source in sorted(Path(__file__).parents[1].glob("**/kernels/**/*.py")) + layout_sources:
+    compiler = (numba.__version__, llvmlite.__version__, target.CPU_NAME, target.FEATURES, target.TARGET)
+    digest = hashlib.sha256(repr(compiler).encode())
+    for source in source_files():
         digest.update(source.read_bytes())
     return cache_directory() / "kernels" / digest.hexdigest()[:16]
-
-
-def _name(kernel: Kernel) -> str:
-    return kernel.function.__name__ + (f"_{kernel.weight_type}" if kernel.weight_type else "")
 
 
 def _load(kernel: Kernel) -> Any:
@@ -92,17 +118,27 @@ def _load(kernel: Kernel) -> Any:
         return _loaded[kernel]
 
 
+def _specialised(kernel: Kernel) -> Callable[..., Any]:
+    if not kernel.weight_type:
+        return kernel.function
+    # Staged code takes its constants as integers.
+    constants = [list(LAYOUTS).index(kernel.weight_type), *map(int, kernel.prefetch or ())]
+    function = kernel.function(*constants)
+    function.__qualname__ = kernel.name  # a cache file each, so that two processes never race on one index
+    return function
+
+
+def _numba_type(parameter: inspect.Parameter) -> Any:
+    is_record = issubclass(parameter.annotation, Record)
+    return numba.from_dtype(parameter.annotation.dtype) if is_record else numba.int64
+
+
 def _compile(kernel: Kernel) -> Any:
-    function = kernel.function
-    if kernel.weight_type:
-        function = function(list(layouts.LAYOUTS).index(kernel.weight_type))
-        function.__qualname__ = _name(kernel)  # a cache file each, so that two processes never race on one index
-    if kernel.arguments is None:
-        signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
-    else:
-        signature = numba.void(numba.from_dtype(WORKER), numba.from_dtype(kernel.arguments))
+    function = _specialised(kernel)
+    signature = numba.void(*map(_numba_type, inspect.signature(function).parameters.values()))
     build = partial(numba.cfunc, signature, error_model="numpy", _nrt=False)
-    hosts_directory, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_directory())
+    callers_directory = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(_directory())
     try:
         # Given a folder that it cannot write, numba would keep the kernel beside its source, under no key of ours.
         cached_attempts = 2 if _can_keep() else 0
@@ -110,11 +146,11 @@ def _compile(kernel: Kernel) -> Any:
             with suppress(Exception):  # a damaged file raises whatever unpickling it does
                 return build(cache=True)(function)
             with suppress(OSError):
-                for damaged in _directory().glob(f"*/*.{_name(kernel)}-*"):
+                for damaged in _directory().glob(f"*/*.{kernel.name}-*"):
                     damaged.unlink()
         return build(cache=False)(function)
     finally:
-        numba.config.CACHE_DIR = hosts_directory
+        numba.config.CACHE_DIR = callers_directory
 
 
 def _can_keep() -> bool:

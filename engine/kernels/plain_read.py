@@ -1,26 +1,25 @@
 """Reads memory as fast as a thread can, to find the ceiling that decoding is compared with."""
 
-from rigtune.engine.kernels.codegen import simd
 from rigtune.engine.kernels.codegen.addresses import ints_at
-from rigtune.engine.kernels.codegen.prefetch import prefetch_ahead
-from rigtune.engine.kernels.codegen.simd import LINE_BYTES
-from rigtune.engine.kernels.codegen.staging import I64, Int, Pointer, Variable, loop, staged
+from rigtune.engine.kernels.codegen.records import INT_BYTES, LINE_BYTES, Address
+from rigtune.engine.kernels.codegen.staging import I64, Int, Pointer, Variable, constant, loop, staged
+from rigtune.engine.kernels.codegen.target import TARGET
 
 
 @staged
 def _read(start: Pointer, size_bytes: Int, streams: int, prefetching: int) -> None:
-    total = Variable(simd.constant(start, I64, 0, LINE_BYTES // 8))
+    total = Variable(constant(start, I64, 0, LINE_BYTES // INT_BYTES))
     stream_bytes = size_bytes // streams
     with loop(stream_bytes, LINE_BYTES) as offset:
         for stream in range(streams):
             line = start + (stream_bytes * stream + offset)
-            total.value |= line.load(I64, LINE_BYTES // 8)
+            total.value |= line.load(I64, LINE_BYTES // INT_BYTES)
             if prefetching:
-                prefetch_ahead(line, LINE_BYTES)
+                TARGET.prefetch.ahead_of(line, LINE_BYTES)
     start.store(total.value)  # or the compiler would drop the reads
 
 
-def plain_read(start: int, size_bytes: int, streams: int) -> None:
+def plain_read(start: Address, size_bytes: int, streams: int) -> None:
     """Read as 1, 2, 4 or 8 interleaved streams, or for 0 as one stream with the engine's prefetching."""
     if streams == 0:
         _read(start, size_bytes, 1, 1)
@@ -34,7 +33,7 @@ def plain_read(start: int, size_bytes: int, streams: int) -> None:
         _read(start, size_bytes, 8, 0)
 
 
-def chase(start: int, count: int) -> None:
+def chase(start: Address, count: int) -> None:
     """Follow `count` links, each the address of the next."""
     address = start
     for _ in range(count):

@@ -1,8 +1,13 @@
-"""Loops over rows of float32 activations. Every `count` is a multiple of 16; rows are padded with zeros to suit."""
+"""Loops over rows of activations. Each Pointer is to float32[count] unless it says otherwise, and `out` may be `row`.
+
+Every `count` is a multiple of 16, and rows are padded with zeros to suit.
+"""
 
 import operator
 
 from rigtune.engine.kernels.codegen import simd
+from rigtune.engine.kernels.codegen.instruction_set import MAX_ACTIVATION_CODE
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, HALF_BYTES
 from rigtune.engine.kernels.codegen.staging import (
     F32,
     I8,
@@ -12,6 +17,7 @@ from rigtune.engine.kernels.codegen.staging import (
     Pointer,
     Value,
     Variable,
+    constant,
     loop,
     staged,
     vector,
@@ -19,54 +25,67 @@ from rigtune.engine.kernels.codegen.staging import (
 
 WIDTH = 16  # on every instruction set, so that sums are taken in one order
 
-# 32 quantised activations: their codes, their scale, and minus the sum of all, of the first and of the last 16.
-CODES_SCALE, CODES_SUM, CODES_HALF_SUMS, CODES_BYTES = 32, 36, 40, 48
+# 32 quantised activations start with their int8 codes. These are the offsets in bytes of the floats that follow.
+CODES_SCALE = 32
+CODES_SUM = 36  # minus the sum of the activations
+CODES_HALF_SUMS = 40  # the same for the first 16, then for the last
+CODES_BYTES = 48
 
 
 def _floats(row: Pointer, index: Value) -> Value:
-    return (row + index * 4).load(F32, WIDTH)
+    return (row + index * FLOAT_BYTES).load(F32, WIDTH)
 
 
 @staged
 def fill(out: Pointer, number: Float, count: Int) -> None:
     with loop(count, WIDTH) as index:
-        (out + index * 4).store(number.spread(WIDTH))
+        (out + index * FLOAT_BYTES).store(number.spread(WIDTH))
+
+
+@staged
+def copy(out: Pointer, row: Pointer, count: Int) -> None:
+    with loop(count, WIDTH) as index:
+        (out + index * FLOAT_BYTES).store(_floats(row, index))
 
 
 @staged
 def scale(out: Pointer, row: Pointer, factor: Float, count: Int) -> None:
     with loop(count, WIDTH) as index:
-        (out + index * 4).store(_floats(row, index) * factor)
+        (out + index * FLOAT_BYTES).store(_floats(row, index) * factor)
 
 
 @staged
 def add_scaled(out: Pointer, row: Pointer, factor: Float, count: Int) -> None:
     with loop(count, WIDTH) as index:
-        (out + index * 4).store(simd.fma(_floats(row, index), factor, _floats(out, index)))
+        (out + index * FLOAT_BYTES).store(simd.fma(_floats(row, index), factor, _floats(out, index)))
 
 
 @staged
 def scale_by_weights(out: Pointer, row: Pointer, factor: Float, weights: Pointer, count: Int) -> None:
     with loop(count, WIDTH) as index:
-        (out + index * 4).store(_floats(row, index) * factor * _floats(weights, index))
+        (out + index * FLOAT_BYTES).store(_floats(row, index) * factor * _floats(weights, index))
 
 
 @staged
 def add_products(out: Pointer, row: Pointer, factor: Float, weights: Pointer, count: Int) -> None:
+    """out += row * factor * weights"""
     with loop(count, WIDTH) as index:
-        (out + index * 4).store(simd.fma(_floats(row, index) * factor, _floats(weights, index), _floats(out, index)))
+        (out + index * FLOAT_BYTES).store(
+            simd.fma(_floats(row, index) * factor, _floats(weights, index), _floats(out, index))
+        )
 
 
 @staged
 def add_positive(out: Pointer, row: Pointer, count: Int) -> None:
+    """out += max(row, 0)"""
     with loop(count, WIDTH) as index:
         values = _floats(row, index)
-        (out + index * 4).store(_floats(out, index) + simd.larger(values, values.like(0.0)))
+        (out + index * FLOAT_BYTES).store(_floats(out, index) + simd.larger(values, values.like(0.0)))
 
 
 @staged
 def dot(left: Pointer, right: Pointer, count: Int) -> Float:
-    total = Variable(simd.constant(left, F32, 0.0, WIDTH))
+    total = Variable(constant(left, F32, 0.0, WIDTH))
     with loop(count, WIDTH) as index:
         total.value = simd.fma(_floats(left, index), _floats(right, index), total.value)
     return total.value.fold(operator.add)
@@ -77,9 +96,10 @@ def show_only(row: Pointer, first: Int, end: Int, count: Int) -> None:
     """Make every score outside range(first, end) vanish in a softmax."""
     lanes = end.wrap(vector(I32, WIDTH)(list(range(WIDTH))))
     with loop(count, WIDTH) as index:
-        early, shown = (lanes < (bound - index).convert("trunc", I32) for bound in (first, end))
-        scores = _floats(row, index).where(shown, float("-inf"))
-        (row + index * 4).store(scores.like(float("-inf")).where(early, scores))
+        before_first = lanes < (first - index).convert("trunc", I32)
+        before_end = lanes < (end - index).convert("trunc", I32)
+        scores = _floats(row, index).where(before_end, float("-inf"))
+        (row + index * FLOAT_BYTES).store(scores.like(float("-inf")).where(before_first, scores))
 
 
 @staged
@@ -93,10 +113,10 @@ def largest(row: Pointer, floor: Float, count: Int) -> Float:
 @staged
 def exponentiate(row: Pointer, peak: Float, count: Int) -> Float:
     """row = exp(row - peak). Returns its sum."""
-    total = Variable(simd.constant(row, F32, 0.0, WIDTH))
+    total = Variable(constant(row, F32, 0.0, WIDTH))
     with loop(count, WIDTH) as index:
         values = simd.exp(_floats(row, index) - peak)
-        (row + index * 4).store(values)
+        (row + index * FLOAT_BYTES).store(values)
         total.value += values
     return total.value.fold(operator.add)
 
@@ -108,8 +128,9 @@ def exp(power: Float) -> Float:
 
 @staged
 def store_halves(out: Pointer, row: Pointer, count: Int) -> None:
+    """`out` is float16[count]."""
     with loop(count, WIDTH) as index:
-        (out + index * 2).store(simd.to_halves(_floats(row, index)))
+        (out + index * HALF_BYTES).store(simd.to_halves(_floats(row, index)))
 
 
 @staged
@@ -120,13 +141,13 @@ def quantise(out: Pointer, row: Pointer, count: Int) -> None:
         halves = [_floats(row, index), _floats(row, index + WIDTH)]
         peak = simd.larger(*map(simd.magnitude, halves)).fold(simd.larger)
         peak = simd.larger(peak, peak.like(1e-30))
-        step = peak * (1 / simd.MAX_ACTIVATION_CODE)
-        per_step = peak.like(float(simd.MAX_ACTIVATION_CODE)) / peak
+        step = peak * (1 / MAX_ACTIVATION_CODE)
+        per_step = peak.like(float(MAX_ACTIVATION_CODE)) / peak
         sums = []
         for half, values in enumerate(halves):
             rounded = simd.fma(values, per_step, simd.ROUNDER)
             (group + half * WIDTH).store(rounded.bits_as(I32).convert("trunc", I8))
             sums.append((rounded.like(simd.ROUNDER) - rounded).fold(operator.add))
-            (group + CODES_HALF_SUMS + 4 * half).store(sums[half] * step)
+            (group + CODES_HALF_SUMS + FLOAT_BYTES * half).store(sums[half] * step)
         (group + CODES_SCALE).store(step)
         (group + CODES_SUM).store((sums[0] + sums[1]) * step)

@@ -1,4 +1,4 @@
-"""Turns settings into seats for threads and homes for weights, on a given machine."""
+"""Turns settings into a CPU for each thread and homes for weights, on a given machine."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -23,19 +23,19 @@ class Home:
 
 
 @dataclass(frozen=True)
-class Seat:
+class PinnedThread:
     cpu: int
     node: int | None
     memory_node: int  # its own node, or the nearest with usable memory
     l3: int | None
-    home: int
+    home: int  # the index of the one whose weights it reads
 
 
 @dataclass(frozen=True)
 class Arrangement:
     settings: Settings  # with the thread counts filled in
-    decode: tuple[Seat, ...]
-    prompt: tuple[Seat, ...]
+    decode: tuple[PinnedThread, ...]
+    prompt: tuple[PinnedThread, ...]
     homes: tuple[Home, ...]
     node_cpus: dict[int, list[int]]  # by memory node, the chosen CPUs that fill its pages
     binds: bool  # there is more than one node to choose from
@@ -63,20 +63,22 @@ def arrange(topology: Topology, settings: Settings) -> Arrangement:
     named = parse_ids(settings.nodes or "")
     memory = tuple(node for node in named if node in topology.allowed_memory_nodes) or topology.allowed_memory_nodes
     memory_of = {cpu.id: topology.nearest_memory(cpu.core.node, memory) for cpu in choice.order}
-    decode, prompt = (list(islice(cycle(choice.order), count)) for count in (threads, batch_threads))
+    decode = list(islice(cycle(choice.order), threads))
+    prompt = list(islice(cycle(choice.order), batch_threads))
 
     binds = len(topology.allowed_memory_nodes) > 1
     homes = _homes(settings, decode, prompt, choice.order, memory_of, memory if named else ()) if binds else []
     homes = homes or [Home(tuple(sorted({memory_of[cpu.id] for cpu in decode})), Policy(), 1.0)]
     home_of = {node: index for index, home in enumerate(homes) for node in home.nodes}
 
-    def seats(cpus: list[Cpu]) -> tuple[Seat, ...]:
+    def pin_all(cpus: list[Cpu]) -> tuple[PinnedThread, ...]:
         # Neighbours in rank take over each other's work and gather at barriers, so they should share a cache.
         ordered = sorted(cpus, key=lambda cpu: (memory_of[cpu.id], cpu.core.l3 or 0, cpu.core.cpus, cpu.id))
-        return tuple(seat(cpu, memory_of[cpu.id]) for cpu in ordered)
+        return tuple(pin(cpu, memory_of[cpu.id]) for cpu in ordered)
 
-    def seat(cpu: Cpu, node: int) -> Seat:
-        return Seat(cpu.id, cpu.core.node, node, cpu.core.l3, home_of[topology.nearest_memory(node, tuple(home_of))])
+    def pin(cpu: Cpu, node: int) -> PinnedThread:
+        home = home_of[topology.nearest_memory(node, tuple(home_of))]
+        return PinnedThread(cpu.id, cpu.core.node, node, cpu.core.l3, home)
 
     # What a CPU of a node without memory touches goes where the kernel likes, such as to a node without CPUs.
     local = {cpu.id for cpu in choice.order if cpu.core.node == memory_of[cpu.id]}
@@ -84,7 +86,7 @@ def arrange(topology: Topology, settings: Settings) -> Arrangement:
         memory_of[cpus[0]]: [cpu for cpu in cpus if cpu in local] or cpus for cpus in grouped(memory_of, memory_of.get)
     }
     spin_limit = min(len(choice.order), int(topology.cpu_quota or len(choice.order)))
-    arranged = Arrangement(settings, seats(decode), seats(prompt), tuple(homes), node_cpus, binds, spin_limit, ())
+    arranged = Arrangement(settings, pin_all(decode), pin_all(prompt), tuple(homes), node_cpus, binds, spin_limit, ())
     return replace(arranged, notices=tuple(_notices(topology, arranged, len(choice.order))))
 
 
@@ -117,7 +119,8 @@ def _homes(
 
 
 def _notices(topology: Topology, arranged: Arrangement, cpu_count: int) -> list[Notice]:
-    settings, notices = arranged.settings, []
+    settings = arranged.settings
+    notices = []
     most = max(len(arranged.decode), len(arranged.prompt))
     if most > cpu_count:
         notices.append(Notice(f"{most} threads share {counted(cpu_count, 'allowed CPU')}, which will be slower."))
@@ -129,12 +132,14 @@ def _notices(topology: Topology, arranged: Arrangement, cpu_count: int) -> list[
         if settings.placement != "first-touch":
             notices.append(Notice(f"There is one memory node, so {settings.placement} changes nothing.", "note"))
         return notices
-    seats = arranged.decode + arranged.prompt
-    for node, memory_node in sorted({(s.node, s.memory_node) for s in seats if s.node is not None}):
+    threads = arranged.decode + arranged.prompt
+    for node, memory_node in sorted(
+        {(thread.node, thread.memory_node) for thread in threads if thread.node is not None}
+    ):
         if node != memory_node:
             notices.append(Notice(f"Node {node} has no usable memory: its threads use node {memory_node}'s.", "note"))
     held = {node for home in arranged.homes for node in home.nodes}
-    if settings.placement == "row-split" and (strangers := {seat.memory_node for seat in seats} - held):
+    if settings.placement == "row-split" and (strangers := {thread.memory_node for thread in threads} - held):
         notices.append(
             Notice(
                 f"Node {format_ids(strangers)} has threads for only one of prompts and decode, so it holds no slice "
@@ -142,6 +147,6 @@ def _notices(topology: Topology, arranged: Arrangement, cpu_count: int) -> list[
             )
         )
     unused = set(parse_ids(settings.nodes or "")).intersection(topology.allowed_memory_nodes)
-    if unused := unused - {seat.memory_node for seat in seats} - held:
+    if unused := unused - {thread.memory_node for thread in threads} - held:
         notices.append(Notice(f"Node {format_ids(unused)} runs no threads, so it gets no weights.", "note"))
     return notices

@@ -9,75 +9,136 @@ from numpy.typing import NDArray
 
 from rigtune.engine.base.events import Progress, Report
 from rigtune.engine.measuring.speeds import Speeds, StepCost, Workload
+from rigtune.engine.runtime.batch import Batch, Phase, Segment
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.text.sample_text import random_tokens, sample_tokens
 
-_WARM_UP_DECODE_TOKENS, _CACHE_WARM_UP_TOKENS, _TEXT_TOKENS = 8, 256, 8192
-Tallies = dict[str, NDArray[np.float64]]  # by kind of step: busy seconds, waiting seconds, bytes
+_WARM_UP_DECODE_TOKENS = 8
+_CACHE_WARM_UP_TOKENS = 256
+_TEXT_TOKENS = 8192
+_SECONDS_PER_NS = 1e-9
+_Costs = dict[str, NDArray[np.float64]]  # by the name of a step: busy seconds, waiting seconds, bytes read
 
 
 class Bench:
-    """Fills the context to the workload's depth and warms up, and can then repeat the tests."""
+    """Fills every sequence to the workload's depth and warms up, and can then repeat the tests.
+
+    A prompt goes to one sequence. Decoding takes a token of each sequence at a time, and counts them all.
+    """
 
     def __init__(self, runner: Runner, workload: Workload, report: Report) -> None:
-        self._runner, self._workload, self._report = runner, workload, report
-        # Greedy output would loop and reuse a few experts.
-        vocabulary, cache = runner.plan.logits.columns, runner.experts
-        self._tokens, self._decoded = random_tokens(vocabulary, workload.context), 0
+        self._runner = runner
+        self._workload = workload
+        self._report = report
+        self._sequences = [runner.sequences.acquire() for _ in range(runner.settings.sequence_count)]
+        self._decode_steps = 0
+
+        # Greedy output would loop and reuse a few experts, and so would sequences with the same tokens.
+        vocabulary = runner.plan.logits.columns
+        count = len(self._sequences)
+        tokens = random_tokens(vocabulary, count * workload.context)
+        self._tokens = [tokens[index * workload.context : (index + 1) * workload.context] for index in range(count)]
         # Where a cache may be compared, decoding reads on through real text: repeated tokens would be all hits.
-        self._text = None
-        if cache and (runner.topology.gpus or runner.settings.expert_cache != "off"):
+        self._text: list[int] | None = None
+        if runner.experts and (runner.topology.gpus or runner.settings.expert_cache != "off"):
             self._text = sample_tokens(runner.model, vocabulary, _TEXT_TOKENS)[0]
-        runner.position = 0
-        while runner.position < workload.depth:
-            end = min(workload.depth, runner.position + runner.settings.batch)
-            runner.evaluate(self._tokens[runner.position : end], outputs=0)
-            report(Progress("Filling the context", end, workload.depth))
-        self._prompt(workload.prompt_tokens)
-        self._decode(min(workload.decode_tokens, _WARM_UP_DECODE_TOKENS))
-        if cache and runner.settings.expert_cache != "off":
-            for _ in range(0, _CACHE_WARM_UP_TOKENS, count := max(1, workload.decode_tokens)):
-                self._decode(count)
-                cache.settle()
+
+        self._fill_to_depth()
+        self._warm_up()
 
     def measure(self, repeats: int, breakdown: bool = False) -> Speeds:
-        speeds = Speeds([], [])
-        tests: list[tuple[str, int, Callable[[int], None], list[float]]] = [
-            ("prompt", self._workload.prompt_tokens, self._prompt, speeds.prompt_runs),
-            ("decode", self._workload.decode_tokens, self._decode, speeds.decode_runs),
-        ]
-        spent: dict[str, Tallies] = defaultdict(lambda: defaultdict(lambda: np.zeros(3)))
         self._runner.timed = breakdown
+        prompt = _Test(self._runner, self._prompt, self._workload.prompt_tokens, sequences=1)
+        decode = _Test(self._runner, self._decode, self._workload.decode_tokens, len(self._sequences))
+        tests = {phase: test for phase, test in ((Phase.PROMPT, prompt), (Phase.DECODE, decode)) if test.length}
         for repeat in range(repeats):
             self._report(Progress("Measuring", repeat, repeats))
-            for phase, tokens, test, runs in (test for test in tests if test[1]):
-                before, started = self._tallies(), time.perf_counter()
-                test(tokens)
-                runs.append(tokens / (time.perf_counter() - started))
-                for name, after in self._tallies().items():
-                    spent[phase][name] += (after - before[name]) / (tokens * repeats)
+            for test in tests.values():
+                test.run()
         self._report(Progress("Measuring", repeats, repeats))
+        speeds = Speeds(prompt.runs_tps, decode.runs_tps)
         if breakdown:
-            for phase, kinds in spent.items():
-                costs = {name: tally.tolist() for name, tally in kinds.items() if tally.any()}
-                speeds.breakdown[phase] = [StepCost(name, c[0], c[1], round(c[2])) for name, c in costs.items()]
+            speeds.breakdown = {phase.value: test.costs_per_token() for phase, test in tests.items()}
         return speeds
 
-    def _tallies(self) -> Tallies:
-        tallies: Tallies = defaultdict(lambda: np.zeros(3))
-        for team in self._runner.teams:
-            mean_seconds_per_ns = 1e-9 / len(team.seats)
-            totals = np.stack(team.tallies).view(np.int64).sum(0).reshape(-1, 3)
-            for step, total in zip(team.steps, totals * (mean_seconds_per_ns, mean_seconds_per_ns, 1), strict=True):
-                tallies[step.name] += total
-        return tallies
+    def _fill_to_depth(self) -> None:
+        depth = self._workload.depth
+        batch = self._runner.settings.batch
+        for index, sequence in enumerate(self._sequences):
+            for start in range(0, depth, batch):
+                end = min(depth, start + batch)
+                self._runner.evaluate(sequence, self._tokens[index][start:end], outputs=0)
+                self._report(Progress("Filling the context", index * depth + end, len(self._sequences) * depth))
 
-    def _prompt(self, count: int) -> None:
-        self._runner.position = depth = self._workload.depth
-        self._runner.evaluate(self._tokens[depth : depth + count], outputs=min(1, count))
+    def _warm_up(self) -> None:
+        self._prompt(self._workload.prompt_tokens)
+        self._decode(min(self._workload.decode_tokens, _WARM_UP_DECODE_TOKENS))
+        cache = self._runner.experts
+        if cache and self._runner.settings.expert_cache != "off":
+            length = max(1, self._workload.decode_tokens)
+            for _ in range(0, _CACHE_WARM_UP_TOKENS, length):
+                self._decode(length)
+                cache.settle()
 
-    def _decode(self, count: int) -> None:
-        self._runner.position = depth = self._workload.depth
-        for index in range(count):
-            text, self._decoded = self._text, self._decoded + 1
-            self._runner.evaluate([text[self._decoded % len(text)] if text else self._tokens[depth + index]])
+    def _prompt(self, length: int) -> None:
+        depth = self._workload.depth
+        self._sequences[0].truncate_for_timing(depth)
+        self._runner.evaluate(self._sequences[0], self._tokens[0][depth : depth + length], outputs=min(1, length))
+
+    def _decode(self, length: int) -> None:
+        depth = self._workload.depth
+        for sequence in self._sequences:
+            sequence.truncate_for_timing(depth)
+        for position in range(depth, depth + length):
+            self._decode_steps += 1
+            segments = [
+                Segment(sequence, [self._token_to_decode(index, position)])
+                for index, sequence in enumerate(self._sequences)
+            ]
+            self._runner.run(Batch(Phase.DECODE, segments))
+
+    def _token_to_decode(self, sequence_index: int, position: int) -> int:
+        if not self._text:
+            return self._tokens[sequence_index][position]
+        start = sequence_index * len(self._text) // len(self._sequences)
+        return self._text[(start + self._decode_steps) % len(self._text)]
+
+
+class _Test:
+    """The runs of one test, and what its steps cost."""
+
+    def __init__(self, runner: Runner, evaluate: Callable[[int], None], length: int, sequences: int) -> None:
+        self.length = length
+        self.runs_tps: list[float] = []
+        self._runner = runner
+        self._evaluate = evaluate
+        self._tokens_per_run = length * sequences
+        self._spent: _Costs = defaultdict(lambda: np.zeros(3))
+
+    def run(self) -> None:
+        before = _costs_so_far(self._runner)
+        started = time.perf_counter()
+        self._evaluate(self.length)
+        self.runs_tps.append(self._tokens_per_run / (time.perf_counter() - started))
+        for name, after in _costs_so_far(self._runner).items():
+            self._spent[name] += after - before[name]
+
+    def costs_per_token(self) -> list[StepCost]:
+        costs = []
+        for name, spent in self._spent.items():
+            if spent.any():
+                busy_seconds, waiting_seconds, read_bytes = (spent / self._tokens_per_run / len(self.runs_tps)).tolist()
+                costs.append(StepCost(name, busy_seconds, waiting_seconds, round(read_bytes)))
+        return costs
+
+
+def _costs_so_far(runner: Runner) -> _Costs:
+    costs: _Costs = defaultdict(lambda: np.zeros(3))
+    for pool in runner.pools.values():
+        counters = np.stack(pool.counters)  # [workers][steps]
+        busy_seconds = counters["busy_ns"].mean(0) * _SECONDS_PER_NS
+        waiting_seconds = counters["waiting_ns"].mean(0) * _SECONDS_PER_NS
+        by_step = np.column_stack([busy_seconds, waiting_seconds, counters["read_bytes"].sum(0)])
+        for step, cost in zip(pool.steps, by_step, strict=True):
+            costs[step.name] += cost
+    return costs

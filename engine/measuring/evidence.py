@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from rigtune.engine.base.idlist import format_ids
 from rigtune.engine.base.units import counted
 from rigtune.engine.machine.memory import pages
-from rigtune.engine.measuring.speeds import Observation, PlacementEvidence
+from rigtune.engine.measuring.placement import Observation, PlacementEvidence
+from rigtune.engine.runtime.batch import Phase
 from rigtune.engine.runtime.memory.regions import Region
 from rigtune.engine.runtime.runner import Runner
 
@@ -31,7 +32,8 @@ def gather_evidence(runner: Runner, comparison: Observation | None = None) -> Pl
 
 def locate(regions: Iterable[Region]) -> tuple[str, list[ByNode]]:
     """Return the method that worked and each region's bytes by node, or raise OSError."""
-    regions, refusals = list(regions), []
+    regions = list(regions)
+    refusals = []
     for method, locator in _LOCATORS.items():
         try:
             return method, [locator(region.address, region.size_bytes) for region in regions]
@@ -43,17 +45,18 @@ def locate(regions: Iterable[Region]) -> tuple[str, list[ByNode]]:
 def bytes_read(runner: Runner, located: list[ByNode]) -> dict[int | None, ByNode]:
     """Estimate the weight bytes that each node's threads have read from each node."""
     totals: dict[int | None, ByNode] = defaultdict(lambda: defaultdict(float))
-    for team in runner.teams:
-        of_weights = [step.reads_weights for step in team.steps]
-        for seat, tallies in zip(team.seats, team.tallies, strict=True):
-            read_bytes, home = int(tallies["read_bytes"][of_weights].sum()), located[seat.home]
+    for pool in runner.pools.values():
+        of_weights = [step.reads_weights for step in pool.steps]
+        for thread, counters in zip(pool.threads, pool.counters, strict=True):
+            read_bytes = int(counters["read_bytes"][of_weights].sum())
+            home = located[thread.home]
             for node, held_bytes in home.items():
-                totals[seat.node][node] += read_bytes * held_bytes / sum(home.values())
+                totals[thread.node][node] += read_bytes * held_bytes / sum(home.values())
     return totals
 
 
 def _topology(runner: Runner) -> Observation:
-    threads = Counter(seat.node for seat in runner.arrangement.decode)
+    threads = Counter(thread.node for thread in runner.arrangement.decode)
     memory_nodes = runner.topology.allowed_memory_nodes
     summary = f"{counted(len(memory_nodes), 'memory node')}; decode threads: " + ", ".join(
         f"{count} on node {'unknown' if node is None else node}" for node, count in threads.items()
@@ -64,13 +67,11 @@ def _topology(runner: Runner) -> Observation:
 
 
 def _policy(runner: Runner) -> Observation:
-    affinities = [team.affinities() for team in runner.teams]
-    details: dict[str, object] = {
-        f"{phase}_affinity": [format_ids(cpus) for cpus in team]
-        for phase, team in (("decode", affinities[0]), ("prompt", affinities[-1]))
-    }
-    held = "pinned to" if all(len(cpus) == 1 for team in affinities for cpus in team) else "free to move on"
-    threads = f"decode threads {held} CPUs {format_ids(set().union(*affinities[0]))}"
+    affinities = {phase: pool.affinities() for phase, pool in runner.pools.items()}
+    details: dict[str, object] = {f"{phase}_affinity": list(map(format_ids, affinities[phase])) for phase in affinities}
+    all_pinned = all(len(cpus) == 1 for by_thread in affinities.values() for cpus in by_thread)
+    held = "pinned to" if all_pinned else "free to move on"
+    threads = f"decode threads {held} CPUs {format_ids(set().union(*affinities[Phase.DECODE]))}"
     try:
         policies = [str(pages.read_policy(region.address)) for region in runner.weights.regions]
     except OSError as error:
@@ -79,15 +80,21 @@ def _policy(runner: Runner) -> Observation:
 
 
 def _pages(runner: Runner) -> Observation:
-    seats = [seat for team in runner.teams for seat in team.seats]
+    threads = [thread for pool in runner.pools.values() for thread in pool.threads]
     # Each region, with the node of every thread that reads it.
     kinds = {
-        "weights": [(r, [s.node for s in seats if s.home == home]) for home, r in enumerate(runner.weights.regions)],
-        "kv_cache": [(r, [s.node for s in seats if s.memory_node == n]) for n, r in runner.cache.regions.items()],
+        "weights": [
+            (region, [thread.node for thread in threads if thread.home == home])
+            for home, region in enumerate(runner.weights.regions)
+        ],
+        "kv_cache": [
+            (region, [thread.node for thread in threads if thread.memory_node == node])
+            for node, region in runner.kv_cache.regions.items()
+        ],
         "scratch": [
-            (region, [seat.node for seat in team.seats if seat.memory_node == node])
-            for team in runner.teams
-            for node, region in team.scratch.items()
+            (region, [thread.node for thread in pool.threads if thread.memory_node == node])
+            for pool in runner.pools.values()
+            for node, region in pool.scratch.items()
         ],
     }
     details: dict[str, object] = {}

@@ -5,40 +5,61 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from rigtune.engine.base.events import Report, Sample
 from rigtune.engine.expert_cache.rates import RateMeter
-from rigtune.engine.measuring.evidence import bytes_read, locate
+from rigtune.engine.measuring.evidence import ByNode, bytes_read, locate
 from rigtune.engine.measuring.rate_board import Post, posting
+from rigtune.engine.runtime.batch import Phase
 from rigtune.engine.runtime.runner import Runner
+
+
+@dataclass(frozen=True)
+class _Totals:
+    seconds: float
+    cpu_seconds: float
+    tokens: dict[Phase, int]
+    served_bytes: Counter[int]  # by the node that they were read from
+
+    @classmethod
+    def of(cls, runner: Runner, located: list[ByNode] | None) -> "_Totals":
+        served_bytes: Counter[int] = Counter()
+        if located:
+            for by_source in bytes_read(runner, located).values():
+                served_bytes.update(by_source)
+        return cls(time.perf_counter(), time.process_time(), dict(runner.evaluated_tokens), served_bytes)
 
 
 @contextmanager
 def reporting_rates(runner: Runner, report: Report, interval_seconds: float = 1.0) -> Iterator[None]:
+    located = None
     try:
-        located, source = locate(runner.weights.regions)[1], "estimated: weight bytes read, by where sampled pages lie"
+        _, located = locate(runner.weights.regions)
+        source = "estimated: weight bytes read, by where sampled pages lie"
     except OSError as error:
-        located, source = None, f"unavailable: {error}"
-
-    def counters() -> tuple[float, int, int, Counter[int], float]:
-        served: Counter[int] = Counter()
-        for sources in bytes_read(runner, located).values() if located else ():
-            served.update(sources)
-        return time.perf_counter(), runner.prompt_tokens, runner.decode_tokens, served, time.process_time()
+        source = f"unavailable: {error}"
 
     def watch() -> None:
-        before, meter = counters(), RateMeter(runner.experts)
+        before = _Totals.of(runner, located)
+        meter = RateMeter(runner.experts)
         with posting() as post:
             while not stopped.wait(interval_seconds):
-                now = counters()
-                seconds = now[0] - before[0]
-                rates = {node: (served - before[3][node]) / seconds for node, served in now[3].items()}
-                figures = ((now[1] - before[1]) / seconds, (now[2] - before[2]) / seconds, rates or None, source)
-                report(Sample(*figures, experts := meter.read()))
-                post(Post(*figures, busy_cpus=(now[4] - before[4]) / seconds, experts=experts))
+                now = _Totals.of(runner, located)
+                seconds = now.seconds - before.seconds
+                prompt_tps = (now.tokens[Phase.PROMPT] - before.tokens[Phase.PROMPT]) / seconds
+                decode_tps = (now.tokens[Phase.DECODE] - before.tokens[Phase.DECODE]) / seconds
+                by_node = {
+                    node: (size - before.served_bytes[node]) / seconds for node, size in now.served_bytes.items()
+                }
+                busy_cpus = (now.cpu_seconds - before.cpu_seconds) / seconds
+                experts = meter.read()
+                report(Sample(prompt_tps, decode_tps, by_node or None, source, experts))
+                post(Post(prompt_tps, decode_tps, by_node or None, source, busy_cpus, experts=experts))
                 before = now
 
-    stopped, watcher = threading.Event(), threading.Thread(target=watch, daemon=True)
+    stopped = threading.Event()
+    watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
         yield

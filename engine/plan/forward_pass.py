@@ -1,18 +1,15 @@
 """A model's forward pass as a flat list of operations."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
+from rigtune.engine.plan.operands import Buffer
 from rigtune.engine.plan.operations import (
     Attention,
-    Buffer,
     Embed,
     EmbedNgrams,
-    GatedProject,
-    Linear,
     Operation,
     Product,
-    Project,
     Recurrence,
 )
 from rigtune.engine.plan.tensor import Tensor
@@ -42,42 +39,23 @@ class Plan:
     @property
     def vectors(self) -> list[Tensor]:
         """Norm weights, biases, filters and the like."""
-        found: list[object] = []
-        for operation in self.operations:
-            found += [getattr(operation, field.name) for field in fields(operation) if field.name != "table"]
-            found += [linear.bias for linear in linears_of(operation)]
-            found += [operation.rope.divisors] if hasattr(operation, "rope") else []
-        return list(dict.fromkeys(tensor for tensor in found if isinstance(tensor, Tensor)))
+        return list(dict.fromkeys(vector for operation in self.operations for vector in operation.vectors))
 
     def products(self) -> Iterator[tuple[Product, Tensor]]:
         """Yield each matrix with the operation that multiplies by it."""
         for operation in self.operations:
             if isinstance(operation, Product):
-                yield from ((operation, linear.weight) for linear in linears_of(operation))
+                yield from ((operation, linear.weight) for linear in operation.linears)
 
     @property
     def active_bytes_per_token(self) -> int:
         """Bytes of the file that one token reads."""
-        matrices = sum(m.size_bytes // m.experts * experts_read(operation, m) for operation, m in self.products())
-        return matrices + sum(t.row_bytes for t in self.tables) + sum(v.size_bytes for v in self.vectors)
+        total = sum(table.row_bytes for table in self.tables)
+        total += sum(vector.size_bytes for vector in self.vectors)
+        for operation, matrix in self.products():
+            total += matrix.size_bytes // matrix.experts * experts_read(operation, matrix)
+        return total
 
 
 def experts_read(operation: Product, matrix: Tensor) -> int:
     return operation.routing.used if operation.routing else matrix.experts
-
-
-def linears_of(operation: Operation) -> list[Linear]:
-    if isinstance(operation, Project):
-        return [linear for linear, _ in operation.parts]
-    return [operation.gate, operation.up] if isinstance(operation, GatedProject) else []
-
-
-def inputs_of(operation: Operation) -> list[Buffer]:
-    values = (getattr(operation, field.name) for field in fields(operation) if field.name != "out")
-    return [value for value in values if isinstance(value, Buffer)]
-
-
-def outputs_of(operation: Operation) -> list[Buffer]:
-    if isinstance(operation, Project):
-        return [out for _, out in operation.parts]
-    return [operation.out] if hasattr(operation, "out") else []

@@ -1,65 +1,62 @@
 """The operations that a forward pass is made of. They know no kernel, thread or address."""
 
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, field
+from typing import TypeVar
 
+from rigtune.engine.plan.operands import Buffer, Linear, Rope, Routing, Sparsity
 from rigtune.engine.plan.tensor import Tensor
 
-
-@dataclass(frozen=True)
-class Buffer:
-    """Activations. Operations that name equal buffers share their memory."""
-
-    name: str
-    columns: int
-    rows_per_token: int = 1
-
-
-class Activation(IntEnum):
-    NONE = 0
-    SILU = 1
-    GELU = 2  # by its tanh approximation
-    SIGMOID = 3
-    SOFT_CAP = 4  # limit * tanh(x / limit)
-    CAPPED_SWISH = 5  # y * sigmoid(1.702 y), where y = min(x, limit)
-    CLAMPED_PLUS_ONE = 6  # x held within the limit, plus 1
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Linear:
-    weight: Tensor
-    bias: Tensor | None = None
-    activation: Activation = Activation.NONE
-    limit: float = 0.0
+class Operation:
+    """It declares all that it touches, so that memory can be laid out, and a plan divided, without knowing its kind."""
+
+    layer: int | None = field(default=None, kw_only=True)  # None before the first layer and after the last
+
+    @property
+    def reads(self) -> list[Buffer]:
+        """A buffer that it adds to is among them."""
+        return []
+
+    @property
+    def writes(self) -> list[Buffer]:
+        raise NotImplementedError
+
+    @property
+    def linears(self) -> list[Linear]:
+        return []
+
+    @property
+    def vectors(self) -> list[Tensor]:
+        """Its small tensors: norm weights, biases, filters and the like."""
+        return _present(*(linear.bias for linear in self.linears))
+
+
+def _present(*things: T | None) -> list[T]:
+    return [thing for thing in things if thing is not None]
+
+
+def _added_to(out: Buffer, accumulate: bool) -> Buffer | None:
+    return out if accumulate else None
 
 
 @dataclass(frozen=True)
-class Routing:
-    """Which experts each token visits, and with what weights."""
-
-    experts: int
-    used: int
-
-
-@dataclass(frozen=True)
-class Rope:
-    radians_per_position: tuple[float, ...]  # one per rotated pair of a head's columns
-    split_halves: bool  # a pair is columns (i, i + pairs) rather than (2i, 2i + 1)
-    magnitude: float = 1.0
-    divisors: Tensor | None = None  # Llama 3's factor for each frequency
-
-
-@dataclass(frozen=True)
-class Embed:
+class Embed(Operation):
     """out = scale * table[token], repeated to fill the row"""
 
     table: Tensor
     out: Buffer
     scale: float = 1.0
 
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
 
 @dataclass(frozen=True)
-class EmbedNgrams:
+class EmbedNgrams(Operation):
     """Each head hashes the latest tokens into its own rows of a table. The first heads hash two tokens, the next three.
 
     The hash is the XOR of each token times its multiplier. Tokens before a `boundary` token count as that token.
@@ -72,9 +69,17 @@ class EmbedNgrams:
     boundary: int
     scale: Tensor | None
 
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
+    @property
+    def vectors(self) -> list[Tensor]:
+        return _present(self.scale)
+
 
 @dataclass(frozen=True)
-class Normalise:
+class Normalise(Operation):
     """out = scale * weight * source / rms(source), over each of `groups` runs of columns; or out += that.
 
     The sum is then multiplied by `out_scale`.
@@ -89,9 +94,21 @@ class Normalise:
     accumulate: bool = False
     out_scale: Tensor | None = None
 
+    @property
+    def reads(self) -> list[Buffer]:
+        return _present(self.source, _added_to(self.out, self.accumulate))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
+    @property
+    def vectors(self) -> list[Tensor]:
+        return _present(self.weight, self.out_scale)
+
 
 @dataclass(frozen=True)
-class Multiply:
+class Multiply(Operation):
     """out = source * factors[first_factor:], or a copy. A wider source holds streams, and out is their mean."""
 
     source: Buffer
@@ -99,9 +116,17 @@ class Multiply:
     out: Buffer
     first_factor: int = 0
 
+    @property
+    def reads(self) -> list[Buffer]:
+        return _present(self.source, self.factors)
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
 
 @dataclass(frozen=True)
-class Scatter:
+class Scatter(Operation):
     """Each stream s of out gets scale * gates[s] * source, added or in its place."""
 
     source: Buffer
@@ -110,18 +135,34 @@ class Scatter:
     scale: float = 1.0
     accumulate: bool = True
 
+    @property
+    def reads(self) -> list[Buffer]:
+        return _present(self.source, self.gates, _added_to(self.out, self.accumulate))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
 
 @dataclass(frozen=True)
-class Agreement:
+class Agreement(Operation):
     """out[s] = sigmoid of the signed root of (key . query / sqrt(columns)), for each stream s"""
 
     key: Buffer
     query: Buffer
     out: Buffer
 
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.key, self.query]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
 
 @dataclass(frozen=True)
-class Project:
+class Project(Operation):
     """out = activation(scale * linear(source)), or out += that, for each part.
 
     With routing, once per chosen expert. With `heads`, the matrix is a stack, of which each has its own columns.
@@ -135,9 +176,22 @@ class Project:
     routing: Routing | None = None
     heads: int = 1
 
+    @property
+    def reads(self) -> list[Buffer]:
+        added_to = self.writes if self.accumulate else []
+        return _present(self.source, self.routing.choices if self.routing else None, *added_to)
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [out for _, out in self.parts]
+
+    @property
+    def linears(self) -> list[Linear]:
+        return [linear for linear, _ in self.parts]
+
 
 @dataclass(frozen=True)
-class GatedProject:
+class GatedProject(Operation):
     """out = gate(source) * up(source), each with its activation. With routing, once per chosen expert."""
 
     name: str
@@ -147,9 +201,21 @@ class GatedProject:
     out: Buffer
     routing: Routing | None = None
 
+    @property
+    def reads(self) -> list[Buffer]:
+        return _present(self.source, self.routing.choices if self.routing else None)
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
+    @property
+    def linears(self) -> list[Linear]:
+        return [self.gate, self.up]
+
 
 @dataclass(frozen=True)
-class Route:
+class Route(Operation):
     """Choose the experts with the highest score plus bias, and weight them by their scores."""
 
     scores: Buffer
@@ -161,9 +227,21 @@ class Route:
     groups_used: int = 1
     expert_scales: Tensor | None = None
 
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.scores]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.routing.choices]
+
+    @property
+    def vectors(self) -> list[Tensor]:
+        return _present(self.bias, self.expert_scales)
+
 
 @dataclass(frozen=True)
-class Combine:
+class Combine(Operation):
     """out = scale * the weighted sum of each token's rows of source, or out += that"""
 
     source: Buffer
@@ -172,9 +250,17 @@ class Combine:
     scale: float = 1.0
     accumulate: bool = True
 
+    @property
+    def reads(self) -> list[Buffer]:
+        return _present(self.source, self.routing.choices, _added_to(self.out, self.accumulate))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
 
 @dataclass(frozen=True)
-class Convolve:
+class Convolve(Operation):
     """out = silu(each column's causal filter over the tokens of source), or out += that"""
 
     source: Buffer
@@ -183,9 +269,21 @@ class Convolve:
     dilation: int = 1
     accumulate: bool = False
 
+    @property
+    def reads(self) -> list[Buffer]:
+        return _present(self.source, _added_to(self.out, self.accumulate))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
+    @property
+    def vectors(self) -> list[Tensor]:
+        return [self.filter]
+
 
 @dataclass(frozen=True)
-class DeltaRule:
+class DeltaRule(Operation):
     """Gated delta net. Each value head keeps a matrix M, and with unit q and k, for each token:
 
     M *= exp(rate * softplus(alpha + bias));  M += beta * k (v - k M);  out = norm(q M / sqrt(columns)) * gate
@@ -211,10 +309,22 @@ class DeltaRule:
     def head_columns(self) -> int:
         return self.norm.columns
 
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.source, self.alpha, self.beta, self.gate]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
+    @property
+    def vectors(self) -> list[Tensor]:
+        return [self.rate, self.bias, self.norm]
+
 
 @dataclass(frozen=True)
-class Index:
-    """Choose the blocks of earlier positions that each token attends to, beside its own unfinished one.
+class Index(Operation):
+    """Choose the blocks that each token attends to.
 
     A block's key is the mean of its tokens' keys, and its score the sum over query heads of max(0, query . key).
     """
@@ -224,16 +334,26 @@ class Index:
     query_norm: Tensor
     key_norm: Tensor
     rope: Rope
-    block_positions: int
-    blocks_kept: int
+    sparsity: Sparsity
     epsilon: float
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.query, self.key]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.sparsity.choices]
+
+    @property
+    def vectors(self) -> list[Tensor]:
+        return _present(self.query_norm, self.key_norm, self.rope.divisors)
 
 
 @dataclass(frozen=True)
-class Attention:
-    """Causal grouped-query attention over the KV cache of `layer`, to which it adds unless another has."""
+class Attention(Operation):
+    """Causal grouped-query attention. It adds its keys and values to its layer's KV cache, or reads an earlier one."""
 
-    layer: int
     query: Buffer
     key: Buffer
     value: Buffer
@@ -252,8 +372,16 @@ class Attention:
     gate: Buffer | None = None  # multiplies the result
     sinks: Tensor | None = None  # for each head, the score of a position with no value
     window: int = 0  # positions that a token sees, with its own; 0 is all
-    index: Index | None = None
-    stores: bool = True
+    sparsity: Sparsity | None = None
+    borrows_cache_of: int | None = None  # a layer. `key` and `value` then give only the shapes
+
+    @property
+    def stores(self) -> bool:
+        return self.borrows_cache_of is None
+
+    @property
+    def cache_layer(self) -> int | None:
+        return self.layer if self.stores else self.borrows_cache_of
 
     @property
     def key_columns(self) -> int:
@@ -263,11 +391,20 @@ class Attention:
     def value_columns(self) -> int:
         return self.value.columns // self.kv_heads
 
+    @property
+    def reads(self) -> list[Buffer]:
+        stored = [self.key, self.key_rest, self.value] if self.stores else []
+        choices = self.sparsity.choices if self.sparsity else None
+        return _present(self.query, self.query_rest, self.gate, choices, *stored)
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
+    @property
+    def vectors(self) -> list[Tensor]:
+        return _present(self.query_norm, self.key_norm, self.sinks, self.rope.divisors)
+
 
 Product = Project | GatedProject
 Recurrence = Convolve | DeltaRule
-Operation = (
-    (Embed | EmbedNgrams | Normalise | Multiply | Scatter | Agreement)
-    | (Product | Route | Combine)
-    | (Recurrence | Index | Attention)
-)

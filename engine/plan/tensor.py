@@ -36,7 +36,8 @@ class Tensor:
     def pick(self, period_rows: int, *picks: range) -> "Tensor":
         """Take one matrix out of a merged one: the first pick's rows from every period, then the next pick's."""
         rows = self.rows // period_rows * sum(map(len, picks))
-        shape, size_bytes = (self.columns, rows, *self.shape[2:]), rows * self.experts * self.row_bytes
+        shape = (self.columns, rows, *self.shape[2:])
+        size_bytes = rows * self.experts * self.row_bytes
         return replace(self, shape=shape, size_bytes=size_bytes, picks=picks, period_rows=period_rows)
 
     def file_runs(self, row: int, count: int) -> Iterator[range]:
@@ -44,13 +45,15 @@ class Tensor:
         if not self.picks:
             yield range(row, row + count)
             return
-        periods, end = self.rows * self.experts // sum(map(len, self.picks)), row + count
+        periods = self.rows * self.experts // sum(map(len, self.picks))
+        end = row + count
         for pick in self.picks:
             while row < min(end, periods * len(pick)):
                 period, first = divmod(row, len(pick))
                 run = pick[first : first + end - row]
                 yield range(period * self.period_rows + run.start, period * self.period_rows + run.stop)
                 row += len(run)
-            row, end = row - periods * len(pick), end - periods * len(pick)
+            row -= periods * len(pick)
+            end -= periods * len(pick)
             if end <= 0:
                 return

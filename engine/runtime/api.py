@@ -31,8 +31,12 @@ class Engine:
     def logits(self, tokens: Sequence[int]) -> NDArray[np.float32]:
         """Return positions x vocabulary logits, from an empty context, in batches of `Settings.batch`."""
         with self._lock:
-            self._runner.position = 0
-            return np.ascontiguousarray(self._runner.evaluate(tokens, outputs=len(tokens)))
+            self._runner.check_open()
+            sequence = self._runner.sequences.acquire()
+            try:
+                return np.ascontiguousarray(self._runner.evaluate(sequence, tokens, outputs=len(tokens)))
+            finally:
+                self._runner.sequences.release(sequence)
 
     def close(self) -> None:
         """Stop the threads and free the memory."""

@@ -1,14 +1,13 @@
-"""A loaded model, ready to evaluate tokens."""
+"""A loaded model, ready to evaluate batches."""
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rigtune.engine.architectures import build_plan
 from rigtune.engine.base.errors import InputError, RigtuneError
@@ -16,103 +15,100 @@ from rigtune.engine.base.events import Notice, Report, ignore
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.expert_cache.banks import mixtures_of
 from rigtune.engine.expert_cache.cache import ExpertCache
-from rigtune.engine.kernels.library import prepare
+from rigtune.engine.kernels.codegen.prefetch import Prefetch
+from rigtune.engine.kernels.codegen.target import TARGET
+from rigtune.engine.kernels.library import Kernel, prepare
 from rigtune.engine.machine.arrangement import Arrangement, arrange
 from rigtune.engine.machine.memory.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.runtime.cpu.binding.binder import Loaded
+from rigtune.engine.plan.forward_pass import Plan
+from rigtune.engine.runtime.batch import Batch, Phase, Segment, batch_capacities
+from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
 from rigtune.engine.runtime.cpu.binding.buffers import padded
-from rigtune.engine.runtime.cpu.program import Program, step_kernels
-from rigtune.engine.runtime.cpu.thread_pool import FOLLOW, LEAD, Team
+from rigtune.engine.runtime.cpu.program import step_kernels
+from rigtune.engine.runtime.cpu.thread_pool import POST_JOB, SERVE_JOBS, ThreadPool
 from rigtune.engine.runtime.memory.footprint import check_fit, check_length, context_of, footprint
 from rigtune.engine.runtime.memory.kv_cache import KvCache
 from rigtune.engine.runtime.memory.regions import Allocator
+from rigtune.engine.runtime.memory.rope_tables import rope_tables
+from rigtune.engine.runtime.memory.sequences import Sequence, SequencePool
 from rigtune.engine.runtime.memory.states import States
 from rigtune.engine.runtime.memory.weights import Weights, loading_kernels
 
+Logits = NDArray[np.float32]  # [outputs][vocabulary]
+
+
+def kernels_for(plan: Plan, prefetch: Prefetch = TARGET.prefetch) -> list[Kernel]:
+    return [*loading_kernels(plan), *step_kernels(plan, prefetch), POST_JOB, SERVE_JOBS]
+
 
 class Runner:
-    """Holds one sequence. One thread at a time may use it."""
+    """One thread at a time may use it."""
 
     def __init__(
-        self, model: ModelFile, settings: Settings, report: Report = ignore, topology: Topology | None = None
+        self,
+        model: ModelFile,
+        settings: Settings,
+        report: Report = ignore,
+        topology: Topology | None = None,
+        prefetch: Prefetch = TARGET.prefetch,
     ) -> None:
-        self.model, self.plan, self._report = model, build_plan(model), report
+        self.model = model
+        self.plan = build_plan(model)
         self.topology = topology or read_topology()
         self.timed = False  # whether workers time each step
-        self.prompt_tokens = self.decode_tokens = 0  # evaluated so far
+        self.evaluated_tokens = dict.fromkeys(Phase, 0)
+        self.pools: dict[Phase, ThreadPool] = {}
+        self._report = report
+        self._prefetch = prefetch
+
         arrangement = arrange(self.topology, settings)
         check_fit(footprint(self.plan, arrangement), settings, read_free_memory())
-        self._stoppers = ExitStack()
-        self._stop = weakref.finalize(self, self._stoppers.close)
+        self._running = ExitStack()  # the workers, and the expert cache
+        self._stop = weakref.finalize(self, self._running.close)
         self._stop.atexit = False  # at exit a worker may be waiting for a caller that was interrupted
         try:
-            self.experts = self._open_cache(arrangement.settings)
-            prepare([*loading_kernels(self.plan), *step_kernels(self.plan), LEAD, FOLLOW], report)
+            self._configure(arrangement)
+            prepare(kernels_for(self.plan, prefetch), report)
             allocator = Allocator(arrangement, report)
             self.weights = Weights(self.plan, arrangement, allocator, report)
-            self._start(arrangement, allocator)
+            self._start(allocator)
         except BaseException:
             self._stop()
             raise
 
     def rearrange(self, settings: Settings) -> None:
-        """Change the settings that leave the weights where they are. The context is lost."""
+        """Change the settings that leave the weights where they are. Every sequence is lost."""
         arrangement = arrange(self.topology, settings)
         assert arrangement.weight_layout == self.weights.layout
-        self._stoppers.close()
-        self.experts = self._open_cache(arrangement.settings)
-        self._start(arrangement, Allocator(arrangement, self._report))
+        self._running.close()
+        self._configure(arrangement)
+        self._start(Allocator(arrangement, self._report))
 
-    def _open_cache(self, settings: Settings) -> ExpertCache | None:
-        if settings.expert_cache == "off" and not mixtures_of(self.plan):
-            return None
-        return self._stoppers.enter_context(closing(ExpertCache(self.model, self.plan, settings)))
+    def run(self, batch: Batch) -> Logits:
+        """Append each segment to its sequence. Returns the logits that are wanted, in the order of the segments."""
+        logits = self._empty_logits(batch.output_count)
+        self._run(batch, logits)
+        return logits[:, : self.plan.logits.columns]
 
-    def _start(self, arrangement: Arrangement, allocator: Allocator) -> None:
-        self.arrangement, self.position = arrangement, 0
-        self.context = context_of(self.plan, arrangement.settings)
-        self.settings = replace(arrangement.settings, context=self.context)
-        for notice in arrangement.notices:
-            self._report(notice)
-        if self.context > self.plan.trained_context:
-            self._report(Notice(f"The model was trained on {self.plan.trained_context} tokens; past that it degrades."))
-        self.cache = KvCache(self.plan, self.context, arrangement, allocator, self.weights)
-        self._states = States(self.plan, self.context, arrangement, allocator)
-        if self.experts:
-            self.experts.start(self.weights, arrangement, self.topology, allocator, self._report)
-        loaded = Loaded(self.plan, self.context, self.weights, self.cache, self._states, self.experts)
-        self.teams: list[Team] = []  # decode, then prompt unless the batch is one token
-        self._stoppers.callback(_close_all, self.teams)
-        for tokens in sorted({1, min(self.settings.batch, self.context)}):
-            seats = arrangement.decode if tokens == 1 else arrangement.prompt
-            program_for = partial(Program, loaded, tokens)
-            self.teams.append(Team(seats, arrangement, allocator, program_for, decoding=tokens == 1))
+    def evaluate(self, sequence: Sequence, tokens: ArrayLike, outputs: int = 1) -> Logits:
+        """Append any number of tokens, in batches, and return the logits of the last `outputs` of them.
 
-    def evaluate(self, tokens: Sequence[int], outputs: int = 1) -> NDArray[np.float32]:
-        """Append tokens to the context, and return the logits of the last `outputs` of them."""
-        if not self.teams:
-            raise RigtuneError("This engine is closed. Open a new one.")
-        vocabulary, ids = self.plan.logits.columns, np.asarray(tokens)
-        if ids.ndim != 1 or (len(ids) and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= vocabulary)):
-            raise InputError(f"Tokens must be a list of whole numbers from 0 to {vocabulary - 1}. Use tokenize().")
-        check_length(self.position + len(ids), self.context)
-        ids = ids.astype(np.int64)
-        logits = np.empty((outputs, padded(vocabulary)), np.float32)
+        A batch of one token is decoded.
+        """
+        ids = np.asarray(tokens)
+        if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iu"):
+            raise self._bad_tokens()
+        check_length(len(sequence.tokens) + len(ids), self.context)
+        logits = self._empty_logits(outputs)
         first_output = len(ids) - outputs
         for start in range(0, len(ids), self.settings.batch):
-            batch = ids[start : start + self.settings.batch]
-            wanted = logits[max(0, start - first_output) : max(0, start + len(batch) - first_output)]
-            self.teams[len(batch) > 1].run(batch, self.position, wanted, self.timed)
-            self.position += len(batch)
-            if len(batch) > 1:
-                self.prompt_tokens += len(batch)
-            else:
-                self.decode_tokens += 1
-            if self.experts:
-                self.experts.after_batch(decoded=len(batch) == 1)
-        return logits[:, :vocabulary]
+            piece = ids[start : start + self.settings.batch].tolist()
+            wanted = logits[max(0, start - first_output) : max(0, start + len(piece) - first_output)]
+            phase = Phase.DECODE if len(piece) == 1 else Phase.PROMPT
+            self._run(Batch(phase, [Segment(sequence, piece, len(wanted))]), wanted)
+        return logits[:, : self.plan.logits.columns]
 
     @contextmanager
     def remembering_experts(self) -> Iterator[None]:
@@ -125,20 +121,15 @@ class Runner:
             if self.experts:
                 self.experts.save_hot_set()
 
-    def bookmark(self) -> None:
-        """Keep a recurrent model's state, so that `rewind` can come back here."""
-        self._states.bookmark(self.position)
-
-    def rewind(self, position: int) -> int:
-        """Forget the tokens from a position on, or from an earlier one if the model must. Returns how many remain."""
-        self.position = self._states.rewind(self.position, position)
-        return self.position
+    def check_open(self) -> None:
+        if not self._stop.alive:
+            raise RigtuneError("This engine is closed. Open a new one.")
 
     def close(self) -> None:
         """Stop the workers and give the memory back."""
         if self._stop.alive:
             self._stop()
-            del self.weights, self.cache, self._states, self.experts
+            del self.weights, self.kv_cache, self.sequences, self.experts
 
     def __enter__(self) -> Self:
         return self
@@ -146,7 +137,73 @@ class Runner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _configure(self, arrangement: Arrangement) -> None:
+        """All that needs no weights, so that a refusal comes before a long load."""
+        self.arrangement = arrangement
+        self.context = context_of(self.plan, arrangement.settings)
+        self.settings = replace(arrangement.settings, context=self.context)
+        self.capacities = batch_capacities(self.settings, self.context)
+        self.experts: ExpertCache | None = None
+        if self.settings.expert_cache != "off" or mixtures_of(self.plan):
+            cache = ExpertCache(self.model, self.plan, self.settings, max(self.capacities.values()))
+            self.experts = self._running.enter_context(closing(cache))
 
-def _close_all(teams: list[Team]) -> None:
-    while teams:
-        teams.pop().close()
+    def _start(self, allocator: Allocator) -> None:
+        arrangement = self.arrangement
+        for notice in arrangement.notices:
+            self._report(notice)
+        if self.context > self.plan.trained_context:
+            self._report(Notice(f"The model was trained on {self.plan.trained_context} tokens; past that it degrades."))
+        self.kv_cache = KvCache(self.plan, self.context, arrangement, allocator)
+        states = States(self.plan, self.context, arrangement, allocator)
+        self.sequences = SequencePool(self.settings.sequence_count, self.kv_cache, states)
+        if self.experts:
+            self.experts.start(self.weights, arrangement, self.topology, allocator, self._report)
+
+        loaded = LoadedModel(
+            plan=self.plan,
+            context=self.context,
+            sequence_count=self.settings.sequence_count,
+            weights=self.weights,
+            kv_cache=self.kv_cache,
+            states=states,
+            rope_tables=rope_tables(self.plan, self.context, self.weights),
+            experts=self.experts,
+            prefetch=self._prefetch,
+        )
+        self._running.callback(_close_all, self.pools)
+        for phase, capacity in self.capacities.items():
+            self.pools[phase] = ThreadPool(loaded, phase, capacity, arrangement, allocator)
+
+    def _empty_logits(self, outputs: int) -> Logits:
+        return np.empty((outputs, padded(self.plan.logits.columns)), np.float32)
+
+    def _run(self, batch: Batch, logits: Logits) -> None:
+        self._check(batch)
+        self.pools[batch.phase].run(batch, logits, self.timed)
+        for segment in batch.segments:
+            segment.sequence.tokens += segment.tokens
+        self.evaluated_tokens[batch.phase] += batch.token_count
+        if self.experts:
+            self.experts.after_batch(decoded_tokens=batch.token_count if batch.phase is Phase.DECODE else 0)
+
+    def _check(self, batch: Batch) -> None:
+        """Kernels trust what they are given, so nothing wrong may reach them."""
+        self.check_open()
+        assert 0 < batch.token_count <= self.capacities[batch.phase]
+        assert len({segment.sequence for segment in batch.segments}) == len(batch.segments)
+        for segment in batch.segments:
+            assert segment.sequence in self.sequences
+            assert 0 <= segment.outputs <= len(segment.tokens)
+            if min(segment.tokens) < 0 or max(segment.tokens) >= self.plan.logits.columns:
+                raise self._bad_tokens()
+            check_length(len(segment.sequence.tokens) + len(segment.tokens), self.context)
+
+    def _bad_tokens(self) -> InputError:
+        last = self.plan.logits.columns - 1
+        return InputError(f"Tokens must be a list of whole numbers from 0 to {last}. Use tokenize().")
+
+
+def _close_all(pools: dict[Phase, ThreadPool]) -> None:
+    while pools:
+        pools.popitem()[1].close()

@@ -7,7 +7,7 @@ from rigtune.engine.serving.request_queue import RequestQueue
 def exposition(queue: RequestQueue, runner: Runner) -> str:
     totals = queue.totals
     metrics = [
-        ("tokens_evaluated_total", "Tokens evaluated, as they are.", runner.prompt_tokens + runner.decode_tokens),
+        ("tokens_evaluated_total", "Tokens evaluated, as they are.", sum(runner.evaluated_tokens.values())),
         ("prompt_tokens_total", "Tokens in the prompts of finished answers.", totals["prompt_tokens"]),
         ("prompt_tokens_reused_total", "Those that were in the context already.", totals["reused_tokens"]),
         ("prompt_seconds_total", "Time spent reading the others.", totals["prompt_seconds"]),
@@ -15,9 +15,9 @@ def exposition(queue: RequestQueue, runner: Runner) -> str:
         ("tokens_predicted_seconds_total", "Time spent writing them.", totals["decode_seconds"]),
         ("requests_answered_total", "Finished answers.", totals["answered"]),
         ("requests_abandoned_total", "Answers whose client left.", totals["abandoned"]),
-        ("requests_processing", "Requests being answered.", int(queue.answering)),
+        ("requests_processing", "Requests being answered.", queue.answering),
         ("requests_deferred", "Requests that wait.", queue.waiting),
-        ("context_tokens", "Tokens in the context.", runner.position),
+        ("context_tokens", "Tokens in the contexts.", runner.sequences.token_count),
     ]
     lines = []
     for name, meaning, value in metrics:

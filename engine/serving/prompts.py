@@ -6,7 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 from rigtune.engine.base.errors import InputError
-from rigtune.engine.generation.generator import Question
+from rigtune.engine.generation.answers import Question
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.serving.markup import Markup, Plain, markup_of, reads_tool_calls
 from rigtune.engine.serving.refusal import Refusal

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from rigtune.engine.generation.generator import Answer
+from rigtune.engine.generation.answers import Answer
 from rigtune.engine.serving.markup import Markup, Part, ToolCall
 from rigtune.engine.serving.requests import Chat, GenerationRequest
 

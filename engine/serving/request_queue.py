@@ -9,8 +9,10 @@ from contextlib import contextmanager, suppress
 from http import HTTPStatus
 
 from rigtune.engine.base.errors import RigtuneError
-from rigtune.engine.base.events import Event, Notice, Report, Text
-from rigtune.engine.generation.generator import Answer, Generator, Question
+from rigtune.engine.base.events import Notice, Report, Text
+from rigtune.engine.generation.answers import Answer, Question
+from rigtune.engine.generation.generation import Generation
+from rigtune.engine.generation.scheduler import Scheduler, Update
 from rigtune.engine.serving.refusal import Refusal
 
 # Each send wakes the event loop on a core that a worker is pinned to, and the other workers wait for that one.
@@ -50,24 +52,30 @@ class Job:
 
 
 class RequestQueue:
-    def __init__(self, generator: Generator, most_waiting: int, report: Report) -> None:
-        self._generator = generator
+    def __init__(self, scheduler: Scheduler, most_waiting: int, report: Report) -> None:
+        self.totals: Counter[str] = Counter()
+        self._scheduler = scheduler
+        self._most_jobs = scheduler.most_running + most_waiting
         self._most_waiting = most_waiting
         self._report = report
-        self._jobs: deque[Job] = deque()  # in order of arrival, including the one being answered
+        self._jobs: deque[Job] = deque()  # in order of arrival, including those being answered
+        self._answering: dict[Job, Generation] = {}  # only the engine's thread changes this
         self._changed = threading.Condition()
         self._closed = False
-        self.answering = False
-        self.totals: Counter[str] = Counter()
+
+    @property
+    def answering(self) -> int:
+        return len(self._answering)
 
     @property
     def waiting(self) -> int:
-        return max(0, len(self._jobs) - int(self.answering))
+        with self._changed:
+            return sum(job not in self._answering for job in self._jobs)
 
     def reserve(self) -> Job:
         """The place is taken before the prompt is prepared, so that the limit bounds that work too."""
         with self._changed:
-            if len(self._jobs) > self._most_waiting:
+            if len(self._jobs) >= self._most_jobs:
                 message = f"The queue of {self._most_waiting} requests is full. Try again, or raise --queue."
                 raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, message, "queue_full")
             job = Job()
@@ -109,35 +117,53 @@ class RequestQueue:
     def _answer_jobs(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._closed or self._first_is_ready())
+                self._changed.wait_for(lambda: self._closed or self._answering or self._next_job())
                 if self._closed:
                     return
-                job = self._jobs[0]
-                self.answering = True
-            outcome = self._answer(job)
-            self.answering = False
+            try:
+                self._step()
+            except Exception as error:  # this thread must outlive any one request
+                cause = str(error) if isinstance(error, RigtuneError) else f"The engine failed: {error!r}."
+                for job in list(self._answering):
+                    self._end(job, Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, cause))
+
+    def _next_job(self) -> Job | None:
+        """The oldest that waits, once its prompt is prepared."""
+        with self._changed:
+            job = next((job for job in self._jobs if job not in self._answering), None)
+        return job if job and job.question else None
+
+    def _step(self) -> None:
+        for job in [job for job in self._answering if not job.wanted]:
+            self.totals["abandoned"] += 1
+            self._end(job, None)
+        while self._scheduler.has_room and (ready := self._next_job()):
+            assert ready.question
+            self._answering[ready] = self._scheduler.start(ready.question)
+        if self._answering:
+            jobs = {generation: job for job, generation in self._answering.items()}
+            for update in self._scheduler.step():
+                self._deliver(jobs[update.generation], update)
+
+    def _deliver(self, job: Job, update: Update) -> None:
+        match update.event:
+            case Text(text) if job.streamed:
+                job.write(text)
+            case Notice() as notice:
+                self._report(notice)
+            case Answer() as answer:
+                self.totals.update({name: getattr(answer, name) for name in _SUMMED_FIELDS})
+                self.totals["answered"] += 1
+                self._end(job, answer)
+            case RigtuneError() as error:
+                self._end(job, Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, str(error)))
+
+    def _end(self, job: Job, outcome: Answer | Refusal | None) -> None:
+        with self._changed:
             self.remove(job)
-            job.write("", final=True)
-            if outcome:
-                job.send(outcome)
-
-    def _first_is_ready(self) -> bool:
-        return bool(self._jobs) and self._jobs[0].question is not None
-
-    def _answer(self, job: Job) -> Answer | Refusal | None:
-        def report(event: Event) -> None:
-            if job.streamed and isinstance(event, Text):
-                job.write(event.text)
-            elif isinstance(event, Notice):
-                self._report(event)
-
-        assert job.question
-        try:
-            answer = self._generator.answer(job.question, report, lambda: job.wanted)
-        except Exception as error:  # this thread must outlive any one request
-            cause = str(error) if isinstance(error, RigtuneError) else f"The engine failed: {error!r}."
-            return Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, cause)
-        if answer:
-            self.totals.update({name: getattr(answer, name) for name in _SUMMED_FIELDS})
-        self.totals["answered" if answer else "abandoned"] += 1
-        return answer
+            generation = self._answering.pop(job)
+        if generation in self._scheduler.running:
+            self._scheduler.stop(generation)
+        job.write("", final=True)
+        if outcome:
+            job.send(outcome)

@@ -19,7 +19,8 @@ from starlette.routing import Route
 
 from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.events import Report, Serving
-from rigtune.engine.generation.generator import Answer, Generator
+from rigtune.engine.generation.answers import Answer
+from rigtune.engine.generation.scheduler import Scheduler
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.serving.access import Listener
 from rigtune.engine.serving.metrics import exposition
@@ -43,7 +44,7 @@ class Service:
         self._listener = listener
         self._started_at = int(time.time())
         self._prompter = Prompter(runner.model, tokenizer, runner.context, runner.plan.logits.columns)
-        self.queue = RequestQueue(Generator(runner, tokenizer, reuses_prefixes=True), most_waiting, report)
+        self.queue = RequestQueue(Scheduler(runner, tokenizer, reuses_prefixes=True), most_waiting, report)
         self._watchers: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
 
     def run(self) -> None:

@@ -9,7 +9,8 @@ from rigtune.engine.base.declarations import Declared, declarations_of, differen
 from rigtune.engine.base.events import Event
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.base.units import counted, format_bytes
-from rigtune.engine.measuring.speeds import Observation, StepCost, Workload
+from rigtune.engine.measuring.placement import Observation
+from rigtune.engine.measuring.speeds import StepCost, Workload
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 
 REQUEST_PROMPT_TOKENS = 512  # of a typical request

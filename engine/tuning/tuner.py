@@ -8,6 +8,7 @@ from pathlib import Path
 from rigtune.engine.base.errors import InputError, RigtuneError
 from rigtune.engine.base.events import Event, Notice, Report
 from rigtune.engine.base.files import require_utf8, write_text
+from rigtune.engine.base.settings import Settings
 from rigtune.engine.base.units import format_bytes
 from rigtune.engine.machine.allocation import read_allocation
 from rigtune.engine.machine.topology import Topology, read_topology
@@ -166,7 +167,11 @@ def _explain(
 ) -> None:
     best = outcome.best
     described = describe(model)
-    if ceiling and best.decode_tps and getattr(best.settings, "expert_cache", "off") == "off":
+    # A GPU's cache, or a pass over the weights that serves several sequences, spares a token some of its reads.
+    spares_reads = isinstance(best.settings, Settings) and (
+        best.settings.expert_cache != "off" or best.settings.sequence_count > 1
+    )
+    if ceiling and best.decode_tps and not spares_reads:
         token_bytes = described.active_bytes_per_token + request.workload.depth * (described.kv_bytes_per_token or 0)
         outcome.ceiling_share = best.decode_tps * token_bytes / ceiling
     if (best.disk_bytes_per_token or 0) * (best.decode_tps or 0) > _DISK_BOUND_BYTES_PER_SECOND:

@@ -69,6 +69,19 @@ def test_four_clients_at_once_get_what_run_gives(client, chat_model):
     assert [model.id for model in client.models.list()] == ["Tiny <b>chat</b>"]
 
 
+def test_with_two_sequences_a_request_is_answered_beside_an_endless_one(chat_model, client):
+    expected = client.chat.completions.create(**HELLO).choices[0].message.content
+    flags = ["--no-profile", "--context", 60_000, "--parallel", 2, "--queue", 0, "--api-key", "sesame"]
+    with serving(chat_model, *flags) as server, client_of(server) as beside:
+        with send(server, "/v1/completions", ENDLESS):
+            wait_for(server, requests_processing=1)
+            assert beside.chat.completions.create(**HELLO).choices[0].message.content == expected
+            with send(server, "/v1/completions", ENDLESS):
+                wait_for(server, requests_processing=2, requests_deferred=0)
+                assert ask(server, "/v1/completions", ENDLESS)[0] == 429
+        wait_for(server, requests_processing=0, requests_abandoned_total=2, requests_answered_total=1)
+
+
 @pytest.mark.filterwarnings("ignore:deprecated")
 def test_completions_report_usage_timings_and_reuse(client):
     asked = {

@@ -46,16 +46,17 @@ def policy_share(path):
     with Runner(model, Settings(expert_cache="25%", gpus="none")) as runner:
         after_batch = runner.experts.after_batch
 
-        def timed(decoded):
+        def timed(decoded_tokens):
             started = time.perf_counter()
-            after_batch(decoded)
+            after_batch(decoded_tokens)
             spent.append(time.perf_counter() - started)
 
         runner.experts.after_batch = timed
         tokens = sample_tokens(model, runner.plan.logits.columns, 4 * TOKENS)[0]
+        sequence = runner.sequences.acquire()
         started = time.perf_counter()
         for token in tokens:
-            runner.evaluate([token])
+            runner.evaluate(sequence, [token])
         return sum(spent) / (time.perf_counter() - started)
 
 

@@ -21,6 +21,7 @@ from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.evidence import gather_evidence
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import open_model
+from rigtune.engine.runtime.batch import Phase
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.telemetry.bandwidth import measurement, probe
 from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
@@ -60,18 +61,22 @@ def run(model, **settings):
     events, tokens = [], np.random.default_rng(0).integers(256, size=12).tolist()
     try:
         with Runner(model, Settings(context=256, **settings), events.append) as runner:
-            logits = [runner.evaluate(tokens[:8], 8), *(runner.evaluate([token]) for token in tokens[8:])]
-            decoders = runner.teams[0]
+            sequence = runner.sequences.acquire()
+            logits = [runner.evaluate(sequence, tokens[:8], 8)]
+            logits += [runner.evaluate(sequence, [token]) for token in tokens[8:]]
+            decoders = runner.pools[Phase.DECODE]
             of_weights = [step.reads_weights for step in decoders.steps]
             threads = [
                 {
                     "nodes": [
                         int(n.name[4:]) for c in cpus for n in Path(f"/sys/bus/cpu/devices/cpu{c}").glob("node*")
                     ],
-                    "weight_pages": pages_by_node(runner.weights.regions[seat.home]),
-                    "read_bytes": int(tallies["read_bytes"][of_weights].sum()),
+                    "weight_pages": pages_by_node(runner.weights.regions[thread.home]),
+                    "read_bytes": int(counters["read_bytes"][of_weights].sum()),
                 }
-                for seat, cpus, tallies in zip(decoders.seats, decoders.affinities(), decoders.tallies, strict=True)
+                for thread, cpus, counters in zip(
+                    decoders.threads, decoders.affinities(), decoders.counters, strict=True
+                )
             ]
             return {
                 "logits": hashlib.sha256(np.vstack(logits).tobytes()).hexdigest(),

@@ -25,9 +25,11 @@ def perplexity(model, text):
     """As llama-perplexity scores it: the second half of each chunk."""
     tokens, losses = np.array(load_tokenizer(model).encode(text)), []
     with Runner(model, Settings()) as runner:
+        sequence = runner.sequences.acquire()
         for chunk in tokens[: CONTEXT * CHUNKS].reshape(-1, CONTEXT):
-            runner.position, scored = 0, chunk[CONTEXT // 2 + 1 :]
-            logits = runner.evaluate(chunk[:-1], outputs=len(scored))
+            sequence.rewind(0)
+            scored = chunk[CONTEXT // 2 + 1 :]
+            logits = runner.evaluate(sequence, chunk[:-1], outputs=len(scored))
             losses.append(-log_softmax(logits, axis=1)[np.arange(len(scored)), scored])
     return np.exp(np.mean(losses))
 

@@ -14,11 +14,11 @@ def open_runner(path, **settings):
     return Runner(open_model(path), Settings(context=256, **settings))
 
 
-def decode(runner, tokens):
+def decode(runner, sequence, tokens):
     """So small a model would outrun its uploads, so it lets them end now and then."""
     logits = []
     for count, token in enumerate(tokens):
-        logits.append(runner.evaluate([token]))
+        logits.append(runner.evaluate(sequence, [token]))
         if count % 2:
             runner.experts.settle()
     return np.vstack(logits)
@@ -26,7 +26,10 @@ def decode(runner, tokens):
 
 def logits_of(runner):
     """Decode, so that the cache fills, and then read a prompt with it full."""
-    return np.vstack([decode(runner, TOKENS[:45]), runner.evaluate(TOKENS[45:], outputs=9)])
+    sequence = runner.sequences.acquire()
+    logits = [decode(runner, sequence, TOKENS[:45]), runner.evaluate(sequence, TOKENS[45:], outputs=9)]
+    runner.sequences.release(sequence)
+    return np.vstack(logits)
 
 
 def typical_error(got, expected):

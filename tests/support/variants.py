@@ -1,8 +1,12 @@
 """Forms of the reference models that real files take and the references do not show."""
 
+import tempfile
+from functools import cache
+from pathlib import Path
+
 import numpy as np
 
-from support.models import reference, some_tokens
+from support.models import REFERENCES, reference, some_tokens
 
 
 def _draw(model, name, *shape, low=None):
@@ -88,3 +92,14 @@ def merge(model, merged, *parts):
         names = [name.replace(parts[0], part) for part in parts]
         joined = np.concatenate([model.tensors.pop(n)[1] for n in names], axis=-1 if name.endswith("bias") else -2)
         model.tensors[name.replace(parts[0], merged)] = ("F32", joined)
+
+
+ALL_MODELS = [*REFERENCES, *VARIANTS]
+_folder = tempfile.TemporaryDirectory(prefix="rigtune-models-")
+
+
+@cache
+def model_file(name):
+    """A reference model or a variant, written once for all the tests that only read it."""
+    model = variant(name)[0] if name in VARIANTS else reference(name)[0]
+    return model.write(Path(_folder.name, f"{name}.gguf"))

@@ -1,12 +1,13 @@
 """Grouped-query attention, in the forms that architectures give it."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from rigtune.engine.architectures.blocks.rope import read_rope
-from rigtune.engine.architectures.blocks.trunk import Outlet, normalising
+from rigtune.engine.architectures.blocks.trunk import Destination, normalising
 from rigtune.engine.architectures.builder import Builder, split
-from rigtune.engine.plan.operations import Activation, Attention, Buffer, Index, Linear, Project, Rope
+from rigtune.engine.plan.operands import Activation, Buffer, Linear, Rope, Sparsity
+from rigtune.engine.plan.operations import Attention, Index, Project
 
 
 @dataclass(frozen=True)
@@ -31,64 +32,107 @@ def window_of(b: Builder, layer: int, period: int | None = None) -> int:
     """Where the file gives a period, its last layer sees everything."""
     pattern = "attention.sliding_window_pattern"
     slides = b.count(pattern, 0, layer) if b.is_array(pattern) else (layer + 1) % b.count(pattern, period)
-    return b.count("attention.sliding_window") * bool(slides)
+    window = b.count("attention.sliding_window")
+    return window if slides else 0
 
 
-def attention(b: Builder, layer: int, into: Outlet, form: Form, indexed_block: int = 0) -> None:
-    prefix, (heads, kv_heads) = f"blk.{layer}.attn", head_counts(b, layer)
+def attention(b: Builder, layer: int, into: Destination, form: Form, indexed_block: int = 0) -> None:
+    """With `indexed_block`, an indexer makes it sparse in blocks of so many positions."""
+    prefix = f"blk.{layer}.attn"
+    heads, kv_heads = head_counts(b, layer)
     key_columns = b.count("attention.key_length", b.width // heads)
     value_columns = b.count("attention.value_length", b.width // heads)
-    query, key = Buffer("q", heads * key_columns), Buffer("k", kv_heads * key_columns)
-    value, attended = Buffer("v", kv_heads * value_columns), Buffer("attended", heads * value_columns)
+    query = Buffer("q", heads * key_columns)
+    key = Buffer("k", kv_heads * key_columns)
+    value = Buffer("v", kv_heads * value_columns)
+    attended = Buffer("attended", heads * value_columns)
     gate = Buffer("attention gate", attended.columns) if form.gated else None
-    rows = {"q": query.columns + (gate.columns if gate else 0), "k": key.columns, "v": value.columns}
-    linears = b.merged(f"{prefix}_qkv", {f"{prefix}_{name}": count for name, count in rows.items()}, b.width)
-    parts = list(zip(linears, (query, key, value), strict=True))
-    if gate:
-        if linears[0].weight.picks:
-            parts[0:1] = _gated_queries_of_merged(b, prefix, heads, key_columns, query, gate)
-        else:
-            parts[0:1] = zip(split(linears[0], (key_columns, value_columns)), (query, gate), strict=True)
-        parts[1] = replace(parts[1][0], activation=Activation.SIGMOID), gate
-    rope = read_rope(b, key_columns, form.split_halves, interleaved_sections=form.interleaved_sections)
-    index, index_parts = _index(b, layer, rope, indexed_block) if indexed_block else (None, [])
-    b.add(Project("query, key, value", b.normalised, (*parts, *index_parts)), *([index] if index else []))
 
-    norms: dict[str, Any] = {}
-    if form.norms == "head":
-        norms = {f"{n}_norm": b.tensor(f"{prefix}_{n[0]}_norm.weight", key_columns) for n in ("query", "key")}
-    elif form.norms == "row":
-        steps = [
-            normalising(b, f"{prefix}_{x.name}_norm", x, Buffer(f"normal {x.name}", x.columns)) for x in (query, key)
-        ]
-        b.add(*steps)
-        query, key = (step.out for step in steps)
-    scale = b.number("attention.scale", key_columns**-0.5)
-    sinks = b.tensor(f"{prefix}_sinks.weight", heads) if form.sinks else None
-    plain = Attention(layer, query, key, value, attended, heads, kv_heads, rope, scale, b.epsilon, **norms)
-    b.add(replace(plain, gate=gate, sinks=sinks, window=form.window, index=index))
+    query_rows = query.columns + (gate.columns if gate else 0)
+    rows = {f"{prefix}_q": query_rows, f"{prefix}_k": key.columns, f"{prefix}_v": value.columns}
+    to_query, to_key, to_value = b.merged(f"{prefix}_qkv", rows, b.width)
+    if gate:
+        to_query, to_gate = _split_gate(b, prefix, to_query, heads, key_columns, value_columns)
+        parts = [(to_query, query), (replace(to_gate, activation=Activation.SIGMOID), gate)]
+    else:
+        parts = [(to_query, query)]
+    parts += [(to_key, key), (to_value, value)]
+
+    rope = read_rope(b, key_columns, form.split_halves, interleaved_sections=form.interleaved_sections)
+    sparsity = None
+    if indexed_block:
+        index, index_parts = _index(b, layer, rope, indexed_block)
+        b.add(Project("query, key, value", b.normalised, (*parts, *index_parts)), index)
+        sparsity = index.sparsity
+    else:
+        b.add(Project("query, key, value", b.normalised, tuple(parts)))
+
+    if form.norms == "row":
+        query = _normalised_row(b, f"{prefix}_q_norm", query)
+        key = _normalised_row(b, f"{prefix}_k_norm", key)
+    has_head_norms = form.norms == "head"
+    attend = Attention(
+        query=query,
+        key=key,
+        value=value,
+        out=attended,
+        heads=heads,
+        kv_heads=kv_heads,
+        rope=rope,
+        scale=b.number("attention.scale", key_columns**-0.5),
+        epsilon=b.epsilon,
+        query_norm=b.tensor(f"{prefix}_q_norm.weight", key_columns) if has_head_norms else None,
+        key_norm=b.tensor(f"{prefix}_k_norm.weight", key_columns) if has_head_norms else None,
+        gate=gate,
+        sinks=b.tensor(f"{prefix}_sinks.weight", heads) if form.sinks else None,
+        window=form.window,
+        sparsity=sparsity,
+    )
+    b.add(attend)
     output(b, layer, attended, into)
 
 
-def output(b: Builder, layer: int, attended: Buffer, into: Outlet) -> None:
+def output(b: Builder, layer: int, attended: Buffer, into: Destination) -> None:
     b.add(into.project("attention output", attended, b.linear(f"blk.{layer}.attn_output", attended.columns, b.width)))
 
 
-def _gated_queries_of_merged(
-    b: Builder, prefix: str, heads: int, columns: int, query: Buffer, gate: Buffer
-) -> list[tuple[Linear, Buffer]]:
+def _normalised_row(b: Builder, norm: str, source: Buffer) -> Buffer:
+    out = Buffer(f"normal {source.name}", source.columns)
+    b.add(normalising(b, norm, source, out))
+    return out
+
+
+def _split_gate(
+    b: Builder, prefix: str, both: Linear, heads: int, key_columns: int, value_columns: int
+) -> list[Linear]:
+    """Return the queries' matrix and the gates', whose rows take turns, a head at a time."""
+    if not both.weight.picks:
+        return split(both, (key_columns, value_columns))
     merged = b.find(f"{prefix}_qkv.weight")
-    if b.has(f"{prefix}_qkv.bias") or query.columns != gate.columns:
+    if b.has(f"{prefix}_qkv.bias") or key_columns != value_columns:
         raise b.inconsistent(f"{merged.name} has a gate, and a bias or values unlike its keys")
-    runs = [range(run * columns, (run + 1) * columns) for run in range(2 * heads)]
-    return [(Linear(merged.pick(merged.rows, *runs[turn::2])), out) for turn, out in enumerate((query, gate))]
+    runs = [range(run * key_columns, (run + 1) * key_columns) for run in range(2 * heads)]
+    return [Linear(merged.pick(merged.rows, *runs[turn::2])) for turn in range(2)]
 
 
 def _index(b: Builder, layer: int, rope: Rope, block: int) -> tuple[Index, list[tuple[Linear, Buffer]]]:
-    prefix, columns = f"blk.{layer}.indexer", b.count("attention.indexer.key_length")
-    query, key = Buffer("index q", b.count("attention.indexer.head_count") * columns), Buffer("index k", columns)
-    if (budget := b.count("attention.indexer.top_k")) % block or 2 * len(rope.radians_per_position) > columns:
+    """Return it with the projections that feed it."""
+    prefix = f"blk.{layer}.indexer"
+    columns = b.count("attention.indexer.key_length")
+    query = Buffer("index q", b.count("attention.indexer.head_count") * columns)
+    key = Buffer("index k", columns)
+    budget = b.count("attention.indexer.top_k")
+    if budget % block or 2 * len(rope.radians_per_position) > columns:
         raise b.inconsistent(f"its indexer cannot keep {budget} positions in blocks of {block}, of {columns} columns")
-    norms = [b.tensor(f"{prefix}.{name}_norm.weight", columns) for name in "qk"]
-    parts = [(b.linear(f"{prefix}.{out.name[-1]}_proj", b.width, out.columns), out) for out in (query, key)]
-    return Index(query, key, norms[0], norms[1], rope, block, budget // block, b.epsilon), parts
+    index = Index(
+        query=query,
+        key=key,
+        query_norm=b.tensor(f"{prefix}.q_norm.weight", columns),
+        key_norm=b.tensor(f"{prefix}.k_norm.weight", columns),
+        rope=rope,
+        sparsity=Sparsity(block, budget // block),
+        epsilon=b.epsilon,
+    )
+    to_query = b.linear(f"{prefix}.q_proj", b.width, query.columns)
+    to_key = b.linear(f"{prefix}.k_proj", b.width, key.columns)
+    return index, [(to_query, query), (to_key, key)]

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from rigtune.engine.architectures.blocks.trunk import Outlet
+from rigtune.engine.architectures.blocks.trunk import Destination
 from rigtune.engine.architectures.builder import Builder, split
-from rigtune.engine.plan.operations import Activation, Buffer, Convolve, DeltaRule, Linear, Project
+from rigtune.engine.plan.operands import Activation, Buffer, Linear
+from rigtune.engine.plan.operations import Convolve, DeltaRule, Project
 
 
 def is_recurrent(b: Builder, layer: int) -> bool:
@@ -14,21 +15,28 @@ def is_recurrent(b: Builder, layer: int) -> bool:
 
 
 def delta_net(
-    b: Builder, layer: int, into: Outlet, gating: Activation = Activation.SILU, neighbours_share_keys: bool = False
+    b: Builder, layer: int, into: Destination, gating: Activation = Activation.SILU, neighbours_share_keys: bool = False
 ) -> None:
-    prefix, columns = f"blk.{layer}.", b.whole_steps("a delta-net head", b.count("ssm.state_size"))
-    heads, key_heads = b.count("ssm.time_step_rank"), b.count("ssm.group_count")
+    prefix = f"blk.{layer}."
+    columns = b.whole_steps("a delta-net head", b.count("ssm.state_size"))
+    heads = b.count("ssm.time_step_rank")
+    key_heads = b.count("ssm.group_count")
     if heads % key_heads:
         raise b.inconsistent(f"{heads} value heads cannot share {key_heads} key heads")
-    raw, mixed = (Buffer(name, (2 * key_heads + heads) * columns) for name in ("raw qkv", "qkv"))
-    gate, out = Buffer("delta gate", heads * columns), Buffer("recalled", heads * columns)
-    alpha, beta, sharers = Buffer("alpha", heads), Buffer("beta", heads), heads // key_heads
+    sharers = heads // key_heads
+    raw = Buffer("raw qkv", (2 * key_heads + heads) * columns)
+    mixed = Buffer("qkv", raw.columns)
+    gate = Buffer("delta gate", heads * columns)
+    alpha = Buffer("alpha", heads)
+    beta = Buffer("beta", heads)
+    out = Buffer("recalled", heads * columns)
 
     if b.has(f"{prefix}ssm_in.weight"):  # Qwen3-Next's first files: q, k, v and gate, for one key head after another
         whole = b.tensor(f"{prefix}ssm_in.weight", b.width, raw.columns + gate.columns)
         ends = [columns * count for count in (0, 1, 2, 2 + sharers, 2 + 2 * sharers)]
         *runs, gates = map(range, ends, ends[1:])
-        to_raw, to_gate = Linear(whole.pick(ends[-1], *runs)), Linear(whole.pick(ends[-1], gates))
+        to_raw = Linear(whole.pick(ends[-1], *runs))
+        to_gate = Linear(whole.pick(ends[-1], gates))
     else:
         parts = {f"{prefix}attn_qkv": raw.columns, f"{prefix}attn_gate": gate.columns}
         to_raw, to_gate = b.merged(f"{prefix}attn_qkv_gate", parts, b.width)
@@ -38,8 +46,10 @@ def delta_net(
         parts = {f"{prefix}ssm_beta": heads, f"{prefix}ssm_alpha": heads}
         to_beta, to_alpha = b.merged(f"{prefix}ssm_beta_alpha", parts, b.width)
 
-    to_gate, to_beta = replace(to_gate, activation=gating), replace(to_beta, activation=Activation.SIGMOID)
-    rate, bias = b.tensor(f"{prefix}ssm_a", heads), b.tensor(f"{prefix}ssm_dt.bias", heads)
+    to_gate = replace(to_gate, activation=gating)
+    to_beta = replace(to_beta, activation=Activation.SIGMOID)
+    rate = b.tensor(f"{prefix}ssm_a", heads)
+    bias = b.tensor(f"{prefix}ssm_dt.bias", heads)
     norm = b.tensor(f"{prefix}ssm_norm.weight", columns)
     b.add(
         Project("delta net input", b.normalised, ((to_raw, raw), (to_gate, gate), (to_beta, beta), (to_alpha, alpha))),

@@ -3,7 +3,7 @@
 import math
 
 from rigtune.engine.architectures.builder import Builder, unsupported
-from rigtune.engine.plan.operations import Rope
+from rigtune.engine.plan.operands import Rope
 
 # The ends of YaRN's ramp. llama.cpp uses these whatever a file's yarn_beta_fast and yarn_beta_slow say.
 _YARN_FAST_TURNS = 32.0

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 from rigtune.engine.architectures.builder import Builder
-from rigtune.engine.plan.operations import Activation, Buffer, Embed, Linear, Normalise, Project
+from rigtune.engine.plan.operands import Activation, Buffer, Linear
+from rigtune.engine.plan.operations import Embed, Normalise, Project
 
 
 @dataclass(frozen=True)
-class Outlet:
+class Destination:
     """Where a block's result goes."""
 
     buffer: Buffer
@@ -18,13 +19,13 @@ class Outlet:
         return Project(name, source, ((linear, self.buffer),), self.scale, self.accumulate)
 
 
-def residual(b: Builder, scale: float = 1.0) -> Outlet:
-    return Outlet(b.residual, scale=scale)
+def residual(b: Builder, scale: float = 1.0) -> Destination:
+    return Destination(b.residual, scale=scale)
 
 
-def branch(b: Builder, name: str = "branch") -> Outlet:
+def branch(b: Builder, name: str = "branch") -> Destination:
     """For a result that needs more work before it joins the stream."""
-    return Outlet(Buffer(name, b.width), accumulate=False)
+    return Destination(Buffer(name, b.width), accumulate=False)
 
 
 def embedding(b: Builder, scale: float = 1.0) -> None:

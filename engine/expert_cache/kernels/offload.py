@@ -1,75 +1,138 @@
-"""The steps that note each token's experts, hand the cached ones to a GPU, and wait for its answer."""
+"""The steps that log each token's experts, hand the cached ones to a GPU, and wait for its answer."""
 
-import numpy as np
-
+from rigtune.engine.cuda.launches import HIT_SLOT, HIT_TOKEN, HIT_WEIGHT, HIT_WORDS, WARP_LANES, WORD_BYTES
 from rigtune.engine.kernels import vectors
-from rigtune.engine.kernels.codegen.addresses import Record, call_driver, floats_at, ints_at, record, viewer, words_at
+from rigtune.engine.kernels.codegen.addresses import call_driver, floats_at, ints_at, viewer, words_at
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Address, Record
 from rigtune.engine.kernels.codegen.staging import compiled
+from rigtune.engine.kernels.steps.buffers import BufferView, row_address
 from rigtune.engine.kernels.steps.routing import choice_of
-from rigtune.engine.kernels.steps.rows import BUFFER, row_address
-
-# One GPU's driver calls, by address. `status` keeps the first error, after which nothing more is called.
-LINK = record("context stream set_context copy_in launch copy_out synchronise status busy answers")
-LAUNCH = record("function parameters per_token blocks threads")  # a row of `blocks` for each hit, or for each token
-# What goes over is the tokens' rows, then for each token and one more its first hit, then the hits.
-EXCHANGE = record("link launches launch_count row_bytes request device_request device_answers hits_offset")
-HIT_WORDS = 3  # token, slot, and the weight as a float
-NOTE = record("log layer_count used", choices=BUFFER)
-SUBMIT = record("exchange slots used", source=BUFFER, choices=BUFFER)
-WAIT = record("link")
-
-link_at, _launch_at, _exchange_at = viewer(LINK), viewer(LAUNCH), viewer(EXCHANGE)
-_LAUNCH_BYTES, _WARP = LAUNCH.itemsize, 32
+from rigtune.engine.kernels.threads.worker import Worker
 
 
-def note(worker: Record, step: Record) -> None:
-    for token in range(worker.first_token, worker.end_token if worker.team.rank == 0 else 0):
-        row = row_address(worker, step.choices, token)
+class Link(Record):
+    """One GPU's driver calls, by address."""
+
+    context: int
+    stream: int
+    set_context: Address
+    copy_in: Address
+    launch: Address
+    copy_out: Address
+    synchronise: Address
+    answers: Address  # in pinned memory: float32[tokens][padded columns]
+    status: int = 0  # the first error, after which nothing more is called
+    busy: bool = False
+
+
+class Launch(Record):
+    function: int
+    parameters: Address
+    per_token: bool  # its grid has a row for each token, and not for each hit
+    blocks: int  # in a row of the grid
+    threads: int  # in a block
+
+
+class Exchange(Record):
+    """The launches of one bank. A request is the tokens' rows, int32[tokens + 1] of their first hits, then the hits."""
+
+    link: Address
+    launches: Address  # Launch[launch_count]
+    launch_count: int
+    row_bytes: int
+    request: Address  # in pinned memory
+    device_request: Address
+    device_answers: Address
+    request_offsets: Address  # int64[2], in words: of the first hits and of the hits. The launches read them
+
+
+_link_at = viewer(Link)
+_launch_at = viewer(Launch)
+_exchange_at = viewer(Exchange)
+_LAUNCH_BYTES = Launch.dtype.itemsize
+
+
+class LogArguments(Record):
+    choices: BufferView  # [tokens] of Choice[used]
+    used: int
+    log: Address  # int32[used] for this layer and the batch's first token
+    token_stride_bytes: int
+
+
+def log_choices(worker: Worker, step: LogArguments) -> None:
+    if worker.pool.rank:
+        return
+    for token in range(worker.first_token, worker.end_token):
+        choices = row_address(worker, step.choices, token)
         for rank in range(step.used):
-            words_at(step.log)[token * step.layer_count * step.used + rank] = choice_of(row, rank).expert
+            words_at(step.log + token * step.token_stride_bytes)[rank] = choice_of(choices, rank).expert
 
 
 @compiled
-def _start(exchange: Record, tokens: int, hits: int) -> None:
-    link, rows_bytes = link_at(exchange.link), tokens * exchange.row_bytes
-    ints_at(exchange.hits_offset)[0], ints_at(exchange.hits_offset)[1] = rows_bytes // 4, rows_bytes // 4 + tokens + 1
-    size_bytes = rows_bytes + 4 * (tokens + 1 + HIT_WORDS * hits)
+def _enqueue(exchange: Exchange, tokens: int, hits: int) -> None:
+    link = _link_at(exchange.link)
+    rows_bytes = tokens * exchange.row_bytes
+    offsets = ints_at(exchange.request_offsets)
+    offsets[0] = rows_bytes // WORD_BYTES
+    offsets[1] = offsets[0] + tokens + 1
+    size_bytes = WORD_BYTES * (offsets[1] + HIT_WORDS * hits)
+
     status = link.status or call_driver(link.set_context, (link.context,))
     status = status or call_driver(link.copy_in, (exchange.device_request, exchange.request, size_bytes, link.stream))
     for index in range(exchange.launch_count):
-        at = _launch_at(exchange.launches + index * _LAUNCH_BYTES)
-        rows, warps = tokens if at.per_token else hits, at.threads // _WARP
-        arguments = (at.function, rows, at.blocks, 1, _WARP, warps, 1, 0, link.stream, at.parameters, 0)
+        launch = _launch_at(exchange.launches + index * _LAUNCH_BYTES)
+        grid = (tokens if launch.per_token else hits, launch.blocks, 1)
+        block = (WARP_LANES, launch.threads // WARP_LANES, 1)
+        arguments = (launch.function, *grid, *block, 0, link.stream, launch.parameters, 0)
         status = status or call_driver(link.launch, arguments)
     link.status = status or call_driver(link.copy_out, (link.answers, exchange.device_answers, rows_bytes, link.stream))
     link.busy = True
 
 
-def start(exchange: int, tokens: int, hits: int) -> None:
-    _start(_exchange_at(exchange), tokens, hits)
+def enqueue_request(exchange: Address, tokens: int, hits: int) -> None:
+    _enqueue(_exchange_at(exchange), tokens, hits)
 
 
-def submit(worker: Record, step: Record) -> None:
-    if worker.team.rank:
+class SubmitArguments(Record):
+    source: BufferView  # [tokens][columns]
+    choices: BufferView  # [tokens] of Choice[used]
+    used: int
+    cache_slots: Address  # int32[experts]: each one's slot, or -1
+    exchange: Address
+
+
+def submit_hits(worker: Worker, step: SubmitArguments) -> None:
+    if worker.pool.rank:
         return
-    exchange, tokens, hits = _exchange_at(step.exchange), worker.end_token - worker.first_token, 0
-    firsts = exchange.request + tokens * exchange.row_bytes
+    exchange = _exchange_at(step.exchange)
+    tokens = worker.end_token - worker.first_token
+    first_hits = exchange.request + tokens * exchange.row_bytes
+    hits = 0
     for index in range(tokens):
-        words_at(firsts)[index], row = hits, row_address(worker, step.choices, worker.first_token + index)
+        token = worker.first_token + index
+        row = exchange.request + index * exchange.row_bytes
+        vectors.copy(row, row_address(worker, step.source, token), exchange.row_bytes // FLOAT_BYTES)
+        words_at(first_hits)[index] = hits
         for rank in range(step.used):
-            slot = words_at(step.slots)[choice_of(row, rank).expert]
+            choice = choice_of(row_address(worker, step.choices, token), rank)
+            slot = words_at(step.cache_slots)[choice.expert]
             if slot >= 0:
-                hit = firsts + 4 * (tokens + 1 + HIT_WORDS * hits)
-                words_at(hit)[0], words_at(hit)[1], floats_at(hit)[2] = index, slot, choice_of(row, rank).weight
+                hit = first_hits + WORD_BYTES * (tokens + 1 + HIT_WORDS * hits)
+                words_at(hit)[HIT_TOKEN] = index
+                words_at(hit)[HIT_SLOT] = slot
+                floats_at(hit)[HIT_WEIGHT] = choice.weight
                 hits += 1
-        source = row_address(worker, step.source, worker.first_token + index)
-        vectors.scale(exchange.request + index * exchange.row_bytes, source, np.float32(1), exchange.row_bytes // 4)
-    words_at(firsts)[tokens] = hits
+    words_at(first_hits)[tokens] = hits
     if hits:
-        _start(exchange, tokens, hits)
+        _enqueue(exchange, tokens, hits)
 
 
-def wait(worker: Record, step: Record) -> None:
-    link = link_at(step.link)
-    if worker.team.rank == 0 and link.busy:
-        link.status, link.busy = link.status or call_driver(link.synchronise, (link.stream,)), False
+class WaitArguments(Record):
+    link: Address
+
+
+def wait_for_gpu(worker: Worker, step: WaitArguments) -> None:
+    link = _link_at(step.link)
+    if worker.pool.rank == 0 and link.busy:
+        link.status = link.status or call_driver(link.synchronise, (link.stream,))
+        link.busy = False

@@ -1,39 +1,40 @@
 """Lets kernels read records and arrays by address, share counters, and call one another."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from rigtune.engine.kernels.codegen.records import Address, Record
 from rigtune.engine.kernels.codegen.staging import I32, I64, Int, Pointer, Value, staged
 
-Record = Any  # inside a kernel: a struct in shared memory, whose fields are attributes
+R = TypeVar("R", bound=Record)
 
 
-def record(integers: str, **others: Any) -> np.dtype:
-    """Declare a struct: the names of its 64-bit integers and addresses, then its other fields with their types."""
-    return np.dtype([*((name, np.int64) for name in integers.split()), *others.items()], align=True)
-
-
-def viewer(dtype: Any) -> Any:
-    """Return the intrinsic that sees an address as a record of `dtype`, or as an array of a scalar `dtype`."""
-    element = numba.from_dtype(np.dtype(dtype))
-    result = element if isinstance(element, types.Record) else types.CPointer(element)
-
-    def view(typing_context: Any, address: Any) -> Any:
+def _cast_to(pointer_type: Any) -> Any:
+    def cast(typing_context: Any, address: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: list[Any]) -> Any:
-            return builder.inttoptr(arguments[0], context.get_value_type(result))
+            return builder.inttoptr(arguments[0], context.get_value_type(pointer_type))
 
-        return result(types.int64), generate
+        return pointer_type(types.int64), generate
 
-    return intrinsic(view)
+    return intrinsic(cast)
 
 
-floats_at, halves_at, bytes_at = map(viewer, (np.float32, np.uint16, np.uint8))
-ints_at, words_at = viewer(np.int64), viewer(np.int32)
+def viewer(kind: type[R]) -> Callable[[Address], R]:
+    """Return the function by which a kernel sees an address as a record of this kind."""
+    return _cast_to(numba.from_dtype(kind.dtype))
+
+
+# Each sees an address as an array that can be indexed.
+floats_at = _cast_to(types.CPointer(types.float32))
+halves_at = _cast_to(types.CPointer(types.uint16))
+bytes_at = _cast_to(types.CPointer(types.uint8))
+words_at = _cast_to(types.CPointer(types.int32))
+ints_at = _cast_to(types.CPointer(types.int64))
 
 
 @intrinsic

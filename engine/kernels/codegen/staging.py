@@ -7,20 +7,26 @@ source serves every layout, register width and token count. `loop` and `Variable
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-I8, I16, I32, I64, F16, F32 = *(ir.IntType(bits) for bits in (8, 16, 32, 64)), ir.HalfType(), ir.FloatType()
+I8 = ir.IntType(8)
+I16 = ir.IntType(16)
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
+F16 = ir.HalfType()
+F32 = ir.FloatType()
 Type = Any  # an LLVM type
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-# For the functions that kernels call. Python never calls them, and they allocate and raise nothing.
-compiled: Callable[[Callable[..., Any]], Any] = njit(
-    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
-)
+
+def compiled(function: Function) -> Function:
+    """For the functions that kernels call. Python never calls them, and they allocate and raise nothing."""
+    return njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(function)
 
 
 def vector(element: Type, lanes: int) -> Type:
@@ -39,7 +45,9 @@ class Value:
     """A number or a vector of them. A scalar operand is spread over a vector's lanes; `>>` shifts in zeros."""
 
     def __init__(self, builder: Any, llvm: Any) -> None:
-        self.builder, self.llvm, self.type = builder, llvm, llvm.type
+        self.builder = builder
+        self.llvm = llvm
+        self.type = llvm.type
         self.lanes: int = self.type.count if isinstance(self.type, ir.VectorType) else 0
         self.element = self.type.element if self.lanes else self.type
 
@@ -104,8 +112,11 @@ def _bits(element: Type) -> int:
 
 
 class Pointer:
+    """An address, to which `+` adds bytes."""
+
     def __init__(self, builder: Any, llvm: Any) -> None:
-        self.builder, self.llvm = builder, llvm
+        self.builder = builder
+        self.llvm = llvm
 
     @classmethod
     def at(cls, address: Value) -> "Pointer":
@@ -130,20 +141,40 @@ class Variable:
 
     def __init__(self, initial: Value) -> None:
         self._builder = initial.builder
-        self._slot = cgutils.alloca_once(self._builder, initial.type)
+        self._storage = cgutils.alloca_once(self._builder, initial.type)
         self.value = initial
 
     @property
     def address(self) -> Value:
-        return Value(self._builder, self._builder.ptrtoint(self._slot, I64))
+        return Value(self._builder, self._builder.ptrtoint(self._storage, I64))
 
     @property
     def value(self) -> Value:
-        return Value(self._builder, self._builder.load(self._slot))
+        return Value(self._builder, self._builder.load(self._storage))
 
     @value.setter
     def value(self, value: Value) -> None:
-        self._builder.store(value.llvm, self._slot)
+        self._builder.store(value.llvm, self._storage)
+
+
+def constant(near: Value | Pointer, element: Type, number: float, lanes: int = 0) -> Value:
+    """`near` is any value of the function that is being written."""
+    scalar = Value(near.builder, element(number))
+    return scalar.spread(lanes) if lanes else scalar
+
+
+def constant_table(near: Value, words: tuple[int, ...]) -> Pointer:
+    """Return the start of a table of 32-bit words, which the compiled code holds once."""
+    module = near.builder.module
+    name = f"table.{hash(words):x}"
+    contents = ir.ArrayType(I32, len(words))(list(words))
+    table = module.globals.get(name) or cgutils.global_constant(module, name, contents)
+    return Pointer(near.builder, near.builder.bitcast(table, I8.as_pointer()))
+
+
+def each_byte(byte: int) -> int:
+    """Repeat a byte through a 32-bit word."""
+    return byte * 0x01010101
 
 
 @contextmanager

@@ -1,26 +1,20 @@
 """The instruction set that kernels are compiled for. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES narrow it."""
 
-from dataclasses import dataclass
-
+import llvmlite.binding
 from numba.core.registry import cpu_target
 
+from rigtune.engine.kernels.codegen.avx2 import Avx2
+from rigtune.engine.kernels.codegen.avx512 import Avx512
+from rigtune.engine.kernels.codegen.avx512_vnni import Avx512Vnni
+from rigtune.engine.kernels.codegen.instruction_set import InstructionSet
+from rigtune.engine.kernels.codegen.prefetch import prefetch_for
 
-@dataclass(frozen=True)
-class InstructionSet:
-    name: str
-    features: frozenset[str]
-    lanes: int  # 32-bit lanes in a register
-    accumulators: int  # registers that a matrix product may fill with running sums
-    tokens: int  # the most tokens that it multiplies at once
-
-
-AVX2 = InstructionSet("avx2", frozenset({"+avx2", "+fma", "+f16c"}), lanes=8, accumulators=8, tokens=4)
-AVX512 = InstructionSet("avx512", AVX2.features | {"+avx512bw"}, lanes=16, accumulators=16, tokens=8)
-AVX512_VNNI = InstructionSet("avx512-vnni", AVX512.features | {"+avx512vnni"}, lanes=16, accumulators=16, tokens=8)
-PORTABLE = InstructionSet("portable", frozenset(), lanes=8, accumulators=4, tokens=2)
+INSTRUCTION_SETS = (Avx512Vnni, Avx512, Avx2, InstructionSet)  # best first
 
 TRIPLE, CPU_NAME, FEATURES = cpu_target.target_context.codegen().magic_tuple()
-INSTRUCTION_SETS = (AVX512_VNNI, AVX512, AVX2, PORTABLE)  # best first
-TARGET = next(target for target in INSTRUCTION_SETS if target.features <= set(FEATURES.split(",")))
 X86 = TRIPLE.startswith("x86_64")
 NATIVE_HALVES = not X86 or "+f16c" in FEATURES
+
+_best = next(candidate for candidate in INSTRUCTION_SETS if candidate.features <= set(FEATURES.split(",")))
+# By the host's own name: NUMBA_CPU_NAME narrows the instructions, and leaves the caches as they are.
+TARGET = _best(prefetch=prefetch_for(llvmlite.binding.get_host_cpu_name()))

@@ -1,46 +1,90 @@
 """The steps that look tokens up in tables."""
 
-import numpy as np
+from numba import int64, uint64
 
 from rigtune.engine.kernels import vectors
-from rigtune.engine.kernels.codegen.addresses import Record, call_at, floats_at, ints_at, record
-from rigtune.engine.kernels.steps.rows import BUFFER, row_address
-from rigtune.engine.kernels.threads.worker import my_share
-
-TABLE = record("address row_bytes columns expand")
-EMBED = record("", table=TABLE, out=BUFFER, scale=np.float32)
-EMBED_NGRAMS = record(
-    "heads heads_per_length multipliers first_rows row_counts boundary scale history",  # history: tokens by position
-    table=TABLE,
-    out=BUFFER,
-)
+from rigtune.engine.kernels.codegen.addresses import call_at, floats_at, ints_at
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Address, Record
+from rigtune.engine.kernels.codegen.staging import compiled
+from rigtune.engine.kernels.steps.buffers import BufferView, float_address, row_address
+from rigtune.engine.kernels.steps.segments import SegmentView, locate_token, segment_at, token_at
+from rigtune.engine.kernels.threads.tasks import my_share
+from rigtune.engine.kernels.threads.worker import Worker
 
 
-def embed(worker: Record, step: Record) -> None:
+class Table(Record):
+    """Rows as the file holds them."""
+
+    address: Address
+    row_bytes: int
+    columns: int
+    expand: Address  # the kernel that turns a row into floats
+
+
+class EmbedArguments(Record):
+    table: Table
+    out: BufferView  # [tokens][a multiple of the table's columns]
+    scale: float
+
+
+def embed(worker: Worker, step: EmbedArguments) -> None:
     table = step.table
     first, end = my_share(worker, worker.first_token, worker.end_token)
     for token in range(first, end):
-        out, row = row_address(worker, step.out, token), table.address + ints_at(worker.tokens)[token] * table.row_bytes
+        row = table.address + ints_at(worker.token_ids)[token] * table.row_bytes
+        out = row_address(worker, step.out, token)
         for column in range(0, step.out.columns, table.columns):
-            call_at(table.expand, (out + 4 * column, row, table.columns))
+            call_at(table.expand, (out + FLOAT_BYTES * column, row, table.columns))
         vectors.scale(out, out, step.scale, step.out.padded_columns)
 
 
-def embed_ngrams(worker: Record, step: Record) -> None:
-    table, tokens, history = step.table, ints_at(worker.tokens), ints_at(step.history)
+class EmbedNgramsArguments(Record):
+    table: Table
+    out: BufferView  # [tokens][heads * the table's columns]
+    heads: int
+    heads_per_length: int  # so many hash two tokens, the next as many three, and so on
+    multipliers: Address  # uint64[longest n-gram], the newest token's first
+    first_rows: Address  # int64[heads]: where each head's part of the table starts
+    row_counts: Address  # int64[heads]
+    boundary: int  # a token id
+    scale: Address  # float32[1], or none
+    state_offset_bytes: int  # of int64[context]: the sequence's token ids
+
+
+@compiled
+def _token_id(worker: Worker, step: EmbedNgramsArguments, segment: SegmentView, position: int) -> int:
+    if position >= segment.first_position:  # another worker may not have stored it yet
+        return ints_at(worker.token_ids)[token_at(segment, position)]
+    return ints_at(segment.state + step.state_offset_bytes)[position]
+
+
+@compiled
+def _hash(worker: Worker, step: EmbedNgramsArguments, segment: SegmentView, position: int, length: int) -> int:
+    multipliers = ints_at(step.multipliers)
+    mixed = _token_id(worker, step, segment, position) * multipliers[0]
+    past_boundary = False
+    for back in range(1, length):
+        earlier = step.boundary
+        if not past_boundary and back <= position:
+            earlier = _token_id(worker, step, segment, position - back)
+        past_boundary = earlier == step.boundary
+        mixed ^= earlier * multipliers[back]
+    return mixed
+
+
+def embed_ngrams(worker: Worker, step: EmbedNgramsArguments) -> None:
+    table = step.table
     first, end = my_share(worker, 0, worker.end_token * step.heads)  # each lookup may wait for the disk
     for task in range(first, end):
         token, head = divmod(task, step.heads)
-        history[worker.position + token] = tokens[token]
-        mixed, cut = tokens[token] * ints_at(step.multipliers)[0], False
-        for back in range(1, head // step.heads_per_length + 2):
-            earlier = step.boundary
-            if not cut and back <= worker.position + token:
-                earlier = tokens[token - back] if back <= token else history[worker.position + token - back]
-            cut = earlier == step.boundary
-            mixed ^= earlier * ints_at(step.multipliers)[back]
-        row = ints_at(step.first_rows)[head] + np.int64(np.uint64(mixed) % np.uint64(ints_at(step.row_counts)[head]))
-        out = row_address(worker, step.out, token) + 4 * head * table.columns
+        segment_index, position = locate_token(worker, token)
+        segment = segment_at(worker, segment_index)
+        ints_at(segment.state + step.state_offset_bytes)[position] = ints_at(worker.token_ids)[token]
+
+        mixed = _hash(worker, step, segment, position, head // step.heads_per_length + 2)
+        row = ints_at(step.first_rows)[head] + int64(uint64(mixed) % uint64(ints_at(step.row_counts)[head]))
+        out = float_address(worker, step.out, token, head * table.columns)
         call_at(table.expand, (out, table.address + row * table.row_bytes, table.columns))
-        for column in range(table.columns if step.scale else 0):
-            floats_at(out)[column] *= floats_at(step.scale)[0]
+        if step.scale:
+            for column in range(table.columns):
+                floats_at(out)[column] *= floats_at(step.scale)[0]

@@ -1,132 +1,201 @@
-"""The steps that multiply by weights. A task is one tile times one group of rows, dense or of one expert."""
+"""The steps that multiply by weights.
 
-import numpy as np
+A task is one tile times one run of rows: up to 128 neighbouring tokens, or as many of one expert's assignments.
+"""
 
 from rigtune.engine.kernels import vectors
 from rigtune.engine.kernels.activations import activate
-from rigtune.engine.kernels.codegen.addresses import Record, call_at, ints_at, record, viewer
+from rigtune.engine.kernels.codegen.addresses import call_at, ints_at, viewer
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address, Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
-from rigtune.engine.kernels.steps.routing import GROUPING, MAX_GROUP_ROWS, sorted_group
-from rigtune.engine.kernels.steps.rows import BUFFER, row_address, write_row
-from rigtune.engine.kernels.threads.worker import first_task, next_task
+from rigtune.engine.kernels.steps.buffers import BufferView, float_address, row_address, write_row
+from rigtune.engine.kernels.steps.routing import MAX_RUN_ROWS, SortedAssignments, expert_run
+from rigtune.engine.kernels.threads.tasks import first_task, next_task
+from rigtune.engine.kernels.threads.worker import Worker
 from rigtune.engine.kernels.vectors import CODES_BYTES
 from rigtune.engine.model.layouts import STEP_COLUMNS, TILE_ROWS
 
-# The tiles of a matrix that one home holds. Its experts follow one another.
-MATRIX = record(
-    "address first_tile tiles tile_bytes columns padded_rows multiply reads_codes bias activation", limit=np.float32
-)
-PART = record("", matrix=MATRIX, out=BUFFER)
-PROJECT = record("parts tiles heads accumulate scratch", source=BUFFER, grouping=GROUPING, scale=np.float32)
-GATED_PROJECT = record("scratch", gate=MATRIX, up=MATRIX, source=BUFFER, out=BUFFER, grouping=GROUPING)
+_PRODUCT_BYTES = FLOAT_BYTES * TILE_ROWS  # of one tile times one row
 
-_part_at, _PART_BYTES = viewer(PART), PART.itemsize
-_PRODUCT_BYTES = 4 * TILE_ROWS
+# The parts of a step's scratch, in bytes from its start.
+_OUT_ROWS = 0  # int64[MAX_RUN_ROWS]: the run's rows of the output
+_INPUTS = _OUT_ROWS + INT_BYTES * MAX_RUN_ROWS  # Address[MAX_RUN_ROWS]: the activations for each
+_PRODUCTS = _INPUTS + INT_BYTES * MAX_RUN_ROWS  # float32[MAX_RUN_ROWS][32]
+_UP_PRODUCTS = _PRODUCTS + _PRODUCT_BYTES * MAX_RUN_ROWS  # the same
+SCRATCH_BYTES = _UP_PRODUCTS + _PRODUCT_BYTES * MAX_RUN_ROWS
 
-# Scratch: a group's slots, the addresses of their rows, and two sets of products.
-_INPUTS = 8 * MAX_GROUP_ROWS
-_PRODUCTS = _INPUTS + 8 * MAX_GROUP_ROWS
-_UP_PRODUCTS = _PRODUCTS + _PRODUCT_BYTES * MAX_GROUP_ROWS
-SCRATCH_BYTES = _UP_PRODUCTS + _PRODUCT_BYTES * MAX_GROUP_ROWS
+
+class Matrix(Record):
+    """The tiles of a matrix that one home holds: [experts][tiles][tile_bytes]."""
+
+    address: Address
+    first_tile: int  # among all the matrix's tiles. Only a row split starts later than 0
+    tiles: int
+    tile_bytes: int
+    columns: int
+    padded_rows: int  # of the whole matrix
+    multiply: Address  # the tile product for its weight type
+    reads_codes: bool  # and not floats
+    bias: Address  # float32[experts][padded_rows], or none
+    activation: int
+    limit: float
+
+
+class Runs(Record):
+    """Where a product's runs of rows come from."""
+
+    routed: bool
+    by_expert: SortedAssignments  # if it is routed
 
 
 @compiled
-def _group_count(worker: Record, grouping: Record) -> int:
-    if grouping.groups < 0:
-        return (worker.end_token - worker.first_token + MAX_GROUP_ROWS - 1) // MAX_GROUP_ROWS
-    return ints_at(worker.private + grouping.groups)[0]
+def _run_count(worker: Worker, runs: Runs) -> int:
+    if runs.routed:
+        return ints_at(worker.private + runs.by_expert.runs)[0]
+    return (worker.end_token - worker.first_token + MAX_RUN_ROWS - 1) // MAX_RUN_ROWS
 
 
 @compiled
-def _list_slots(worker: Record, grouping: Record, index: int, scratch: int) -> tuple[int, int]:
-    """List a group's rows of the output, and return its expert and their number."""
-    if grouping.groups < 0:
-        first = worker.first_token + index * MAX_GROUP_ROWS
-        count = min(MAX_GROUP_ROWS, worker.end_token - first)
-        for row in range(count):
-            ints_at(scratch)[row] = first + row
-        return 0, count
-    group = sorted_group(worker, grouping, index)
-    for row in range(group.count):
-        ints_at(scratch)[row] = ints_at(worker.private + grouping.slots)[group.first + row]
-    return group.expert, group.count
+def _list_out_rows(worker: Worker, runs: Runs, index: int, scratch: Address) -> tuple[int, int]:
+    """Return the run's expert, and the number of its rows."""
+    out_rows = ints_at(scratch + _OUT_ROWS)
+    if runs.routed:
+        run = expert_run(worker, runs.by_expert, index)
+        for row in range(run.count):
+            out_rows[row] = ints_at(worker.private + runs.by_expert.assignments)[run.first + row]
+        return run.expert, run.count
+    first = worker.first_token + index * MAX_RUN_ROWS
+    count = min(MAX_RUN_ROWS, worker.end_token - first)
+    for row in range(count):
+        out_rows[row] = first + row
+    return 0, count
 
 
 @compiled
 def _list_inputs(
-    worker: Record, source: Record, out: Record, matrix: Record, head: int, count: int, scratch: int
+    worker: Worker, source: BufferView, out: BufferView, matrix: Matrix, head: int, count: int, scratch: Address
 ) -> None:
-    slots_per_row = out.rows_per_token // source.rows_per_token
-    start, column = row_address(worker, source, 0), head * matrix.columns
-    start += source.codes_offset + column // STEP_COLUMNS * CODES_BYTES if matrix.reads_codes else 4 * column
+    start = row_address(worker, source, 0)
+    column = head * matrix.columns
+    if matrix.reads_codes:
+        start += source.codes_offset_bytes + column // STEP_COLUMNS * CODES_BYTES
+    else:
+        start += FLOAT_BYTES * column
+    out_rows_per_input = out.rows_per_token // source.rows_per_token  # a token's experts all read its one row
     for row in range(count):
-        ints_at(scratch + _INPUTS)[row] = start + ints_at(scratch)[row] // slots_per_row * source.stride_bytes
+        source_row = ints_at(scratch + _OUT_ROWS)[row] // out_rows_per_input
+        ints_at(scratch + _INPUTS)[row] = start + source_row * source.stride_bytes
 
 
 @compiled
-def _multiply(worker: Record, matrix: Record, expert: int, tile: int, count: int, scratch: int, products: int) -> None:
+def _multiply_tile(
+    worker: Worker, matrix: Matrix, expert: int, tile: int, count: int, scratch: Address, products: Address
+) -> None:
     address = matrix.address + (expert * matrix.tiles + tile) * matrix.tile_bytes
     call_at(matrix.multiply, (address, matrix.columns, scratch + _INPUTS, count, products, _PRODUCT_BYTES))
     worker.read_bytes += matrix.tile_bytes
     if matrix.bias:
-        bias = matrix.bias + 4 * expert * matrix.padded_rows + (matrix.first_tile + tile) * _PRODUCT_BYTES
+        bias = matrix.bias + FLOAT_BYTES * (expert * matrix.padded_rows + (matrix.first_tile + tile) * TILE_ROWS)
         for row in range(count):
             vectors.add_scaled(products + row * _PRODUCT_BYTES, bias, 1.0, TILE_ROWS)
 
 
-def project(worker: Record, step: Record) -> None:
-    scratch, products = worker.private + step.scratch, worker.private + step.scratch + _PRODUCTS
-    listed_group = listed_part = -1
-    expert = head = count = 0
-    task = first_task(worker, worker.matrix_crew, _group_count(worker, step.grouping) * step.heads * step.tiles)
+class Part(Record):
+    """One of the matrices that read the same source, such as those of queries, keys and values."""
+
+    matrix: Matrix
+    out: BufferView  # [tokens, or their assignments][heads * the matrix's rows]
+
+
+class ProjectArguments(Record):
+    source: BufferView  # [tokens, or their assignments][heads * a matrix's columns]
+    parts: Address  # Part[]
+    tiles: int  # of all the parts
+    heads: int  # more than 1 for a stack of matrices, which lie as experts do
+    runs: Runs
+    scale: float
+    accumulate: bool
+    scratch: Scratch  # SCRATCH_BYTES
+
+
+_part_at = viewer(Part)
+_PART_BYTES = Part.dtype.itemsize
+
+
+def project(worker: Worker, step: ProjectArguments) -> None:
+    scratch = worker.private + step.scratch
+    products = scratch + _PRODUCTS
+    # Neighbouring tasks mostly have the same rows, which are then not listed again.
+    listed_run = -1
+    listed_part = -1
+    expert = 0
+    head = 0
+    count = 0
+    task = first_task(worker, worker.matrix_group, _run_count(worker, step.runs) * step.heads * step.tiles)
     while task >= 0:
-        group, tile, address = task // step.tiles, task % step.tiles, step.parts
-        while tile >= _part_at(address).matrix.tiles:
-            tile -= _part_at(address).matrix.tiles
-            address += _PART_BYTES
-        matrix, out = _part_at(address).matrix, _part_at(address).out
-        if group != listed_group or address != listed_part:
-            head = group % step.heads
-            expert, count = _list_slots(worker, step.grouping, group // step.heads, scratch)
+        run, tile = divmod(task, step.tiles)
+        part = step.parts
+        while tile >= _part_at(part).matrix.tiles:
+            tile -= _part_at(part).matrix.tiles
+            part += _PART_BYTES
+        matrix = _part_at(part).matrix
+        out = _part_at(part).out
+        if run != listed_run or part != listed_part:
+            head = run % step.heads
+            expert, count = _list_out_rows(worker, step.runs, run // step.heads, scratch)
             _list_inputs(worker, step.source, out, matrix, head, count, scratch)
-            listed_group, listed_part = group, address
-        _multiply(worker, matrix, expert + head, tile, count, scratch, products)
+            listed_run = run
+            listed_part = part
+
+        _multiply_tile(worker, matrix, expert + head, tile, count, scratch, products)
         if step.scale != 1:
             vectors.scale(products, products, step.scale, count * TILE_ROWS)
         activate(products, matrix.activation, matrix.limit, count * TILE_ROWS)
         column = head * matrix.padded_rows + (matrix.first_tile + tile) * TILE_ROWS
         for row in range(count):
-            product, slot = products + row * _PRODUCT_BYTES, ints_at(scratch)[row]
+            product = products + row * _PRODUCT_BYTES
+            out_row = ints_at(scratch + _OUT_ROWS)[row]
             if step.accumulate:
-                vectors.add_scaled(row_address(worker, out, slot) + 4 * column, product, 1.0, TILE_ROWS)
+                vectors.add_scaled(float_address(worker, out, out_row, column), product, 1.0, TILE_ROWS)
             else:
-                write_row(worker, out, slot, column, product, TILE_ROWS)
-        task = next_task(worker, worker.matrix_crew)
+                write_row(worker, out, out_row, column, product, TILE_ROWS)
+        task = next_task(worker, worker.matrix_group)
 
 
-def gated_project(worker: Record, step: Record) -> None:
-    scratch, tiles = worker.private + step.scratch, step.gate.tiles
-    mixed_forms = step.gate.reads_codes != step.up.reads_codes
-    listed_group = -1
-    expert = count = 0
-    task = first_task(worker, worker.matrix_crew, _group_count(worker, step.grouping) * tiles)
+class GatedProjectArguments(Record):
+    source: BufferView  # [tokens][the matrices' columns]
+    gate: Matrix
+    up: Matrix  # with the same tiles
+    out: BufferView  # [tokens, or their assignments][the matrices' rows]
+    runs: Runs
+    scratch: Scratch  # SCRATCH_BYTES
+
+
+def gated_project(worker: Worker, step: GatedProjectArguments) -> None:
+    scratch = worker.private + step.scratch
+    gates = scratch + _PRODUCTS
+    ups = scratch + _UP_PRODUCTS
+    read_other_forms = step.gate.reads_codes != step.up.reads_codes
+    listed_run = -1
+    expert = 0
+    count = 0
+    task = first_task(worker, worker.matrix_group, _run_count(worker, step.runs) * step.gate.tiles)
     while task >= 0:
-        group, tile = task // tiles, task % tiles
-        if group != listed_group or mixed_forms:
-            expert, count = _list_slots(worker, step.grouping, group, scratch)
+        run, tile = divmod(task, step.gate.tiles)
+        if run != listed_run or read_other_forms:
+            expert, count = _list_out_rows(worker, step.runs, run, scratch)
             _list_inputs(worker, step.source, step.out, step.gate, 0, count, scratch)
-            listed_group = group
-        _multiply(worker, step.gate, expert, tile, count, scratch, scratch + _PRODUCTS)
-        if mixed_forms:
+            listed_run = run
+        _multiply_tile(worker, step.gate, expert, tile, count, scratch, gates)
+        if read_other_forms:
             _list_inputs(worker, step.source, step.out, step.up, 0, count, scratch)
-        _multiply(worker, step.up, expert, tile, count, scratch, scratch + _UP_PRODUCTS)
-        activate(scratch + _PRODUCTS, step.gate.activation, step.gate.limit, count * TILE_ROWS)
-        activate(scratch + _UP_PRODUCTS, step.up.activation, step.up.limit, count * TILE_ROWS)
-        vectors.scale_by_weights(
-            scratch + _PRODUCTS, scratch + _PRODUCTS, 1.0, scratch + _UP_PRODUCTS, count * TILE_ROWS
-        )
+        _multiply_tile(worker, step.up, expert, tile, count, scratch, ups)
+
+        activate(gates, step.gate.activation, step.gate.limit, count * TILE_ROWS)
+        activate(ups, step.up.activation, step.up.limit, count * TILE_ROWS)
+        vectors.scale_by_weights(gates, gates, 1.0, ups, count * TILE_ROWS)
         column = (step.gate.first_tile + tile) * TILE_ROWS
         for row in range(count):
-            product = scratch + _PRODUCTS + row * _PRODUCT_BYTES
-            write_row(worker, step.out, ints_at(scratch)[row], column, product, TILE_ROWS)
-        task = next_task(worker, worker.matrix_crew)
+            out_row = ints_at(scratch + _OUT_ROWS)[row]
+            write_row(worker, step.out, out_row, column, gates + row * _PRODUCT_BYTES, TILE_ROWS)
+        task = next_task(worker, worker.matrix_group)

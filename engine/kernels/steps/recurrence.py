@@ -1,119 +1,186 @@
-"""The steps that carry a state from one token to the next. Position 0 starts it afresh."""
+"""The steps that carry a sequence's state from one token to the next. Position 0 starts it afresh."""
 
 import math
 import operator
 from functools import reduce
 
-import numpy as np
-
 from rigtune.engine.kernels import vectors
 from rigtune.engine.kernels.activations import activate
 from rigtune.engine.kernels.codegen import simd
-from rigtune.engine.kernels.codegen.addresses import Record, floats_at, record
-from rigtune.engine.kernels.codegen.staging import F32, Float, Int, Pointer, Variable, loop, staged
-from rigtune.engine.kernels.steps.rows import BUFFER, inverse_rms, row_address, write_row
-from rigtune.engine.kernels.threads.worker import my_share
-from rigtune.engine.plan.operations import Activation
-
-# The state is a ring of the latest rows, by position.
-CONVOLVE = record("filter taps dilation accumulate state scratch", source=BUFFER, out=BUFFER)
-# The state is each head's matrix, in strips of value columns that stay in the L1 cache for both passes.
-DELTA_RULE = record(
-    "heads key_heads columns neighbours_share_keys rate bias norm state scratch",
-    source=BUFFER,
-    alpha=BUFFER,
-    beta=BUFFER,
-    gate=BUFFER,
-    out=BUFFER,
-    epsilon=np.float32,
+from rigtune.engine.kernels.codegen.addresses import floats_at
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Address, Record, Scratch
+from rigtune.engine.kernels.codegen.staging import (
+    F32,
+    Float,
+    Int,
+    Pointer,
+    Value,
+    Variable,
+    compiled,
+    constant,
+    loop,
+    staged,
 )
-CONVOLVE_COLUMNS = 128
-_STRIP_COLUMNS = 32
-_ROWS_AT_ONCE = 2 if simd.LANES < 16 else 4  # separate sums, so that none waits for the one before
+from rigtune.engine.kernels.steps.buffers import BufferView, float_address, inverse_rms, row_address, write_row
+from rigtune.engine.kernels.steps.segments import SegmentView, segment_at, token_at
+from rigtune.engine.kernels.threads.tasks import my_share
+from rigtune.engine.kernels.threads.worker import Worker
+from rigtune.engine.plan.operands import Activation
+
+CONVOLVE_COLUMNS = 128  # that a worker takes at a time
 _SILU = int(Activation.SILU)
+_STRIP_COLUMNS = 32
+_STRIP_ROW_BYTES = FLOAT_BYTES * _STRIP_COLUMNS
+_ROWS_AT_ONCE = 2 if simd.LANES < 16 else 4  # separate sums, so that none waits for the one before
 
 
-def convolve(worker: Record, step: Record) -> None:
-    width, kept, scratch = step.source.padded_columns, (step.taps - 1) * step.dilation, worker.private + step.scratch
-    first, end = my_share(worker, 0, (width + CONVOLVE_COLUMNS - 1) // CONVOLVE_COLUMNS)
-    for column in range(first * CONVOLVE_COLUMNS, end * CONVOLVE_COLUMNS, CONVOLVE_COLUMNS):
-        count = min(CONVOLVE_COLUMNS, width - column)
-        for token in range(worker.end_token):
-            vectors.fill(scratch, 0.0, count)
-            for tap in range(step.taps):
-                earlier = token - (step.taps - 1 - tap) * step.dilation
-                if earlier >= 0:
-                    row = row_address(worker, step.source, earlier)
-                elif worker.position + earlier >= 0:
-                    row = step.state + (worker.position + earlier) % kept * 4 * width
-                else:
-                    continue
-                vectors.add_products(scratch, row + 4 * column, 1.0, step.filter + 4 * (tap * width + column), count)
-            activate(scratch, _SILU, 0.0, count)
-            out = row_address(worker, step.out, token) + 4 * column
-            if step.accumulate:
-                vectors.add_scaled(out, scratch, 1.0, count)
+class ConvolveArguments(Record):
+    source: BufferView  # [tokens][columns]
+    out: BufferView  # the same
+    filter: Address  # float32[taps][padded columns], the oldest token's tap first
+    taps: int
+    dilation: int  # positions from one tap to the next
+    accumulate: bool
+    state_offset_bytes: int  # of float32[(taps - 1) * dilation][padded columns]: the latest rows, a ring by position
+    row: Scratch  # float32[CONVOLVE_COLUMNS]
+
+
+@compiled
+def _ring_row(step: ConvolveArguments, segment: SegmentView, position: int) -> Address:
+    rows_kept = (step.taps - 1) * step.dilation
+    return segment.state + step.state_offset_bytes + position % rows_kept * FLOAT_BYTES * step.source.padded_columns
+
+
+@compiled
+def _convolve_columns(worker: Worker, step: ConvolveArguments, segment: SegmentView, column: int) -> None:
+    width = step.source.padded_columns
+    count = min(CONVOLVE_COLUMNS, width - column)
+    total = worker.private + step.row
+    for position in range(segment.first_position, segment.end_position):
+        vectors.fill(total, 0.0, count)
+        for tap in range(step.taps):
+            earlier = position - (step.taps - 1 - tap) * step.dilation
+            if earlier >= segment.first_position:
+                row = row_address(worker, step.source, token_at(segment, earlier))
+            elif earlier >= 0:
+                row = _ring_row(step, segment, earlier)
             else:
-                vectors.scale(out, scratch, 1.0, count)
-        for token in range(max(0, worker.end_token - kept), worker.end_token):
-            ring_row = step.state + (worker.position + token) % kept * 4 * width
-            vectors.scale(ring_row + 4 * column, row_address(worker, step.source, token) + 4 * column, 1.0, count)
+                continue
+            weights = step.filter + FLOAT_BYTES * (tap * width + column)
+            vectors.add_products(total, row + FLOAT_BYTES * column, 1.0, weights, count)
+        activate(total, _SILU, 0.0, count)
+        out = float_address(worker, step.out, token_at(segment, position), column)
+        if step.accumulate:
+            vectors.add_scaled(out, total, 1.0, count)
+        else:
+            vectors.copy(out, total, count)
+
+    first_kept = max(segment.first_position, segment.end_position - (step.taps - 1) * step.dilation)
+    for position in range(first_kept, segment.end_position):
+        source = float_address(worker, step.source, token_at(segment, position), column)
+        vectors.copy(_ring_row(step, segment, position) + FLOAT_BYTES * column, source, count)
+
+
+def convolve(worker: Worker, step: ConvolveArguments) -> None:
+    first, end = my_share(worker, 0, (step.source.padded_columns + CONVOLVE_COLUMNS - 1) // CONVOLVE_COLUMNS)
+    for piece in range(first, end):
+        for index in range(worker.segment_count):
+            _convolve_columns(worker, step, segment_at(worker, index), piece * CONVOLVE_COLUMNS)
+
+
+class DeltaRuleArguments(Record):
+    source: BufferView  # [tokens][(2 * key_heads + heads) * columns]: queries, keys, values
+    alpha: BufferView  # [tokens][heads]
+    beta: BufferView  # [tokens][heads]
+    gate: BufferView  # [tokens][heads * columns]
+    out: BufferView  # [tokens][heads * columns]
+    heads: int
+    key_heads: int
+    columns: int  # of a head
+    neighbours_share_keys: bool
+    rate: Address  # float32[heads]
+    bias: Address  # float32[heads]
+    norm: Address  # float32[columns]
+    epsilon: float
+    # Of float32[heads][columns / 32][columns][32]: each matrix in strips, which stay in the L1 cache for both passes.
+    state_offset_bytes: int
+    rows: Scratch  # float32[3][columns]
+
+
+def _sum_of(partial_sums: list[Variable]) -> Value:
+    return reduce(operator.add, (total.value for total in partial_sums))
 
 
 @staged
 def _update_strip(
-    out: Pointer, state: Pointer, query: Pointer, key: Pointer, value: Pointer, rows: Int, decay: Float, beta: Float
+    out: Pointer, strip: Pointer, query: Pointer, key: Pointer, value: Pointer, rows: Int, decay: Float, beta: Float
 ) -> None:
-    vectors_wide = range(0, 4 * _STRIP_COLUMNS, 4 * simd.LANES)
+    """`strip` is float32[rows][32], `query` and `key` are float32[rows], and `value` and `out` are float32[32]."""
+    vector_offsets = range(0, _STRIP_ROW_BYTES, FLOAT_BYTES * simd.LANES)
 
-    def sums() -> list[list[Variable]]:
-        return [
-            [Variable(simd.constant(out, F32, 0.0, simd.LANES)) for _ in range(_ROWS_AT_ONCE)] for _ in vectors_wide
-        ]
+    def zeroed_sums() -> list[list[Variable]]:
+        return [[Variable(constant(out, F32, 0.0, simd.LANES)) for _ in range(_ROWS_AT_ONCE)] for _ in vector_offsets]
 
-    recalled, results = sums(), sums()
+    recalled = zeroed_sums()
+    results = zeroed_sums()
     with loop(rows, _ROWS_AT_ONCE) as first:
-        for at, partial in zip(vectors_wide, recalled, strict=True):
-            for row, total in enumerate(partial):
-                held = (state + (first + row) * (4 * _STRIP_COLUMNS) + at).load(F32, simd.LANES)
-                total.value = simd.fma(held, (key + (first + row) * 4).load(F32), total.value)
+        for offset, partial_sums in zip(vector_offsets, recalled, strict=True):
+            for row, total in enumerate(partial_sums):
+                held = (strip + (first + row) * _STRIP_ROW_BYTES + offset).load(F32, simd.LANES)
+                total.value = simd.fma(held, (key + (first + row) * FLOAT_BYTES).load(F32), total.value)
     changes = [
-        ((value + at).load(F32, simd.LANES) - reduce(operator.add, (total.value for total in partial)) * decay) * beta
-        for at, partial in zip(vectors_wide, recalled, strict=True)
+        ((value + offset).load(F32, simd.LANES) - _sum_of(partial_sums) * decay) * beta
+        for offset, partial_sums in zip(vector_offsets, recalled, strict=True)
     ]
     with loop(rows, _ROWS_AT_ONCE) as first:
-        for at, change, partial in zip(vectors_wide, changes, results, strict=True):
-            for row, total in enumerate(partial):
-                place = state + (first + row) * (4 * _STRIP_COLUMNS) + at
-                held = simd.fma(change, (key + (first + row) * 4).load(F32), place.load(F32, simd.LANES) * decay)
+        for offset, change, partial_sums in zip(vector_offsets, changes, results, strict=True):
+            for row, total in enumerate(partial_sums):
+                place = strip + (first + row) * _STRIP_ROW_BYTES + offset
+                key_part = (key + (first + row) * FLOAT_BYTES).load(F32)
+                held = simd.fma(change, key_part, place.load(F32, simd.LANES) * decay)
                 place.store(held)
-                total.value = simd.fma(held, (query + (first + row) * 4).load(F32), total.value)
-    for at, partial in zip(vectors_wide, results, strict=True):
-        (out + at).store(reduce(operator.add, (total.value for total in partial)))
+                total.value = simd.fma(held, (query + (first + row) * FLOAT_BYTES).load(F32), total.value)
+    for offset, partial_sums in zip(vector_offsets, results, strict=True):
+        (out + offset).store(_sum_of(partial_sums))
 
 
-def delta_rule(worker: Record, step: Record) -> None:
-    columns, head_bytes = step.columns, 4 * step.columns
-    query = worker.private + step.scratch
-    key, out = query + head_bytes, query + 2 * head_bytes
-    first, end = my_share(worker, 0, step.heads)
-    for head in range(first, end):
-        key_head = head // (step.heads // step.key_heads) if step.neighbours_share_keys else head % step.key_heads
-        state = step.state + head * columns * head_bytes
-        worker.read_bytes += columns * head_bytes
-        if worker.position == 0:
-            vectors.fill(state, 0.0, columns * columns)
-        for token in range(worker.end_token):
-            row = row_address(worker, step.source, token)
-            raw_query, raw_key = row + key_head * head_bytes, row + (step.key_heads + key_head) * head_bytes
-            vectors.scale(query, raw_query, inverse_rms(raw_query, 1, columns, step.epsilon) / columns**0.5, columns)
-            vectors.scale(key, raw_key, inverse_rms(raw_key, 1, columns, step.epsilon), columns)
-            alpha = floats_at(row_address(worker, step.alpha, token))[head] + floats_at(step.bias)[head]
-            decay = vectors.exp(floats_at(step.rate)[head] * (max(alpha, 0) + math.log1p(vectors.exp(-abs(alpha)))))
-            beta = floats_at(row_address(worker, step.beta, token))[head]
-            value = row + (2 * step.key_heads + head) * head_bytes
-            for at in range(0, head_bytes, 4 * _STRIP_COLUMNS):
-                _update_strip(out + at, state + at * columns, query, key, value + at, columns, decay, beta)
-            vectors.scale_by_weights(out, out, inverse_rms(out, columns, columns, step.epsilon), step.norm, columns)
-            vectors.scale_by_weights(out, out, 1.0, row_address(worker, step.gate, token) + head * head_bytes, columns)
-            write_row(worker, step.out, token, head * columns, out, columns)
+@compiled
+def _advance_head(worker: Worker, step: DeltaRuleArguments, matrix: Address, token: int, head: int) -> None:
+    columns = step.columns
+    head_bytes = FLOAT_BYTES * columns
+    query = worker.private + step.rows
+    key = query + head_bytes
+    out = key + head_bytes
+
+    key_head = head // (step.heads // step.key_heads) if step.neighbours_share_keys else head % step.key_heads
+    source = row_address(worker, step.source, token)
+    raw_query = source + key_head * head_bytes
+    raw_key = source + (step.key_heads + key_head) * head_bytes
+    value = source + (2 * step.key_heads + head) * head_bytes
+    vectors.scale(query, raw_query, inverse_rms(raw_query, 1, columns, step.epsilon) / columns**0.5, columns)
+    vectors.scale(key, raw_key, inverse_rms(raw_key, 1, columns, step.epsilon), columns)
+
+    alpha = floats_at(row_address(worker, step.alpha, token))[head] + floats_at(step.bias)[head]
+    softplus = max(alpha, 0) + math.log1p(vectors.exp(-abs(alpha)))
+    decay = vectors.exp(floats_at(step.rate)[head] * softplus)
+    beta = floats_at(row_address(worker, step.beta, token))[head]
+    for offset in range(0, head_bytes, _STRIP_ROW_BYTES):
+        _update_strip(out + offset, matrix + offset * columns, query, key, value + offset, columns, decay, beta)
+
+    vectors.scale_by_weights(out, out, inverse_rms(out, columns, columns, step.epsilon), step.norm, columns)
+    vectors.scale_by_weights(out, out, 1.0, float_address(worker, step.gate, token, head * columns), columns)
+    write_row(worker, step.out, token, head * columns, out, columns)
+
+
+def delta_rule(worker: Worker, step: DeltaRuleArguments) -> None:
+    matrix_bytes = FLOAT_BYTES * step.columns * step.columns
+    first, end = my_share(worker, 0, worker.segment_count * step.heads)
+    for task in range(first, end):
+        segment_index, head = divmod(task, step.heads)
+        segment = segment_at(worker, segment_index)
+        matrix = segment.state + step.state_offset_bytes + head * matrix_bytes
+        worker.read_bytes += matrix_bytes
+        if segment.first_position == 0:
+            vectors.fill(matrix, 0.0, step.columns * step.columns)
+        for position in range(segment.first_position, segment.end_position):
+            _advance_head(worker, step, matrix, token_at(segment, position), head)

@@ -1,155 +1,224 @@
 """The steps around a mixture of experts: choose them, sort tokens by them, and add up their answers.
 
-A slot is one visit of a token to an expert, numbered token * used + rank.
+An assignment is one token sent to one expert. It is numbered token * used + rank, which is also its row in the buffers
+between the experts' matrices.
 """
 
-import numpy as np
+import math
+
+from numba import float32
 
 from rigtune.engine.kernels import vectors
-from rigtune.engine.kernels.codegen.addresses import Record, floats_at, ints_at, record, viewer, words_at
+from rigtune.engine.kernels.codegen.addresses import floats_at, ints_at, viewer, words_at
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address, Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
-from rigtune.engine.kernels.steps.rows import BUFFER, row_address
-from rigtune.engine.kernels.threads.worker import my_share
+from rigtune.engine.kernels.steps.buffers import BufferView, float_address, row_address
+from rigtune.engine.kernels.threads.tasks import my_share
+from rigtune.engine.kernels.threads.worker import Worker
 
-MAX_GROUP_ROWS = 128  # their activations stay in the L2 cache while tiles pass over them
-_COMBINE_COLUMNS = 128
+MAX_RUN_ROWS = 128  # their activations stay in the L2 cache while tiles pass over them
+_COMBINE_COLUMNS = 128  # that a worker takes at a time
 _SMALLEST_TOTAL = 2.0**-14  # as llama.cpp has it
 
-CHOICE = record("expert", weight=np.float32)
-GROUP = record("expert first count")  # a run of the sorted slots
-# Offsets in a worker's own memory. `groups` starts with their number; -1 there means a dense product.
-GROUPING = record("groups slots")
 
-ROUTE = record("used softmax normalise bias groups groups_used expert_scales scratch", scores=BUFFER, out=BUFFER)
-# `cached` lists each expert's place on a GPU, or -1, and `answers` are the GPU's weighted sums. Both may be 0.
-SORT = record("experts used counts cached", choices=BUFFER, grouping=GROUPING)
-COMBINE = record("used accumulate cached answers", source=BUFFER, choices=BUFFER, out=BUFFER, scale=np.float32)
+class Choice(Record):
+    """A row of the buffer of choices holds one for each expert used, best first."""
 
-_choice_at, _group_at = viewer(CHOICE), viewer(GROUP)
-_CHOICE_BYTES, _GROUP_BYTES = CHOICE.itemsize, GROUP.itemsize
+    expert: int
+    weight: float
 
 
-@compiled
-def choice_of(row: int, rank: int) -> Record:
-    return _choice_at(row + rank * _CHOICE_BYTES)
+class ExpertRun(Record):
+    """Sorted assignments that go to one expert, and pass over its weights together."""
+
+    expert: int
+    first: int
+    count: int  # at most MAX_RUN_ROWS
 
 
-@compiled
-def _is_cached(step: Record, expert: int) -> bool:
-    return step.cached != 0 and words_at(step.cached)[expert] >= 0
+class SortedAssignments(Record):
+    assignments: Scratch  # int64[tokens * used], in the order of their experts
+    runs: Scratch  # their number as an int64, then ExpertRun[that number]
 
 
-@compiled
-def sorted_group(worker: Record, grouping: Record, index: int) -> Record:
-    return _group_at(worker.private + grouping.groups + 8 + index * _GROUP_BYTES)
+_choice_at = viewer(Choice)
+_run_at = viewer(ExpertRun)
+_CHOICE_BYTES = Choice.dtype.itemsize
+_RUN_BYTES = ExpertRun.dtype.itemsize
 
 
 @compiled
-def _drop_weak_groups(step: Record, merits: int, strengths: int) -> None:
-    size, merit, strength = step.scores.columns // step.groups, floats_at(merits), floats_at(strengths)
+def choice_of(choices: Address, rank: int) -> Choice:
+    return _choice_at(choices + rank * _CHOICE_BYTES)
+
+
+@compiled
+def expert_run(worker: Worker, by_expert: SortedAssignments, index: int) -> ExpertRun:
+    return _run_at(worker.private + by_expert.runs + INT_BYTES + index * _RUN_BYTES)
+
+
+@compiled
+def _is_on_a_gpu(cache_slots: Address, expert: int) -> bool:
+    return cache_slots != 0 and words_at(cache_slots)[expert] >= 0
+
+
+class RouteArguments(Record):
+    scores: BufferView  # [tokens][experts]
+    choices: BufferView  # [tokens] of Choice[used]
+    used: int
+    softmax: bool
+    normalise: bool
+    bias: Address  # float32[experts], or none
+    groups: int
+    groups_used: int
+    expert_scales: Address  # float32[experts], or none
+    rows: Scratch  # float32[3][padded experts]: weights, merits, and the groups' strengths
+
+
+@compiled
+def _drop_weak_groups(step: RouteArguments, merits: Address, strengths: Address) -> None:
+    """A group's strength is the sum of its two best merits. Of equal ones, the earlier is kept."""
+    size = step.scores.columns // step.groups
+    merit = floats_at(merits)
+    strength = floats_at(strengths)
     for group in range(step.groups):
-        best = second = -np.inf
+        best = -math.inf
+        second = -math.inf
         for expert in range(group * size, (group + 1) * size):
-            best, second = max(best, merit[expert]), max(second, min(best, merit[expert]))
+            second = max(second, min(best, merit[expert]))
+            best = max(best, merit[expert])
         strength[group] = best + second
     for group in range(step.groups):
         ahead = 0
         for other in range(step.groups):
             ahead += strength[other] > strength[group] or (strength[other] == strength[group] and other < group)
-        for expert in range(group * size, (group + 1) * size if ahead >= step.groups_used else 0):
-            merit[expert] = -np.inf
+        if ahead >= step.groups_used:
+            for expert in range(group * size, (group + 1) * size):
+                merit[expert] = -math.inf
 
 
 @compiled
-def _choose_best(step: Record, merits: int, row: int) -> None:
+def _choose_best(step: RouteArguments, merits: Address, choices: Address) -> None:
     """An insertion sort that keeps only the best."""
     merit = floats_at(merits)
     for expert in range(step.scores.columns):
         rank = min(expert, step.used)
-        while rank > 0 and merit[expert] > merit[choice_of(row, rank - 1).expert]:
+        while rank > 0 and merit[expert] > merit[choice_of(choices, rank - 1).expert]:
             if rank < step.used:
-                choice_of(row, rank).expert = choice_of(row, rank - 1).expert
+                choice_of(choices, rank).expert = choice_of(choices, rank - 1).expert
             rank -= 1
         if rank < step.used:
-            choice_of(row, rank).expert = expert
+            choice_of(choices, rank).expert = expert
 
 
-def route(worker: Record, step: Record) -> None:
-    columns, weights = step.scores.padded_columns, worker.private + step.scratch
+def route(worker: Worker, step: RouteArguments) -> None:
+    """Experts are chosen by merit, which may have a bias, and weighted by their scores alone."""
+    columns = step.scores.padded_columns
+    weights = worker.private + step.rows
     first, end = my_share(worker, worker.first_token, worker.end_token)
     for token in range(first, end):
-        merits, row = row_address(worker, step.scores, token), row_address(worker, step.out, token)
-        vectors.scale(weights, merits, 1.0, columns)
+        merits = row_address(worker, step.scores, token)
+        vectors.copy(weights, merits, columns)
         if step.softmax:
             vectors.show_only(weights, 0, step.scores.columns, columns)
-            total = vectors.exponentiate(weights, vectors.largest(weights, -np.inf, columns), columns)
+            total = vectors.exponentiate(weights, vectors.largest(weights, -math.inf, columns), columns)
             vectors.scale(weights, weights, 1 / total, columns)
         if step.bias or step.groups > 1:
-            merits = weights + 4 * columns
-            vectors.scale(merits, weights, 1.0, columns)
+            merits = weights + FLOAT_BYTES * columns
+            vectors.copy(merits, weights, columns)
             if step.bias:
                 vectors.add_scaled(merits, step.bias, 1.0, columns)
             if step.groups > 1:
-                _drop_weak_groups(step, merits, merits + 4 * columns)
-        _choose_best(step, merits, row)
-        total = np.float32(0)
+                _drop_weak_groups(step, merits, merits + FLOAT_BYTES * columns)
+
+        choices = row_address(worker, step.choices, token)
+        _choose_best(step, merits, choices)
+        total = float32(0)
         for rank in range(step.used):
-            total += floats_at(weights)[choice_of(row, rank).expert]
+            total += floats_at(weights)[choice_of(choices, rank).expert]
+        divisor = max(total, _SMALLEST_TOTAL) if step.normalise else 1
         for rank in range(step.used):
-            choice = choice_of(row, rank)
-            choice.weight = floats_at(weights)[choice.expert] / (max(total, _SMALLEST_TOTAL) if step.normalise else 1)
+            choice = choice_of(choices, rank)
+            choice.weight = floats_at(weights)[choice.expert] / divisor
             if step.expert_scales:
                 choice.weight *= floats_at(step.expert_scales)[choice.expert]
 
 
-def sort_slots(worker: Record, step: Record) -> None:
-    """Group the slots by expert, so that each expert's weights are read once for all its tokens."""
-    counts, slots = ints_at(worker.private + step.counts), ints_at(worker.private + step.grouping.slots)
+class SortArguments(Record):
+    choices: BufferView  # [tokens] of Choice[used]
+    by_expert: SortedAssignments
+    experts: int
+    used: int
+    cache_slots: Address  # int32[experts]: each one's slot on a GPU, or -1. None without a GPU
+    counts: Scratch  # int64[experts]
+
+
+def sort_by_expert(worker: Worker, step: SortArguments) -> None:
+    """A counting sort of the CPU's assignments, so that each expert's weights are read once for all its tokens."""
+    counts = ints_at(worker.private + step.counts)
     for expert in range(step.experts):
         counts[expert] = 0
     for token in range(worker.first_token, worker.end_token):
-        row = row_address(worker, step.choices, token)
+        choices = row_address(worker, step.choices, token)
         for rank in range(step.used):
-            counts[choice_of(row, rank).expert] += not _is_cached(step, choice_of(row, rank).expert)
+            expert = choice_of(choices, rank).expert
+            counts[expert] += not _is_on_a_gpu(step.cache_slots, expert)
 
-    start = group_count = 0
+    start = 0
+    run_count = 0
     for expert in range(step.experts):
-        first, end = start, start + counts[expert]
-        while first < end:
-            group = sorted_group(worker, step.grouping, group_count)
-            group.expert, group.first, group.count = expert, first, min(MAX_GROUP_ROWS, end - first)
-            group_count += 1
-            first += MAX_GROUP_ROWS
-        counts[expert], start = start, end
-    ints_at(worker.private + step.grouping.groups)[0] = group_count
+        end = start + counts[expert]
+        counts[expert] = start  # from here on, where its next assignment goes
+        while start < end:
+            run = expert_run(worker, step.by_expert, run_count)
+            run.expert = expert
+            run.first = start
+            run.count = min(MAX_RUN_ROWS, end - start)
+            run_count += 1
+            start += run.count
+    ints_at(worker.private + step.by_expert.runs)[0] = run_count
 
+    assignments = ints_at(worker.private + step.by_expert.assignments)
     for token in range(worker.first_token, worker.end_token):
-        row = row_address(worker, step.choices, token)
+        choices = row_address(worker, step.choices, token)
         for rank in range(step.used):
-            expert = choice_of(row, rank).expert
-            if not _is_cached(step, expert):
-                slots[counts[expert]] = token * step.used + rank
+            expert = choice_of(choices, rank).expert
+            if not _is_on_a_gpu(step.cache_slots, expert):
+                assignments[counts[expert]] = token * step.used + rank
                 counts[expert] += 1
 
 
-def combine(worker: Record, step: Record) -> None:
+class CombineArguments(Record):
+    source: BufferView  # [tokens * used][columns]
+    choices: BufferView  # [tokens] of Choice[used]
+    out: BufferView  # [tokens][columns]
+    used: int
+    scale: float
+    accumulate: bool
+    cache_slots: Address  # as for the sort
+    gpu_answers: Address  # float32[the step's tokens][padded columns]: the weighted sums of the experts on a GPU
+
+
+def combine(worker: Worker, step: CombineArguments) -> None:
     columns = step.out.padded_columns
     pieces = (columns + _COMBINE_COLUMNS - 1) // _COMBINE_COLUMNS
     first, end = my_share(worker, worker.first_token * pieces, worker.end_token * pieces)
     for piece in range(first, end):
-        token, column = piece // pieces, piece % pieces * _COMBINE_COLUMNS
-        out, row = row_address(worker, step.out, token) + 4 * column, row_address(worker, step.choices, token)
+        token = piece // pieces
+        column = piece % pieces * _COMBINE_COLUMNS
         count = min(_COMBINE_COLUMNS, columns - column)
+        out = float_address(worker, step.out, token, column)
+        choices = row_address(worker, step.choices, token)
         if not step.accumulate:
             vectors.fill(out, 0.0, count)
-        any_cached = False
+        any_on_a_gpu = False
         for rank in range(step.used):
-            if _is_cached(step, choice_of(row, rank).expert):
-                any_cached = True
+            choice = choice_of(choices, rank)
+            if _is_on_a_gpu(step.cache_slots, choice.expert):
+                any_on_a_gpu = True
                 continue
-            answer = row_address(worker, step.source, token * step.used + rank) + 4 * column
-            weight = step.scale * choice_of(row, rank).weight
-            vectors.add_scaled(out, answer, weight, count)
-        if any_cached:
-            answer = step.answers + 4 * ((token - worker.first_token) * columns + column)
+            answer = float_address(worker, step.source, token * step.used + rank, column)
+            vectors.add_scaled(out, answer, step.scale * choice.weight, count)
+        if any_on_a_gpu:
+            answer = step.gpu_answers + FLOAT_BYTES * ((token - worker.first_token) * columns + column)
             vectors.add_scaled(out, answer, step.scale, count)

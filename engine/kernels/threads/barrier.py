@@ -1,19 +1,35 @@
-"""Waiting: a gate that threads spin at and then sleep at, and a tree of counters that opens it."""
+"""Waiting: an event count that threads spin on and then sleep on, and the tree barrier that is built from it."""
 
 from llvmlite import ir
 
-from rigtune.engine.kernels.codegen.addresses import atomic_add, atomic_load, record, viewer
+from rigtune.engine.kernels.codegen.addresses import atomic_add, atomic_load, viewer
+from rigtune.engine.kernels.codegen.records import INT_BYTES, Address, Record
 from rigtune.engine.kernels.codegen.staging import I32, I64, Int, Pointer, Variable, call, compiled, staged
 from rigtune.engine.kernels.codegen.target import X86
+from rigtune.engine.machine.system_calls import number_of
 
-GATE = record("openings sleepers")
-# Threads gather in small groups, and only each group's last goes on to the parent. The root's parent is 0.
-GATHERING = record("arrived expected parent")
-_gathering_at = viewer(GATHERING)
 
-_SLEEPERS = 8  # offset in GATE
-_FUTEX_SYSCALL = 202 if X86 else 98
-_FUTEX_WAIT, _FUTEX_WAKE = 128, 129  # the forms private to a process
+class EventCount(Record):
+    """Threads wait for the count to rise. It comes first, so the record's address is its own."""
+
+    count: int = 0
+    sleepers: int = 0
+
+
+class BarrierNode(Record):
+    """Threads arrive in small groups, and only each group's last goes on to the parent."""
+
+    arrived: int = 0
+    expected: int
+    parent: Address = 0  # the root has none
+
+
+_node_at = viewer(BarrierNode)
+
+_SLEEPERS_OFFSET = INT_BYTES
+_FUTEX_SYSCALL = number_of("futex")
+_FUTEX_WAIT_PRIVATE = 128
+_FUTEX_WAKE_PRIVATE = 129
 _ALL_WAITERS = 2**31 - 1
 _CLOCK_MONOTONIC = 1
 _SPINS_PER_CLOCK_READ = 64
@@ -33,10 +49,10 @@ def _pause(near: Int) -> None:
 
 @staged
 def _read_clock_ns(clock: Int) -> Int:
-    time = Variable(clock.spread(2))
+    time = Variable(clock.spread(2))  # seconds and nanoseconds
     call("clock_gettime", I32, clock.convert("trunc", I32), time.address)
     seconds = Pointer.at(time.address)
-    return seconds.load(I64) * 10**9 + (seconds + 8).load(I64)
+    return seconds.load(I64) * 10**9 + (seconds + INT_BYTES).load(I64)
 
 
 @compiled
@@ -45,38 +61,39 @@ def now_ns() -> int:
 
 
 @compiled
-def open_gate(gate: int) -> None:
-    atomic_add(gate, 1)
-    if atomic_load(gate + _SLEEPERS):
-        _futex(gate, _FUTEX_WAKE, _ALL_WAITERS)
+def notify_all(event: Address) -> None:
+    atomic_add(event, 1)
+    if atomic_load(event + _SLEEPERS_OFFSET):
+        _futex(event, _FUTEX_WAKE_PRIVATE, _ALL_WAITERS)
 
 
 @compiled
-def wait_at_gate(gate: int, openings: int, spin_ns: int) -> None:
-    """Return once the gate has opened more than `openings` times."""
+def wait_for(event: Address, count_seen: int, spin_ns: int) -> None:
+    """Return once the event's count has passed `count_seen`."""
     deadline_ns = 0
     while spin_ns:
         for _ in range(_SPINS_PER_CLOCK_READ):
-            if atomic_load(gate) != openings:
+            if atomic_load(event) != count_seen:
                 return
-            _pause(gate)
+            _pause(event)
         if deadline_ns == 0:
             deadline_ns = now_ns() + spin_ns
         elif now_ns() > deadline_ns:
             break
-    atomic_add(gate + _SLEEPERS, 1)
-    while atomic_load(gate) == openings:
-        _futex(gate, _FUTEX_WAIT, openings & 0xFFFFFFFF)
-    atomic_add(gate + _SLEEPERS, -1)
+    atomic_add(event + _SLEEPERS_OFFSET, 1)
+    while atomic_load(event) == count_seen:
+        _futex(event, _FUTEX_WAIT_PRIVATE, count_seen & 0xFFFFFFFF)
+    atomic_add(event + _SLEEPERS_OFFSET, -1)
 
 
 @compiled
-def barrier(gathering: int, gate: int, spin_ns: int) -> None:
-    openings = atomic_load(gate)
-    while gathering:
-        if atomic_add(gathering, 1) + 1 < _gathering_at(gathering).expected:
-            wait_at_gate(gate, openings, spin_ns)
+def barrier(node: Address, all_arrived: Address, spin_ns: int) -> None:
+    """Arrive at this thread's node of the tree. The last thread of all raises the event `all_arrived`."""
+    count_seen = atomic_load(all_arrived)
+    while node:
+        if atomic_add(node, 1) + 1 < _node_at(node).expected:
+            wait_for(all_arrived, count_seen, spin_ns)
             return
-        _gathering_at(gathering).arrived = 0
-        gathering = _gathering_at(gathering).parent
-    open_gate(gate)
+        _node_at(node).arrived = 0
+        node = _node_at(node).parent
+    notify_all(all_arrived)

@@ -7,8 +7,8 @@ import gguf.quants
 import numpy as np
 from numpy.typing import NDArray
 
-from rigtune.engine.kernels.codegen import simd
-from rigtune.engine.kernels.codegen.staging import Value
+from rigtune.engine.kernels.codegen.staging import Value, each_byte
+from rigtune.engine.kernels.codegen.target import TARGET
 from rigtune.engine.model.layouts import LAYOUTS, CodeLayout
 
 _SHIFT = 0.125  # that IQ1 adds to its weights, or takes from them
@@ -54,7 +54,7 @@ def final_codes(name: str, stored: Value | None, entry: Value | None, quad: int)
     layout = _layout(name)
     if entry is not None:
         if layout.index_columns == 8:
-            entry = (entry >> 4 * (quad % 2)) & simd.each_byte(15)
+            entry = (entry >> 4 * (quad % 2)) & each_byte(15)
         stored = entry if stored is None else stored | entry
     assert stored is not None
-    return simd.look_up(levels(name), stored) if layout.level_bits else stored
+    return TARGET.look_up(levels(name), stored) if layout.level_bits else stored

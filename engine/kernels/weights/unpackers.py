@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
 
-from rigtune.engine.kernels.codegen.simd import each_byte, gather
-from rigtune.engine.kernels.codegen.staging import I8, I16, I32, Pointer, Value
+from rigtune.engine.kernels.codegen.staging import I8, I16, I32, Pointer, Value, each_byte
+from rigtune.engine.kernels.codegen.target import TARGET
 from rigtune.engine.kernels.weights.code_books import book
 from rigtune.engine.kernels.weights.strip import Strip
 
@@ -120,7 +120,8 @@ def _mxfp4(block: Source, step: int) -> Unpacked:
 
 def _iq4_xs(block: Source, step: int) -> Unpacked:
     """Scale, 2 bytes of the factors' high bits, 4 of their low bits, 128 of codes."""
-    low, high = _field(block + 4, 4, step), _field(block + 2, 2, step)
+    low = _field(block + 4, 4, step)
+    high = _field(block + 2, 2, step)
     factor = ((low | (high << 4)) - 32).convert("trunc", I8)
     return Unpacked([block.load(I16)], _nibble_pairs(block + (8 + 16 * step)), [[factor]])
 
@@ -183,7 +184,7 @@ def _iq3_s(block: Source, step: int) -> Unpacked:
     indices = [_field(block + 2, 8, at) | (_field(block + 66, 1, at) << 8) for at in range(8 * step, 8 * step + 8)]
     negatives = _bit_per_column((block + (74 + 4 * step)).load(I32))
     quads = [
-        (gather(book("IQ3_S"), index) | each_byte(8)) ^ (negative * 15)
+        (TARGET.gather(book("IQ3_S"), index) | each_byte(8)) ^ (negative * 15)
         for index, negative in zip(indices, negatives, strict=True)
     ]
     return Unpacked([block.load(I16)], quads, _odd(_field(block + 106, 4, step)))

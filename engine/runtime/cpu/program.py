@@ -1,50 +1,90 @@
-"""A plan as the table of steps that the workers of one node walk. A decode program takes one token."""
+"""A plan as the table of steps that the workers of one node walk, in one phase."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from rigtune.engine.expert_cache.kernels import offload
 from rigtune.engine.expert_cache.policy import LEARN
+from rigtune.engine.kernels.codegen.prefetch import Prefetch
+from rigtune.engine.kernels.codegen.records import table_of
 from rigtune.engine.kernels.library import Kernel
-from rigtune.engine.kernels.threads import worker
+from rigtune.engine.kernels.steps import embedding, matmul, recurrence, routing, rows
+from rigtune.engine.kernels.steps.attention import decode, indexer, prompt
+from rigtune.engine.kernels.threads.worker import Step
 from rigtune.engine.kernels.weights.tile_product import tile_product
+from rigtune.engine.model.kv_layout import F16
 from rigtune.engine.plan import operations
 from rigtune.engine.plan.forward_pass import Plan
-from rigtune.engine.runtime.cpu.binding import attention, products, recurrence, rows
-from rigtune.engine.runtime.cpu.binding.binder import Binder, Loaded
+from rigtune.engine.runtime.batch import Phase
+from rigtune.engine.runtime.cpu.binding.attention import bind_attention, bind_index, kv_kernels
+from rigtune.engine.runtime.cpu.binding.binder import Binder, LoadedModel
+from rigtune.engine.runtime.cpu.binding.products import bind_combine, bind_gated_project, bind_project, bind_route
+from rigtune.engine.runtime.cpu.binding.recurrence import bind_convolve, bind_delta_rule
+from rigtune.engine.runtime.cpu.binding.rows import (
+    bind_agreement,
+    bind_embed,
+    bind_embed_ngrams,
+    bind_multiply,
+    bind_normalise,
+    bind_scatter,
+)
 
-_ATTENDING = [attention.STORE_BATCH, attention.ATTEND_BATCH, attention.ATTEND_SPANS, attention.MERGE_SPANS]
-# Each with the kernels that it uses, which are compiled before the weights load.
-_BINDINGS: dict[type, tuple[Callable[[Binder, Any], None], list[Kernel]]] = {
-    operations.Embed: (rows.embed, [rows.EMBED]),
-    operations.EmbedNgrams: (rows.embed_ngrams, [rows.EMBED_NGRAMS, rows.MULTIPLY]),
-    operations.Normalise: (rows.normalise, [rows.NORMALISE]),
-    operations.Multiply: (rows.multiply, [rows.MULTIPLY]),
-    operations.Scatter: (rows.scatter, [rows.SCATTER]),
-    operations.Agreement: (rows.agreement, [rows.AGREEMENT]),
-    operations.Project: (products.project, [products.PROJECT]),
-    operations.GatedProject: (products.gated_project, [products.GATED_PROJECT]),
-    operations.Route: (products.route, [products.ROUTE, products.NOTE, products.SORT, LEARN]),
-    operations.Combine: (products.combine, [products.COMBINE]),
-    operations.Convolve: (recurrence.convolve, [recurrence.CONVOLVE]),
-    operations.DeltaRule: (recurrence.delta_rule, [recurrence.DELTA_RULE]),
-    operations.Index: (attention.index, [attention.STORE_BLOCKS, attention.CHOOSE_BLOCKS]),
-    operations.Attention: (attention.attend, [*_ATTENDING, attention.KV_PRODUCT, rows.MULTIPLY]),
+
+class _Binding(NamedTuple):
+    bind: Callable[[Binder, Any], None]
+    steps: list[Callable[..., None]]  # the kernels that it may use, which are compiled before the weights load
+
+
+_ATTENTION_STEPS: list[Callable[..., None]] = [
+    prompt.store_prompt,
+    prompt.attend_prompt,
+    decode.attend_spans,
+    decode.merge_spans,
+    rows.multiply,
+]
+_BINDINGS = {
+    operations.Embed: _Binding(bind_embed, [embedding.embed]),
+    operations.EmbedNgrams: _Binding(bind_embed_ngrams, [embedding.embed_ngrams, rows.multiply]),
+    operations.Normalise: _Binding(bind_normalise, [rows.normalise]),
+    operations.Multiply: _Binding(bind_multiply, [rows.multiply]),
+    operations.Scatter: _Binding(bind_scatter, [rows.scatter]),
+    operations.Agreement: _Binding(bind_agreement, [rows.agreement]),
+    operations.Project: _Binding(bind_project, [matmul.project]),
+    operations.GatedProject: _Binding(bind_gated_project, [matmul.gated_project]),
+    operations.Route: _Binding(
+        bind_route, [routing.route, offload.log_choices, routing.sort_by_expert, LEARN.function]
+    ),
+    operations.Combine: _Binding(bind_combine, [routing.combine]),
+    operations.Convolve: _Binding(bind_convolve, [recurrence.convolve]),
+    operations.DeltaRule: _Binding(bind_delta_rule, [recurrence.delta_rule]),
+    operations.Index: _Binding(bind_index, [indexer.store_blocks, indexer.choose_blocks]),
+    operations.Attention: _Binding(bind_attention, _ATTENTION_STEPS),
 }
 
 
-def step_kernels(plan: Plan) -> list[Kernel]:
-    steps = [kernel for operation in plan.operations for kernel in _BINDINGS[type(operation)][1]]
-    return steps + [Kernel(tile_product, weight_type=matrix.type) for _, matrix in plan.products()]
+def step_kernels(plan: Plan, prefetch: Prefetch) -> list[Kernel]:
+    steps = [Kernel(step) for operation in plan.operations for step in _BINDINGS[type(operation)].steps]
+    products = [Kernel(tile_product, matrix.type, prefetch) for _, matrix in plan.products()]
+    return [*steps, *products, *kv_kernels(F16, prefetch)]
 
 
 class Program:
-    def __init__(self, loaded: Loaded, tokens: int, home: int, node: int) -> None:
-        self._binder = binder = Binder(loaded, tokens, home, node)
+    def __init__(self, loaded: LoadedModel, phase: Phase, capacity: int, home: int, node: int) -> None:
+        """`capacity` is the most tokens in a batch."""
+        self._binder = Binder(loaded, phase, capacity, home, node)  # it holds what the steps point to
         for operation in loaded.plan.operations:
-            _BINDINGS[type(operation)][0](binder, operation)
-            binder.stored(operation)
-        self.steps, self.buffers = binder.steps, binder.buffers
-        entries = [(s.kernel.address, s.arguments.ctypes.data, s.repeated, s.waits, s.outputs_only) for s in self.steps]
-        self.address = binder.keep(np.array(entries, worker.STEP))
+            with self._binder.binding(operation):
+                _BINDINGS[type(operation)].bind(self._binder, operation)
+        self.steps = self._binder.steps
+        self.buffers = self._binder.buffers
+        table = [
+            Step(
+                kernel=step.kernel.address,
+                arguments=step.arguments.ctypes.data,
+                repeated=step.repeated,
+                waits=step.waits,
+                outputs_only=step.outputs_only,
+            )
+            for step in self.steps
+        ]
+        self.address = self._binder.keep(table_of(table))

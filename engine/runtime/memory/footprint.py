@@ -10,7 +10,7 @@ from rigtune.engine.base.units import format_bytes
 from rigtune.engine.machine.arrangement import Arrangement
 from rigtune.engine.machine.memory.free_memory import FreeMemory
 from rigtune.engine.model.kv_layout import kv_bytes
-from rigtune.engine.plan.forward_pass import Plan, outputs_of
+from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.runtime.memory.slicing import divide
 
 DEFAULT_CONTEXT = 4096
@@ -34,19 +34,20 @@ class Footprint:
 
 
 def footprint(plan: Plan, arrangement: Arrangement) -> Footprint:
-    context = context_of(plan, arrangement.settings)
-    holdings = divide(plan, arrangement)
-    cache_bytes = kv_bytes(plan, context, arrangement.settings.batch)
-    seats = Counter(seat.memory_node for seat in arrangement.decode)
+    settings = arrangement.settings
+    context = context_of(plan, settings)
+    layouts = divide(plan, arrangement)
+    cache_bytes = settings.sequence_count * kv_bytes(plan, context, settings.batch)
+    threads = Counter(thread.memory_node for thread in arrangement.decode)
     bound_bytes = {
-        home.nodes: held.size_bytes + cache_bytes * sum(seats[node] for node in home.nodes) // seats.total()
-        for home, held in zip(arrangement.homes, holdings, strict=True)
+        home.nodes: layout.size_bytes + cache_bytes * sum(threads[node] for node in home.nodes) // threads.total()
+        for home, layout in zip(arrangement.homes, layouts, strict=True)
         if home.policy.nodes
     }
-    buffers = {out for operation in plan.operations for out in outputs_of(operation)} - {plan.logits}
+    buffers = {out for operation in plan.operations for out in operation.writes} - {plan.logits}
     token_bytes = _BYTES_PER_ACTIVATION * sum(buffer.columns * buffer.rows_per_token for buffer in buffers)
-    weight_bytes = sum(held.size_bytes for held in holdings)
-    return Footprint(weight_bytes, cache_bytes, token_bytes * min(arrangement.settings.batch, context), bound_bytes)
+    activation_bytes = token_bytes * min(settings.batch, settings.sequence_count * context)
+    return Footprint(sum(layout.size_bytes for layout in layouts), cache_bytes, activation_bytes, bound_bytes)
 
 
 def check_fit(needed: Footprint, settings: Settings, free: FreeMemory) -> None:
@@ -60,10 +61,11 @@ def check_fit(needed: Footprint, settings: Settings, free: FreeMemory) -> None:
         )
         raise NotEnoughMemoryError(f"The weights do not fit as {settings.placement}: {each}. {remedy}.")
     if free.total_bytes is not None and needed.total_bytes > free.total_bytes:
+        sizes = "--context or --parallel" if settings.sequence_count > 1 else "--context"
         raise NotEnoughMemoryError(
             f"The model needs {format_bytes(needed.total_bytes)} ({format_bytes(needed.weight_bytes)} of weights, "
             f"{format_bytes(needed.kv_bytes)} of KV cache), and {format_bytes(free.total_bytes)} of memory is free. "
-            f"{remedy}, or lower --context."
+            f"{remedy}, or lower {sizes}."
         )
 
 

@@ -1,4 +1,4 @@
-"""The KV cache. Each span of each head lives on the node whose threads read it while decoding."""
+"""The KV cache's memory. Each span of each head lives on the node whose threads read it while decoding."""
 
 from collections import Counter
 
@@ -6,63 +6,71 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigtune.engine.machine.arrangement import Arrangement
-from rigtune.engine.model.kv_layout import SPANS, chunk_bytes, chunk_count, chunks_held
+from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, F16, SPANS, KvFormat, chunk_count, chunks_held
 from rigtune.engine.plan.forward_pass import Plan
-from rigtune.engine.plan.operations import Attention, Rope
+from rigtune.engine.plan.operations import Attention
 from rigtune.engine.runtime.memory.regions import Allocator
-from rigtune.engine.runtime.memory.weights import Weights
 
 
 class KvCache:
-    def __init__(
-        self, plan: Plan, context: int, arrangement: Arrangement, allocator: Allocator, weights: Weights
-    ) -> None:
-        threads = Counter(seat.memory_node for seat in arrangement.decode)
-        self._owners = _deal(threads, SPANS * max(attention.kv_heads for attention in plan.attentions))
-        self._chunks: dict[int, NDArray[np.int64]] = {}
-        used_bytes = dict.fromkeys(threads, 0)
-        owners = {}
-        for attention in plan.attentions:
-            # Entry chunk * kv_heads + head belongs to unit span * kv_heads + head.
-            held = chunks_held(attention, context, arrangement.settings.batch)
-            owner = np.resize(self._owners[: SPANS * attention.kv_heads], held * attention.kv_heads)
-            offsets = np.zeros(len(owner), np.int64)
-            for node in threads:
-                count = int(np.count_nonzero(owner == node))
-                offsets[owner == node] = used_bytes[node] + np.arange(count) * chunk_bytes(attention)
-                used_bytes[node] += count * chunk_bytes(attention)
-            entries = chunk_count(context) * attention.kv_heads
-            self._chunks[attention.layer], owners[attention.layer] = (
-                np.resize(offsets, entries),
-                np.resize(owner, entries),
-            )
-        self.regions = {node: allocator.on_node(size_bytes, node) for node, size_bytes in used_bytes.items()}
-        for layer, offsets in self._chunks.items():
-            for node, region in self.regions.items():
-                offsets[owners[layer] == node] += region.address
-        ropes = {operation.rope for operation in plan.operations if isinstance(operation, Attention)}
-        self.rope_tables = {rope: _rope_table(rope, context, weights) for rope in ropes}
+    """Kernels find a sequence's chunks through its table of addresses: [layers with a cache][chunks][KV heads]."""
 
-    def chunk_table_address(self, attention: Attention) -> int:
-        return self._chunks[attention.layer].ctypes.data
+    def __init__(
+        self, plan: Plan, context: int, arrangement: Arrangement, allocator: Allocator, kv_format: KvFormat = F16
+    ) -> None:
+        self.format = kv_format
+        # How many positions can be undone before some window's past has been overwritten.
+        self.undoable_positions = context
+        threads_by_node = Counter(thread.memory_node for thread in arrangement.decode)
+        most_units = SPANS * max(attention.kv_heads for attention in plan.attentions)
+        self._node_of_unit = _deal(threads_by_node, most_units)
+
+        self._first_entries: dict[int | None, int] = {}  # by layer
+        self._sequence_bytes = dict.fromkeys(threads_by_node, 0)  # by node
+        nodes: list[int] = []
+        offsets: list[int] = []
+        for attention in plan.attentions:
+            self._first_entries[attention.layer] = len(offsets)
+            held = chunks_held(attention, context, arrangement.settings.batch)
+            if held < chunk_count(context):
+                self.undoable_positions = min(self.undoable_positions, held * CHUNK_POSITIONS - attention.window)
+            held_nodes, held_offsets = self._place_chunks(attention, held)
+            # Resizing repeats them, which makes a window's ring.
+            entries = chunk_count(context) * attention.kv_heads
+            nodes += np.resize(held_nodes, entries).tolist()
+            offsets += np.resize(held_offsets, entries).tolist()
+        self._entry_nodes = np.array(nodes, np.int64)
+        self._entry_offsets = np.array(offsets, np.int64)
+
+        sequences = arrangement.settings.sequence_count
+        self.regions = {node: allocator.on_node(sequences * size, node) for node, size in self._sequence_bytes.items()}
+
+    def chunk_table(self, sequence_index: int) -> NDArray[np.int64]:
+        table = self._entry_offsets.copy()
+        for node, region in self.regions.items():
+            table[self._entry_nodes == node] += region.address + sequence_index * self._sequence_bytes[node]
+        return table
+
+    def first_entry(self, attention: Attention) -> int:
+        return self._first_entries[attention.cache_layer]
 
     def units_on(self, node: int, attention: Attention) -> NDArray[np.int64]:
-        return np.flatnonzero(self._owners[: SPANS * attention.kv_heads] == node)
+        """A unit is one span of one KV head, numbered span * kv_heads + head."""
+        return np.flatnonzero(self._node_of_unit[: SPANS * attention.kv_heads] == node)
+
+    def _place_chunks(self, attention: Attention, chunks: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Return the node of each chunk of each head, and its offset among a sequence's bytes on that node."""
+        nodes = np.resize(self._node_of_unit[: SPANS * attention.kv_heads], chunks * attention.kv_heads)
+        offsets = np.zeros(len(nodes), np.int64)
+        chunk_bytes = self.format.chunk_bytes(attention)
+        for node, used_bytes in self._sequence_bytes.items():
+            count = int(np.count_nonzero(nodes == node))
+            offsets[nodes == node] = used_bytes + np.arange(count) * chunk_bytes
+            self._sequence_bytes[node] += count * chunk_bytes
+        return nodes, offsets
 
 
-def _deal(threads: Counter[int], count: int) -> NDArray[np.int64]:
+def _deal(threads_by_node: Counter[int], units: int) -> NDArray[np.int64]:
     """Name a node for each unit, so that any first few are divided as the threads are."""
-    turns = sorted(((turn + 0.5) / size, node) for node, size in threads.items() for turn in range(size))
-    return np.resize([node for _, node in turns], count)
-
-
-def _rope_table(rope: Rope, context: int, weights: Weights) -> NDArray[np.float32]:
-    """Return, for each position, the cosines and then the sines of its angles."""
-    radians = np.array(rope.radians_per_position)
-    if rope.divisors:
-        radians /= weights.vectors[rope.divisors][0, : len(radians)]
-    positions, table = np.arange(context), np.empty((context, 2, len(radians)), np.float32)
-    for pair, step in enumerate(radians):
-        table[:, 0, pair] = rope.magnitude * np.cos(positions * step)
-        table[:, 1, pair] = rope.magnitude * np.sin(positions * step)
-    return table
+    turns = sorted(((turn + 0.5) / size, node) for node, size in threads_by_node.items() for turn in range(size))
+    return np.resize([node for _, node in turns], units)

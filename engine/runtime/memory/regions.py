@@ -39,7 +39,8 @@ class Region:
 
 class Allocator:
     def __init__(self, arrangement: Arrangement, report: Report) -> None:
-        self._arrangement, self._report = arrangement, report
+        self._arrangement = arrangement
+        self._report = report
         self._denied = False
 
     def on_node(self, size_bytes: int, node: int) -> Region:

@@ -17,7 +17,9 @@ class Slice:
 
 
 @dataclass
-class Holdings:
+class HomeLayout:
+    """The slices of all matrices in one home, one after another."""
+
     slices: dict[Tensor, Slice]
     size_bytes: int = 0
     bytes_per_token: int = 0
@@ -28,8 +30,8 @@ class Holdings:
         self.bytes_per_token += used * len(tiles) * tile_bytes(matrix)
 
 
-def divide(plan: Plan, arrangement: Arrangement) -> list[Holdings]:
-    homes = [Holdings({}) for _ in arrangement.homes]
+def divide(plan: Plan, arrangement: Arrangement) -> list[HomeLayout]:
+    homes = [HomeLayout({}) for _ in arrangement.homes]
     shares = [home.share for home in arrangement.homes]
     for operation, matrix in plan.products():
         if not arrangement.rows_are_split:

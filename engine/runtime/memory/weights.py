@@ -22,7 +22,7 @@ from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operations import Convolve
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.memory.regions import Allocator, Region
-from rigtune.engine.runtime.memory.slicing import Holdings, divide
+from rigtune.engine.runtime.memory.slicing import HomeLayout, divide
 from rigtune.engine.runtime.pinning import run_pinned
 
 _READ_BYTES = 2**20  # small enough to be in the cache still when it is repacked
@@ -46,12 +46,12 @@ def loading_kernels(plan: Plan) -> list[Kernel]:
 class Weights:
     def __init__(self, plan: Plan, arrangement: Arrangement, allocator: Allocator, report: Report) -> None:
         self.layout = arrangement.weight_layout
-        self.holdings = divide(plan, arrangement)
+        self.home_layouts = divide(plan, arrangement)
         self.regions = [
             allocator.allocate(held.size_bytes, home.policy)
-            for home, held in zip(arrangement.homes, self.holdings, strict=True)
+            for home, held in zip(arrangement.homes, self.home_layouts, strict=True)
         ]
-        paths = {tensor.path for tensor in (*plan.tables, *plan.vectors, *self.holdings[0].slices)}
+        paths = {tensor.path for tensor in (*plan.tables, *plan.vectors, *self.home_layouts[0].slices)}
         try:
             with ExitStack() as stack:
                 files = {path: stack.enter_context(path.open("rb")).fileno() for path in paths}
@@ -62,20 +62,23 @@ class Weights:
         except OSError as error:
             raise InputError(f"Cannot read the model: {error.strerror}. Check the file and its disk.") from error
 
-    def vector_address(self, vector: Tensor | None) -> int:
-        return self.vectors[vector].ctypes.data if vector else 0
-
     def copy_expert(self, matrix: Tensor, expert: int, into: NDArray[np.uint8]) -> None:
         """Gather an expert's tiles, which row split has dealt among the homes."""
-        size, copied = tile_bytes(matrix), 0
-        for held, region in zip(self.holdings, self.regions, strict=True):
-            if (part := held.slices[matrix]).tiles.start == copied:
-                start, copied = part.offset_bytes + expert * len(part.tiles) * size, part.tiles.stop
-                into[part.tiles.start * size : copied * size] = region.bytes[start : start + len(part.tiles) * size]
+        size_bytes = tile_bytes(matrix)
+        copied_tiles = 0
+        for held, region in zip(self.home_layouts, self.regions, strict=True):
+            tiles = held.slices[matrix].tiles
+            if tiles.start == copied_tiles:  # a mirror's first home has them all
+                start = held.slices[matrix].offset_bytes + expert * len(tiles) * size_bytes
+                end = start + len(tiles) * size_bytes
+                into[tiles.start * size_bytes : tiles.stop * size_bytes] = region.bytes[start:end]
+                copied_tiles = tiles.stop
 
     def _load_matrices(self, files: dict[Path, int], arrangement: Arrangement, report: Report) -> None:
-        lock, cancelled = threading.Lock(), threading.Event()
-        total_bytes, taken_bytes = sum(held.size_bytes for held in self.holdings), 0
+        lock = threading.Lock()
+        cancelled = threading.Event()
+        total_bytes = sum(held.size_bytes for held in self.home_layouts)
+        taken_bytes = 0
 
         def load(pieces: Iterator[_Piece]) -> None:
             nonlocal taken_bytes
@@ -89,12 +92,11 @@ class Weights:
                 size_bytes = piece.rows * matrix.row_bytes
                 rows = rows if len(rows) >= size_bytes else np.empty(size_bytes, np.uint8)
                 _read(files[matrix.path], matrix, piece.first_row, rows[:size_bytes])
-                Kernel(repack.repack, weight_type=matrix.type)(
-                    piece.address, rows.ctypes.data, piece.rows, matrix.columns
-                )
+                kernel = Kernel(repack.repack, matrix.type)
+                kernel(piece.address, rows.ctypes.data, piece.rows, matrix.columns)
 
         work = []
-        for home, held, region in zip(arrangement.homes, self.holdings, self.regions, strict=True):
+        for home, held, region in zip(arrangement.homes, self.home_layouts, self.regions, strict=True):
             loader = partial(load, _pieces(held, region))
             work += [(cpu, loader) for cpu in _loader_cpus(home, arrangement)]
         report(Progress("Loading weights", 0, total_bytes))
@@ -108,17 +110,15 @@ def _loader_cpus(home: Home, arrangement: Arrangement) -> list[int]:
     return [cpu for cpus in groups for cpu in cpus[:each]]
 
 
-def _pieces(held: Holdings, region: Region) -> Iterator[_Piece]:
+def _pieces(held: HomeLayout, region: Region) -> Iterator[_Piece]:
     for matrix, part in held.slices.items():
         address = region.address + part.offset_bytes
         tiles_per_piece = max(1, _READ_BYTES // tile_bytes(matrix))
         for expert in range(matrix.experts):
             for first in part.tiles[::tiles_per_piece]:
                 end = min(part.tiles.stop, first + tiles_per_piece)
-                rows, size_bytes = (
-                    min(matrix.rows, end * TILE_ROWS) - first * TILE_ROWS,
-                    (end - first) * tile_bytes(matrix),
-                )
+                rows = min(matrix.rows, end * TILE_ROWS) - first * TILE_ROWS
+                size_bytes = (end - first) * tile_bytes(matrix)
                 yield _Piece(matrix, expert * matrix.rows + first * TILE_ROWS, rows, address, size_bytes)
                 address += size_bytes
 
@@ -129,14 +129,16 @@ def _changed(tensor: Tensor) -> InputError:
 
 def _read(file: int, tensor: Tensor, first_row: int, into: NDArray[np.uint8]) -> None:
     for rows in tensor.file_runs(first_row, len(into) // tensor.row_bytes):
-        part, into = into[: len(rows) * tensor.row_bytes], into[len(rows) * tensor.row_bytes :]
+        part = into[: len(rows) * tensor.row_bytes]
+        into = into[len(part) :]
         if os.preadv(file, [part.data], tensor.offset_bytes + rows.start * tensor.row_bytes) != len(part):
             raise _changed(tensor)
 
 
 def _expand(file: int, vector: Tensor, transposed: bool) -> NDArray[np.float32]:
     """Return its rows as floats, each padded with zeros."""
-    raw, floats = np.empty(vector.size_bytes, np.uint8), np.empty(vector.shape[::-1], np.float32)
+    raw = np.empty(vector.size_bytes, np.uint8)
+    floats = np.empty(vector.shape[::-1], np.float32)
     _read(file, vector, 0, raw)
     Kernel(repack.expand, weight_type=vector.type)(floats.ctypes.data, raw.ctypes.data, floats.size)
     rows = floats.reshape(-1, vector.rows if vector.picks else vector.columns)  # part of a merged bias is a column
@@ -145,7 +147,8 @@ def _expand(file: int, vector: Tensor, transposed: bool) -> NDArray[np.float32]:
 
 
 def read_expert(matrix: Tensor, expert: int) -> NDArray[np.float32]:
-    raw, floats = np.empty(matrix.rows * matrix.row_bytes, np.uint8), np.empty(matrix.shape[1::-1], np.float32)
+    raw = np.empty(matrix.rows * matrix.row_bytes, np.uint8)
+    floats = np.empty((matrix.rows, matrix.columns), np.float32)
     with matrix.path.open("rb") as file:
         _read(file.fileno(), matrix, expert * matrix.rows, raw)
     Kernel(repack.expand, weight_type=matrix.type)(floats.ctypes.data, raw.ctypes.data, floats.size)

@@ -11,8 +11,8 @@ import numpy as np
 from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.base.events import Notice, Progress, Report
 from rigtune.engine.base.settings import Settings
-from rigtune.engine.kernels.codegen.simd import LINE_BYTES
-from rigtune.engine.machine.arrangement import Seat, arrange
+from rigtune.engine.kernels.codegen.records import LINE_BYTES
+from rigtune.engine.machine.arrangement import PinnedThread, arrange
 from rigtune.engine.machine.cores import grouped
 from rigtune.engine.machine.memory import pages
 from rigtune.engine.machine.sysfs import LIVE_ROOT
@@ -32,22 +32,22 @@ _STAGE = "Measuring bandwidth"
 
 def measure_bandwidth(topology: Topology, settings: Settings, report: Report) -> Bandwidth:
     probe = Probe(topology, settings, report)
-    seats = probe.seats
-    by_node = grouped(seats, lambda seat: seat.node)
-    pairs = [(readers, node) for readers in by_node for node in topology.allowed_memory_nodes]
-    doublings = {2**power for power in range(len(seats).bit_length())}
-    fewer_threads = sorted((doublings | {len(seats) * 3 // 4}) - {0, len(seats)})
+    readers = probe.readers
+    by_node = grouped(readers, lambda thread: thread.node)
+    pairs = [(of_one_node, node) for of_one_node in by_node for node in topology.allowed_memory_nodes]
+    doublings = {2**power for power in range(len(readers).bit_length())}
+    fewer_threads = sorted((doublings | {len(readers) * 3 // 4}) - {0, len(readers)})
     step_count = 1 + len(pairs) + len(fewer_threads)
     steps = iter(range(step_count))
     other_cpus = []  # during each step
 
-    def rate(readers: list[Seat], memory_node: int | None = None) -> float:
+    def rate(readers: list[PinnedThread], memory_node: int | None = None) -> float:
         report(Progress(_STAGE, next(steps), step_count))
         bytes_per_second, others = _rate_beside_others(readers, probe.buffers(readers, memory_node))
         other_cpus.append(others)
         return bytes_per_second
 
-    def cell(readers: list[Seat], node: int) -> Cell:
+    def cell(readers: list[PinnedThread], node: int) -> Cell:
         try:
             if node not in probe.arrangement.node_cpus:  # no thread can place these pages by touching them
                 trial = Region(1, huge_pages=False)
@@ -58,14 +58,14 @@ def measure_bandwidth(topology: Topology, settings: Settings, report: Report) ->
         except (OSError, RigtuneError) as error:
             return Cell(readers[0].node, node, None, f"unavailable: {error}")
 
-    total = rate(seats)
+    total = rate(readers)
     matrix = [cell(readers, node) for readers, node in pairs]
     curve = []
     for threads in fewer_threads:
         arranged = arrange(topology, replace(settings, threads=threads))
         curve.append(CurvePoint(threads, rate(list(arranged.decode))))
-    curve.append(CurvePoint(len(seats), total))
-    return _announced(Bandwidth(matrix, total, len(seats), curve, timestamp(), max(other_cpus)), report)
+    curve.append(CurvePoint(len(readers), total))
+    return _announced(Bandwidth(matrix, total, len(readers), curve, timestamp(), max(other_cpus)), report)
 
 
 def known_or_measured_total(topology: Topology, report: Report) -> float | None:
@@ -87,9 +87,9 @@ def _measure_total(topology: Topology, report: Report) -> Bandwidth:
     """Leaves out the matrix and the curve, which take minutes on many nodes."""
     probe = Probe(topology, Settings(), report)
     report(Progress(_STAGE, 0, 1))
-    total, other_cpus = _rate_beside_others(probe.seats, probe.buffers(probe.seats))
+    total, other_cpus = _rate_beside_others(probe.readers, probe.buffers(probe.readers))
     report(Progress(_STAGE, 1, 1))
-    threads = len(probe.seats)
+    threads = len(probe.readers)
     return _announced(Bandwidth([], total, threads, [CurvePoint(threads, total)], timestamp(), other_cpus), report)
 
 
@@ -99,16 +99,16 @@ def _announced(measured: Bandwidth, report: Report) -> Bandwidth:
     return measured
 
 
-def _rate_beside_others(seats: list[Seat], regions: list[Region]) -> tuple[float, float]:
+def _rate_beside_others(readers: list[PinnedThread], regions: list[Region]) -> tuple[float, float]:
     """Return the bytes per second, and how many CPUs other processes kept busy meanwhile."""
     others = OtherWork(LIVE_ROOT)
-    bytes_per_second, _ = best_rate(seats, regions)
+    bytes_per_second, _ = best_rate(readers, regions)
     return bytes_per_second, others.busy_cpus()
 
 
-def best_rate(seats: list[Seat], regions: list[Region]) -> tuple[float, int]:
+def best_rate(readers: list[PinnedThread], regions: list[Region]) -> tuple[float, int]:
     """Return the bytes per second of the best number of streams, and that number."""
-    together = threading.Barrier(len(seats))
+    together = threading.Barrier(len(readers))
     passes = _STREAM_COUNTS * _ROUNDS
     spans: list[list[tuple[float, float]]] = [[] for _ in passes]  # of each pass: every thread's start and end
 
@@ -120,7 +120,7 @@ def best_rate(seats: list[Seat], regions: list[Region]) -> tuple[float, int]:
             READ(region.address, region.size_bytes, streams)
             times.append((started, time.perf_counter()))
 
-    work = [(seat.cpu, partial(read, region)) for seat, region in zip(seats, regions, strict=True)]
+    work = [(thread.cpu, partial(read, region)) for thread, region in zip(readers, regions, strict=True)]
     run_pinned(work, cancel=together.abort)
     seconds = [max(end for _, end in times) - min(start for start, _ in times) for times in spans]
     kinds = len(_STREAM_COUNTS)

@@ -6,7 +6,7 @@ from rigtune.engine.base.settings import Settings
 from rigtune.engine.base.units import format_bytes, round_up
 from rigtune.engine.kernels.library import Kernel, prepare
 from rigtune.engine.kernels.plain_read import chase, plain_read
-from rigtune.engine.machine.arrangement import Seat, arrange
+from rigtune.engine.machine.arrangement import PinnedThread, arrange
 from rigtune.engine.machine.memory.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.runtime.memory.regions import HUGE_PAGE_BYTES, Allocator, Region
@@ -24,15 +24,15 @@ class Probe:
         for notice in self.arrangement.notices:
             report(notice)
         prepare([READ, CHASE], report)
-        self.seats = list(self.arrangement.decode)
+        self.readers = list(self.arrangement.decode)
         self._allocator = Allocator(self.arrangement, report)
 
-    def buffers(self, readers: list[Seat], memory_node: int | None = None) -> list[Region]:
+    def buffers(self, readers: list[PinnedThread], memory_node: int | None = None) -> list[Region]:
         """One for each reader: on `memory_node`, or else on its own."""
-        caches = {seat.l3 for seat in readers if seat.l3 is not None}
+        caches = {thread.l3 for thread in readers if thread.l3 is not None}
         cache_bytes = sum(self._topology.l3_domains[l3].size_bytes or 0 for l3 in caches)
         each_bytes = round_up(max(_MIN_TOTAL_BYTES, _CACHE_MULTIPLE * cache_bytes) // len(readers), HUGE_PAGE_BYTES)
-        nodes = [seat.memory_node if memory_node is None else memory_node for seat in readers]
+        nodes = [thread.memory_node if memory_node is None else memory_node for thread in readers]
         _check_room(nodes, each_bytes)
         return [self._allocator.on_node(each_bytes, node) for node in nodes]
 

@@ -12,7 +12,7 @@ import msgspec
 
 from rigtune.engine.base.events import Notice, Progress, Report
 from rigtune.engine.base.settings import Settings
-from rigtune.engine.machine.arrangement import Seat
+from rigtune.engine.machine.arrangement import PinnedThread
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.measuring.rate_board import Post, posting
 from rigtune.engine.runtime.memory.regions import Region
@@ -38,11 +38,11 @@ class _Done(NamedTuple):
 class _Load:
     """Threads that read their buffers over and over, whenever they are told to."""
 
-    def __init__(self, seats: list[Seat], regions: list[Region], streams: int) -> None:
-        self._seats = seats
+    def __init__(self, readers: list[PinnedThread], regions: list[Region], streams: int) -> None:
+        self._readers = readers
         self._regions = regions
         self._streams = streams
-        self._done = [_Done() for _ in seats]
+        self._done = [_Done() for _ in readers]
         self._before = list(self._done)
         self._asked_at = time.monotonic()
         self._cpu_seconds = time.process_time()
@@ -50,7 +50,9 @@ class _Load:
     @contextmanager
     def running(self) -> Iterator[None]:
         stopped = threading.Event()
-        threads = [threading.Thread(target=self._read, args=(n, stopped), daemon=True) for n in range(len(self._seats))]
+        threads = [
+            threading.Thread(target=self._read, args=(n, stopped), daemon=True) for n in range(len(self._readers))
+        ]
         try:
             for thread in threads:
                 thread.start()
@@ -71,13 +73,13 @@ class _Load:
         if any(now == then for now, then in zip(done, self._before, strict=True)):
             return {}, busy_cpus  # a thread has finished no pass, so the rate is not known yet
         by_node: dict[int, float] = defaultdict(float)
-        for seat, now, then in zip(self._seats, done, self._before, strict=True):
-            by_node[seat.memory_node] += (now.read_bytes - then.read_bytes) / (now.seconds - then.seconds)
+        for thread, now, then in zip(self._readers, done, self._before, strict=True):
+            by_node[thread.memory_node] += (now.read_bytes - then.read_bytes) / (now.seconds - then.seconds)
         self._before = done
         return dict(by_node), busy_cpus
 
     def _read(self, index: int, stopped: threading.Event) -> None:
-        os.sched_setaffinity(0, {self._seats[index].cpu})
+        os.sched_setaffinity(0, {self._readers[index].cpu})
         region = self._regions[index]
         read_bytes, seconds = self._done[index]
         origin = time.perf_counter() - seconds
@@ -92,9 +94,9 @@ def run_soak(
 ) -> tuple[Soak, Soak | None]:
     """Return the record, and that of the last soak like it. An interrupt ends it early, and keeps what it has."""
     probe = Probe(topology, settings, report)
-    regions = probe.buffers(probe.seats)
-    nodes = tuple(sorted({seat.memory_node for seat in probe.seats}))
-    record = Soak(timestamp(), nodes, len(probe.seats), [], [])
+    regions = probe.buffers(probe.readers)
+    nodes = tuple(sorted({thread.memory_node for thread in probe.readers}))
+    record = Soak(timestamp(), nodes, len(probe.readers), [], [])
     watch = DropWatch(topology, _MEMORY_SAMPLES)
 
     def follow(stage: str, stage_seconds: float, trace: list[SoakPoint]) -> None:
@@ -119,7 +121,7 @@ def run_soak(
                 return
 
     with Monitor(topology, unlock=unlock) as monitor, posting() as post:
-        load = _Load(probe.seats, regions, best_rate(probe.seats, regions)[1])
+        load = _Load(probe.readers, regions, best_rate(probe.readers, regions)[1])
         try:
             with load.running():
                 follow("Soaking", seconds, record.trace)

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 
 from rigtune.engine.base.errors import RigtuneError
-from rigtune.engine.base.events import Event, Progress
-from rigtune.engine.kernels.library import COMPILING
+from rigtune.engine.base.events import Event
+from rigtune.engine.kernels.library import CompileProgress
 from rigtune.engine.machine import sysfs
 from rigtune.engine.machine.lifetime import die_with_parent, volunteer_as_victim
 from rigtune.engine.measuring.bench import Bench
@@ -26,7 +26,7 @@ def _send(event: Event) -> None:
 
 
 def _report(event: Event) -> None:
-    if isinstance(event, Progress) and event.stage == COMPILING:
+    if isinstance(event, CompileProgress):
         _send(Compiling(active=event.done < event.total))
     _send(event)
 

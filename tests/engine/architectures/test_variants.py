@@ -4,7 +4,9 @@ import pytest
 import rigtune
 from rigtune.engine.architectures import build_plan
 from rigtune.engine.model.file import open_model
+from rigtune.engine.runtime.runner import Runner
 from support.forward import worst_nmse
+from support.machines import made_up_machine
 from support.models import DATA, REFERENCES, reference
 from support.variants import RECORDED_POSITIONS, VARIANTS, merge, variant
 
@@ -29,15 +31,15 @@ def test_fused_matrices_give_the_same_logits(name, tmp_path):
     assert worst_nmse(logits_of(model, tokens, tmp_path), expected) <= 1e-4
 
 
-@pytest.mark.filterwarnings("ignore:5 threads share")
 @pytest.mark.parametrize("batch", [1, 7])
 @pytest.mark.parametrize("name", ["qwen4exp", "gemma4", "deepseek2", "gpt-oss"])
-def test_threads_and_placement_change_no_bit(name, batch, tmp_path):
+def test_threads_and_placement_change_no_bit(pretend, name, batch, tmp_path):
     model, tokens, _ = reference(name)
     alone = logits_of(model, tokens, tmp_path, batch=batch, threads=1)
-    np.testing.assert_array_equal(
-        logits_of(model, tokens, tmp_path, batch=batch, threads=5, placement="row-split"), alone
-    )
+    settings = rigtune.Settings(context=len(tokens), batch=batch, threads=5, placement="row-split")
+    with Runner(open_model(tmp_path / "m.gguf"), settings, topology=made_up_machine(cpu_quota=1.0)) as runner:
+        assert len(runner.weights.regions) == 2
+        np.testing.assert_array_equal(runner.evaluate(runner.sequences.acquire(), tokens, len(tokens)), alone)
 
 
 @pytest.mark.parametrize("name", ["qwen4exp", "gemma4", "deepseek2", "gpt-oss"])

@@ -9,7 +9,7 @@ from rigtune.engine.cuda.launches import WARPS, Role
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.weights import repack
 from rigtune.engine.model.layouts import LAYOUTS
-from rigtune.engine.plan.operations import Activation
+from rigtune.engine.plan.operands import Activation
 from support.weights import TYPES, dequantise, random_weights
 
 COLUMNS, FIRST_SLOT, LIMIT = 512, 5, 3.0

@@ -5,9 +5,11 @@ from rigtune import InputError, RigtuneError, Settings
 from rigtune.engine.base.events import Notice
 from rigtune.engine.cuda import compiler, driver
 from rigtune.engine.expert_cache.rates import RateMeter
-from rigtune.engine.generation.generator import Generator, Question
+from rigtune.engine.generation.answers import Question
 from rigtune.engine.generation.sampling import Sampling
+from rigtune.engine.generation.scheduler import Scheduler
 from rigtune.engine.model.file import open_model
+from rigtune.engine.runtime.batch import Batch, Phase, Segment
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.text.tokenizer import load_tokenizer
 from support.caching import TOKENS, decode, logits_of, open_runner, typical_error
@@ -60,7 +62,7 @@ def test_the_cache_changes_no_logit(cuda, float_model, settings):
 def test_every_kind_of_mixture_is_cached(cuda, name, tmp_path):
     model, tokens, expected = reference(name)
     with open_runner(model.write(tmp_path / "m.gguf"), expert_cache="50%") as runner:
-        assert worst_nmse(decode(runner, tokens), expected) <= 1e-4
+        assert worst_nmse(decode(runner, runner.sequences.acquire(), tokens), expected) <= 1e-4
         assert runner.experts.policy.hits.sum() > len(tokens)
 
 
@@ -78,10 +80,29 @@ def test_quantised_experts_are_gathered_from_every_node(cuda, pretend, placement
         assert 0 < typical_error(logits_of(runner), plain_logits(path)) < 1e-3
 
 
+def test_sequences_that_are_decoded_together_share_the_cache(cuda, float_model):
+    def decode_together(runner):
+        sequences = [runner.sequences.acquire() for _ in range(3)]
+        logits = []
+        for position in range(20):
+            tokens = TOKENS[position::20]
+            segments = [Segment(sequence, [token]) for sequence, token in zip(sequences, tokens, strict=True)]
+            logits.append(runner.run(Batch(Phase.DECODE, segments)))
+            runner.experts.settle()
+        return np.vstack(logits)
+
+    with open_runner(float_model, parallel=3) as runner:
+        expected = decode_together(runner)
+    with open_runner(float_model, parallel=3, batch=1, expert_cache="50%") as runner:
+        assert worst_nmse(decode_together(runner), expected) < 1e-6
+        assert runner.experts.policy.tokens == 60 and runner.experts.policy.hits.sum() > 60
+
+
 def test_no_token_waits_for_an_upload_or_uses_an_unfinished_one(cuda, float_model):
     with open_runner(float_model, expert_cache="100%") as runner:
         cuda.uploads_may_end.clear()
-        logits = np.vstack([runner.evaluate([token]) for token in TOKENS[:40]])
+        sequence = runner.sequences.acquire()
+        logits = np.vstack([runner.evaluate(sequence, [token]) for token in TOKENS[:40]])
         assert runner.experts.policy.uploading and not runner.experts.policy.hits.any()
         cuda.uploads_may_end.set()
     np.testing.assert_array_equal(logits, plain_logits(float_model)[:40])
@@ -92,7 +113,7 @@ def test_prompts_leave_the_cache_as_it_is_and_the_next_start_is_warm(cuda, float
         logits_of(runner)
         runner.experts.settle()
         held, scores = runner.experts.policy.holders.copy(), runner.experts.policy.current_scores()
-        runner.evaluate(TOKENS)
+        runner.evaluate(runner.sequences.acquire(), TOKENS)
         np.testing.assert_array_equal(runner.experts.policy.holders, held)
     with open_runner(float_model, expert_cache="30%", gpus="0") as runner, runner.remembering_experts():
         runner.experts.settle()
@@ -116,13 +137,13 @@ def test_a_lost_gpu_fails_a_benchmark_and_is_survived_by_an_answer(cuda, chat_mo
     with open_runner(chat_model, expert_cache="100%") as runner:
         logits_of(runner)
         question = Question(TOKENS[:5], Sampling(0, biases=dict.fromkeys(tokenizer.end_tokens, -99.0)), 30)
-        assert Generator(runner, tokenizer).answer(question, lose).generated_tokens == 30
+        assert Scheduler(runner, tokenizer).answer(question, lose).generated_tokens == 30
     assert ["CPU has taken over" in event.message for event in events if isinstance(event, Notice)] == [True]
     cuda.lost = False
     with open_runner(chat_model, expert_cache="100%") as runner, pytest.raises(RigtuneError, match="The GPU failed"):
         logits_of(runner)
         cuda.lost = True
-        runner.evaluate([1])
+        runner.evaluate(runner.sequences.acquire(), [1])
 
 
 @pytest.mark.parametrize(

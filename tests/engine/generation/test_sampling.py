@@ -1,5 +1,8 @@
+import random
+
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from rigtune import InputError, RigtuneError
 from rigtune.engine.generation.sampling import Sampler, Sampling
@@ -30,6 +33,59 @@ def test_tokens_are_drawn_with_the_right_odds(rules, odds):
     shares = np.bincount(draws(3000, **rules), minlength=4) / 3000
     np.testing.assert_allclose(shares, np.divide(odds, sum(odds)), atol=0.025)
     assert ((shares > 0) == (np.array(odds) > 0)).all()
+
+
+def greedy(logits, count, **rules):
+    sampler = Sampler(Sampling(temperature=0, **rules))
+    return [sampler.choose(np.array(logits, np.float32)) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("logits", "rules", "expected"),
+    [
+        ([3, 2.5, 1.2], {"presence_penalty": 2}, [0, 1, 2, 0, 0]),  # once, however often a token came
+        ([3, 2.5, 1.2], {"frequency_penalty": 1}, [0, 1, 0, 1, 2]),  # 3, 2.5, 2, 1.5, and then 1.2 leads
+        ([3, 2.5, 1.2], {"presence_penalty": 1, "frequency_penalty": 1}, [0, 1, 2, 0, 1]),
+        ([3, 2.5, 1.2], {"presence_penalty": -2}, [0, 0, 0, 0, 0]),
+        ([3, 2.5, 1.2], {"repeat_penalty": 2}, [0, 1, 0, 0, 0]),  # a positive logit is divided, and only once
+        ([-1, -1.5, -2.5], {"repeat_penalty": 2}, [0, 1, 0, 0, 0]),  # a negative one is multiplied
+        ([3, 2.5, 1.2], {"biases": {2: 3}, "repeat_penalty": 2}, [2, 0, 1, 2, 2]),  # the bias comes first
+    ],
+)
+def test_penalties_follow_the_formulas_of_openai_and_llama_cpp(logits, rules, expected):
+    assert greedy(logits, 5, **rules) == expected
+
+
+def test_the_repeat_penalty_forgets_after_64_tokens():
+    assert greedy(200 - np.arange(100), 67, repeat_penalty=100) == [*range(65), 0, 1]
+
+
+def test_the_callers_logits_are_left_as_they_are():
+    logits = LOGITS.copy()
+    Sampler(Sampling(biases={0: 5})).choose(logits)
+    np.testing.assert_array_equal(logits, LOGITS)
+
+
+def plain_draw(logits, rules, chance):
+    """The whole vocabulary, sorted, with each filter as llama.cpp's documentation gives it."""
+    tokens = np.argsort(-logits, kind="stable")[: rules.top_k or None]
+    shares = softmax(logits[tokens].astype(np.float64))
+    tokens = tokens[(np.cumsum(shares) - shares < rules.top_p) & (shares >= rules.min_p * shares[0])]
+    return tokens[np.searchsorted(np.cumsum(softmax(logits[tokens].astype(np.float64) / rules.temperature)), chance)]
+
+
+@pytest.mark.parametrize("top_k", [0, 1, 40, 1024, 1025])
+@pytest.mark.parametrize("best", ["scattered", "a stride apart", "in the last few"])
+def test_a_large_vocabulary_gives_what_a_full_sort_does(top_k, best):
+    logits = np.random.default_rng(top_k).normal(size=151_936).astype(np.float32)
+    if best == "a stride apart":  # all in one of the groups whose peaks are taken
+        logits[7::1024] += 5
+    elif best == "in the last few":  # past the last whole group
+        logits[-30:] += 5
+    rules = Sampling(temperature=1.5, top_k=top_k, top_p=0.9, min_p=0.01, seed=3)
+    sampler, chances = Sampler(rules), random.Random(3)
+    drawn = [sampler.choose(logits) for _ in range(4)]
+    assert drawn == [plain_draw(logits, rules, chances.random()) for _ in range(4)]
 
 
 def test_a_seed_repeats_its_draws():

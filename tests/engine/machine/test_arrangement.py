@@ -11,7 +11,7 @@ EPYC_NPS2 = made_up_machine(sockets=2, nodes_per_socket=2, l3_per_node=2, cores_
 
 
 def cpus_of(topology, **settings):
-    return sorted(seat.cpu for seat in arrange(topology, Settings(**settings)).decode)
+    return sorted(thread.cpu for thread in arrange(topology, Settings(**settings)).decode)
 
 
 def test_core_sets():
@@ -29,10 +29,10 @@ def test_performance_cores_come_first_and_can_be_chosen_alone():
 
 @pytest.mark.parametrize("threads", range(1, 33))
 def test_fewer_threads_than_cores_are_spread_evenly(threads):
-    seats = arrange(EPYC_NPS2, Settings(threads=threads)).decode
-    assert len({seat.cpu % 32 for seat in seats}) == threads
+    pinned = arrange(EPYC_NPS2, Settings(threads=threads)).decode
+    assert len({thread.cpu % 32 for thread in pinned}) == threads
     for level, count in (("node", 4), ("l3", 8)):
-        taken = Counter(getattr(seat, level) for seat in seats)
+        taken = Counter(getattr(thread, level) for thread in pinned)
         assert max(taken.values()) - min(taken[place] for place in range(count)) <= 1
 
 
@@ -48,7 +48,7 @@ def test_a_quota_lowers_the_default_and_warns_above_it():
 
 def test_prompts_and_decoding_have_their_own_counts():
     arranged = arrange(EPYC_NPS2, Settings(threads=8, batch_threads=48))
-    assert (len(arranged.decode), len({seat.cpu for seat in arranged.prompt})) == (8, 48)
+    assert (len(arranged.decode), len({thread.cpu for thread in arranged.prompt})) == (8, 48)
 
 
 @pytest.mark.parametrize(
@@ -65,14 +65,14 @@ def test_prompts_and_decoding_have_their_own_counts():
 def test_homes(settings, homes):
     arranged = arrange(EPYC_NPS2, Settings(**settings))
     assert [(str(home.policy), home.share) for home in arranged.homes] == homes
-    assert all(seat.node in arranged.homes[seat.home].nodes for seat in arranged.decode)
+    assert all(thread.node in arranged.homes[thread.home].nodes for thread in arranged.decode)
 
 
 @pytest.mark.parametrize(("threads", "batch_threads"), [(1, 32), (32, 1), (3, 5), (70, 2)])
 def test_every_slice_has_threads_in_both_phases(threads, batch_threads):
     arranged = arrange(EPYC_NPS2, Settings(placement="row-split", threads=threads, batch_threads=batch_threads))
-    for seats in (arranged.decode, arranged.prompt):
-        assert {seat.home for seat in seats} == set(range(len(arranged.homes)))
+    for pinned in (arranged.decode, arranged.prompt):
+        assert {thread.home for thread in pinned} == set(range(len(arranged.homes)))
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,9 @@ def model(tmp_path_factory):
 def logits_of(model, **settings):
     tokens = some_tokens(300)
     with Runner(model, Settings(batch=97, context=300, **settings), topology=MACHINE) as runner:
-        return np.vstack([runner.evaluate(tokens[:290], 290), *(runner.evaluate([token]) for token in tokens[290:])])
+        sequence = runner.sequences.acquire()
+        prompt = runner.evaluate(sequence, tokens[:290], 290)
+        return np.vstack([prompt, *(runner.evaluate(sequence, [token]) for token in tokens[290:])])
 
 
 @pytest.mark.parametrize(
@@ -62,6 +64,12 @@ def needs(model, **settings):
 def test_row_split_keeps_one_copy_and_a_mirror_one_a_node(model):
     one = needs(model)[0].weight_bytes
     assert [needs(model, placement=name)[0].weight_bytes for name in ("row-split", "mirror")] == [one, 2 * one]
+
+
+def test_each_sequence_needs_a_kv_cache_of_its_own(model):
+    assert needs(model, parallel=3)[0].kv_bytes == 3 * needs(model)[0].kv_bytes > 0
+    with pytest.raises(InputError, match="lower --context or --parallel"):
+        check_fit(*needs(model, parallel=3), FreeMemory(2**20, {}))
 
 
 def test_a_mirror_that_does_not_fit_on_a_node_is_refused_where_row_split_fits(model):

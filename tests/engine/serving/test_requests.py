@@ -6,7 +6,7 @@ import math
 import pytest
 
 from rigtune import InputError
-from rigtune.engine.generation.generator import Answer
+from rigtune.engine.generation.answers import Answer
 from rigtune.engine.generation.sampling import Sampling
 from rigtune.engine.model.file import open_model
 from rigtune.engine.serving.markup import Harmony, Tagged

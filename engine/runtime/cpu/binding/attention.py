@@ -1,122 +1,173 @@
 """Binds attention, and the indexer that makes it sparse."""
 
-from typing import Any
+from typing import NamedTuple
 
-from numpy.typing import NDArray
-
+from rigtune.engine.kernels.codegen.prefetch import Prefetch
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES
 from rigtune.engine.kernels.library import Kernel
-from rigtune.engine.kernels.steps import attention, heads, indexing
+from rigtune.engine.kernels.steps.attention import chunks, decode, f16_store, indexer, prompt
+from rigtune.engine.kernels.steps.attention.heads import Head
 from rigtune.engine.kernels.weights.tile_product import tile_product
-from rigtune.engine.model.kv_layout import SPANS, raw_key_bytes
+from rigtune.engine.model.kv_layout import F16, SPANS, KvFormat, raw_key_bytes
 from rigtune.engine.model.layouts import TILE_ROWS
-from rigtune.engine.plan.operations import Attention, Buffer, Index, Multiply
+from rigtune.engine.plan.operands import Buffer
+from rigtune.engine.plan.operations import Attention, Index, Multiply
 from rigtune.engine.runtime.cpu.binding.binder import Binder
-from rigtune.engine.runtime.cpu.binding.buffers import pack, padded
-from rigtune.engine.runtime.cpu.binding.rows import multiply
+from rigtune.engine.runtime.cpu.binding.buffers import padded, row_stride_bytes
+from rigtune.engine.runtime.cpu.binding.rows import bind_multiply
 
-STORE_BATCH = Kernel(attention.store_batch, attention.ATTENTION)
-ATTEND_BATCH = Kernel(attention.attend_batch, attention.ATTENTION)
-ATTEND_SPANS = Kernel(attention.attend_spans, attention.ATTENTION)
-MERGE_SPANS = Kernel(attention.merge_spans, attention.ATTENTION)
-STORE_BLOCKS = Kernel(indexing.store_blocks, indexing.INDEX)
-CHOOSE_BLOCKS = Kernel(indexing.choose_blocks, indexing.INDEX)
-KV_PRODUCT = Kernel(tile_product, weight_type="F16")
 _QUERIES_PER_TASK = 64
 _LARGEST_BUNDLE = 16  # latent attention has one KV head, which would otherwise be one worker's task
+_STORES = {F16: (f16_store.store_f16_key, f16_store.store_f16_value)}
 
 
-def attend(b: Binder, op: Attention) -> None:
-    group, scratch = op.heads // op.kv_heads, b.scratch
-    bundle = max(size for size in range(1, _LARGEST_BUNDLE + 1) if group % size == 0)
-    tokens_per_task = min(b.tokens, _QUERIES_PER_TASK // bundle)
-    queries, key_columns, value_columns = tokens_per_task * bundle, padded(op.key_columns), padded(op.value_columns)
-    span_states = b.will_write(Buffer("span states", value_columns + 2, SPANS * op.heads if b.decoding else 0))
-    state_bytes, units = int(span_states["stride_bytes"]), b.loaded.cache.units_on(b.node, op)
-    values: dict[str, Any] = {
-        "heads": op.heads,
-        "kv_heads": op.kv_heads,
-        "bundle": bundle,
-        "value_columns": op.value_columns,
-        "padded_value_columns": value_columns,
-        "rest_columns": op.query_rest.columns // op.heads if op.query_rest else 0,
-        "state_bytes": state_bytes,
-        "query_norm": b.vector(op.query_norm),
-        "key_norm": b.vector(op.key_norm),
-        "value_norm": op.value_norm,
-        "sinks": b.vector(op.sinks),
-        "window": op.window,
-        "block_positions": op.index.block_positions if op.index else 0,
-        "stores": op.stores,
-        "chunks": b.loaded.cache.chunk_table_address(op),
-        "home_units": b.keep(units),
-        "home_unit_count": len(units),
-        "multiply": KV_PRODUCT.address,
-        "tokens_per_task": tokens_per_task,
-        "row": scratch("row", 4 * max(key_columns, value_columns)),
-        "queries": scratch("queries", 4 * queries * key_columns),
-        "scores": scratch("scores", queries * attention.SCORE_ROW_BYTES),
-        "products": scratch("value products", 4 * queries * value_columns),
-        "states": scratch("states", 8 * SPANS * op.kv_heads if b.decoding else queries * state_bytes),
-        "query_list": scratch("query list", 8 * queries),
-        "score_list": scratch("score list", 8 * queries),
-        "head": _head(b, op, op.key_columns),
-        "query": op.query,
-        "query_rest": op.query_rest or op.query,
-        "key": op.key,
-        "key_rest": op.key_rest or op.key,
-        "value": op.value,
-        "kept": _kept(b, op.index) if op.index else op.query,
-        "span_states": span_states,
-        "out": Buffer("heads", op.out.columns),
-        "scale": op.scale,
-    }
+class KvKernels(NamedTuple):
+    multiply: Kernel
+    store_key: Kernel
+    store_value: Kernel
+
+
+def kv_kernels(kv_format: KvFormat, prefetch: Prefetch) -> KvKernels:
+    store_key, store_value = _STORES[kv_format]
+    return KvKernels(Kernel(tile_product, kv_format.weight_type, prefetch), Kernel(store_key), Kernel(store_value))
+
+
+def bind_attention(b: Binder, op: Attention) -> None:
+    results = b.temporary(Buffer("heads", op.out.columns))
     if b.decoding:
-        b.add("attention", ATTEND_SPANS, **values)
-        b.add("attention merge", MERGE_SPANS, **values)
+        _bind_decode(b, op, results)
     else:
-        if op.stores:
-            b.add("KV store", STORE_BATCH, **values)
-            b.stored(op)
-        b.add("attention", ATTEND_BATCH, **values)
-    multiply(b, Multiply(values["out"], op.gate, op.out), "attention merge")
+        _bind_prompt(b, op, results)
+    bind_multiply(b, Multiply(results, op.gate, op.out), "attention merge")
 
 
-def index(b: Binder, op: Index) -> None:
-    count, state, context = op.query.columns // op.key.columns, b.loaded.states.address_of(op), b.loaded.context
-    values: dict[str, Any] = {
-        "heads": count,
-        "block_positions": op.block_positions,
-        "blocks_kept": op.blocks_kept,
-        "query_norm": b.vector(op.query_norm),
-        "key_norm": b.vector(op.key_norm),
-        "multiply": KV_PRODUCT.address,
-        "raw_keys": state,
-        "block_keys": state + raw_key_bytes(op, context),
-        "queries": b.scratch("queries", 4 * count * padded(op.key.columns)),
-        "query_list": b.scratch("query list", 8 * count),
-        "products": b.scratch("index products", 4 * count * TILE_ROWS),
-        "scores": b.scratch("block scores", 4 * padded(context // op.block_positions)),
-        "head": _head(b, op, op.key.columns),
-        "query": op.query,
-        "key": op.key,
-        "kept": b.will_write(_kept(b, op)),
-    }
-    b.add("indexer", STORE_BLOCKS, **values)
-    b.add("indexer", CHOOSE_BLOCKS, **values)
+def _bind_prompt(b: Binder, op: Attention, results: Buffer) -> None:
+    run_positions = min(b.capacity, _QUERIES_PER_TASK // _bundle(op))
+    query_count = run_positions * _bundle(op)
+    attention = _attention_arguments(b, op, results, query_count)
+    arguments = prompt.PromptArguments(
+        attention=attention,
+        run_positions=run_positions,
+        partials=b.scratch("partial results", query_count * attention.partial_bytes),
+    )
+    if op.stores:
+        b.add("KV store", prompt.store_prompt, arguments)
+        b.done_storing()
+    b.add("attention", prompt.attend_prompt, arguments)
 
 
-def _kept(b: Binder, op: Index) -> Buffer:
-    return Buffer("kept blocks", b.loaded.context // op.block_positions // 4 + 1)
+def _bind_decode(b: Binder, op: Attention, results: Buffer) -> None:
+    partials = b.temporary(Buffer("partial results", _partial_columns(op), SPANS * op.heads))
+    units = b.loaded.kv_cache.units_on(b.node, op)
+    most_work = b.loaded.sequence_count * SPANS * op.kv_heads  # the same on every node, as their layouts must be
+    arguments = decode.DecodeArguments(
+        attention=_attention_arguments(b, op, results, query_count=_bundle(op)),
+        partials=b.write(partials),
+        node_units=b.keep(units),
+        node_unit_count=len(units),
+        work=b.scratch("attention work", 2 * INT_BYTES * most_work),
+    )
+    b.add("attention", decode.attend_spans, arguments)
+    b.add("attention merge", decode.merge_spans, arguments)
 
 
-def _head(b: Binder, op: Attention | Index, columns: int) -> NDArray[Any]:
-    return pack(
-        heads.HEAD,
+def _bundle(op: Attention) -> int:
+    heads_per_kv_head = op.heads // op.kv_heads
+    return max(size for size in range(1, _LARGEST_BUNDLE + 1) if heads_per_kv_head % size == 0)
+
+
+def _partial_columns(op: Attention) -> int:
+    return padded(op.value_columns) + 2  # the peak and the total
+
+
+def _attention_arguments(b: Binder, op: Attention, results: Buffer, query_count: int) -> chunks.AttentionArguments:
+    key_bytes = FLOAT_BYTES * padded(op.key_columns)
+    value_bytes = FLOAT_BYTES * padded(op.value_columns)
+    query = b.read(op.query)  # it also stands in for each buffer that the kernel will not look at
+    key = b.read(op.key) if op.stores else query
+    return chunks.AttentionArguments(
+        query=query,
+        key=key,
+        value=b.read(op.value) if op.stores else query,
+        out=b.write(results),
+        query_rest=b.read(op.query_rest) if op.query_rest else query,
+        key_rest=b.read(op.key_rest) if op.key_rest else key,
+        rest_columns=op.query_rest.columns // op.heads if op.query_rest else 0,
+        head=_head(b, op, op.key_columns),
+        heads=op.heads,
+        kv_heads=op.kv_heads,
+        bundle=_bundle(op),
+        value_columns=op.value_columns,
+        padded_value_columns=padded(op.value_columns),
+        query_norm=b.vector(op.query_norm),
+        key_norm=b.vector(op.key_norm),
+        value_norm=op.value_norm,
+        scale=op.scale,
+        sinks=b.vector(op.sinks),
+        window=op.window,
+        block_positions=op.sparsity.block_positions if op.sparsity else 0,
+        kept_blocks=b.read(op.sparsity.choices) if op.sparsity else query,
+        cache=_kv_view(b, op),
+        stores=op.stores,
+        row=b.scratch("row", max(key_bytes, value_bytes)),
+        queries=b.scratch("queries", query_count * key_bytes),
+        query_list=b.scratch("query list", query_count * INT_BYTES),
+        scores=b.scratch("scores", query_count * chunks.SCORE_ROW_BYTES),
+        score_list=b.scratch("score list", query_count * INT_BYTES),
+        products=b.scratch("value products", query_count * value_bytes),
+        partial_bytes=row_stride_bytes(FLOAT_BYTES * padded(_partial_columns(op))),
+    )
+
+
+def _kv_view(b: Binder, op: Attention) -> chunks.KvView:
+    cache = b.loaded.kv_cache
+    kernels = kv_kernels(cache.format, b.loaded.prefetch)
+    return chunks.KvView(
+        first_entry=cache.first_entry(op),
+        key_tile_bytes=cache.format.key_tile_bytes(op),
+        values_offset_bytes=cache.format.values_offset_bytes(op),
+        value_tile_bytes=cache.format.value_tile_bytes,
+        multiply=kernels.multiply.address,
+        store_key=kernels.store_key.address,
+        store_value=kernels.store_value.address,
+    )
+
+
+def bind_index(b: Binder, op: Index) -> None:
+    heads = op.query.columns // op.key.columns
+    context = b.loaded.context
+    whole_blocks = context // op.sparsity.block_positions
+    state_offset_bytes = b.loaded.states.offset_bytes(op)
+    kernels = kv_kernels(F16, b.loaded.prefetch)
+    arguments = indexer.IndexArguments(
+        query=b.read(op.query),
+        key=b.read(op.key),
+        kept_blocks=b.write(op.sparsity.choices, row_bytes=whole_blocks + 1),
+        head=_head(b, op, op.key.columns),
+        heads=heads,
+        block_positions=op.sparsity.block_positions,
+        blocks_kept=op.sparsity.blocks_kept,
+        query_norm=b.vector(op.query_norm),
+        key_norm=b.vector(op.key_norm),
+        raw_keys_offset_bytes=state_offset_bytes,
+        block_keys_offset_bytes=state_offset_bytes + raw_key_bytes(op, context),
+        multiply=kernels.multiply.address,
+        store_key=kernels.store_key.address,
+        queries=b.scratch("queries", heads * FLOAT_BYTES * padded(op.key.columns)),
+        query_list=b.scratch("query list", heads * INT_BYTES),
+        products=b.scratch("index products", heads * FLOAT_BYTES * TILE_ROWS),
+        scores=b.scratch("block scores", FLOAT_BYTES * padded(whole_blocks)),
+    )
+    b.add("indexer", indexer.store_blocks, arguments)
+    b.add("indexer", indexer.choose_blocks, arguments)
+
+
+def _head(b: Binder, op: Attention | Index, columns: int) -> Head:
+    return Head(
         columns=columns,
         padded_columns=padded(columns),
-        rope=b.loaded.cache.rope_tables[op.rope].ctypes.data,
+        rope=b.loaded.rope_tables[op.rope].ctypes.data,
         rope_pairs=len(op.rope.radians_per_position),
         split_halves=op.rope.split_halves,
-        halves=b.scratch("halves", 2 * padded(columns)),
         epsilon=op.epsilon,
     )

@@ -1,88 +1,154 @@
-"""Collects the steps of one program."""
+"""Collects the steps of one program, and puts a barrier wherever one is needed."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from rigtune.engine.expert_cache.cache import ExpertCache
+from rigtune.engine.kernels.codegen.prefetch import Prefetch
+from rigtune.engine.kernels.codegen.records import Address, Record, Scratch
 from rigtune.engine.kernels.library import Kernel
-from rigtune.engine.kernels.steps.rows import SHARED
+from rigtune.engine.kernels.steps.buffers import SHARED, BufferView
+from rigtune.engine.kernels.threads.worker import Worker
 from rigtune.engine.plan.forward_pass import Plan
-from rigtune.engine.plan.operations import Buffer, Operation
-from rigtune.engine.runtime.cpu.binding.buffers import Buffers, pack
+from rigtune.engine.plan.operands import Buffer, Rope
+from rigtune.engine.plan.operations import Attention, Operation, Recurrence
+from rigtune.engine.plan.tensor import Tensor
+from rigtune.engine.runtime.batch import Phase
+from rigtune.engine.runtime.cpu.binding.buffers import Buffers
 from rigtune.engine.runtime.memory.kv_cache import KvCache
 from rigtune.engine.runtime.memory.states import States
 from rigtune.engine.runtime.memory.weights import Weights
 
+Arguments = TypeVar("Arguments", bound=Record)
+
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     """What all the programs of a model share."""
 
     plan: Plan
     context: int
+    sequence_count: int
     weights: Weights
-    cache: KvCache
+    kv_cache: KvCache
     states: States
+    rope_tables: dict[Rope, NDArray[np.float32]]
     experts: ExpertCache | None
+    prefetch: Prefetch
 
 
 @dataclass(frozen=True)
-class Step:
-    name: str
+class BoundStep:
+    """`kernels.threads.worker.Step` explains the flags."""
+
+    name: str  # under which `bench --breakdown` counts it
     kernel: Kernel
     arguments: NDArray[Any]
     repeated: bool
-    waits: bool  # for every worker to finish it
+    waits: bool
     outputs_only: bool
-
-    @property
-    def reads_weights(self) -> bool:
-        return self.kernel.function.__name__.endswith("project")
+    reads_weights: bool
 
 
 class Binder:
-    def __init__(self, loaded: Loaded, tokens: int, home: int, node: int) -> None:
-        self.loaded, self.tokens, self.home, self.node = loaded, tokens, home, node
-        self.decoding, self._outputs_only, plan = tokens == 1, False, loaded.plan
-        keepers = set(map(id, [*plan.attentions, *plan.recurrences]))
-        self._last_keeper = [operation for operation in plan.operations if id(operation) in keepers][-1]
-        self.buffers, self.steps = (
-            Buffers(plan, tokens, bool(loaded.experts and loaded.experts.executors)),
-            list[Step](),
-        )
-        self.mixtures_routed = 0
-        self.buffer, self.scratch, self.vector = (
-            self.buffers.record,
-            self.buffers.scratch,
-            loaded.weights.vector_address,
-        )
-        self._tables: list[NDArray[Any]] = []  # steps hold their addresses
-        self._being_read: set[Buffer] = set()  # by repeated steps, since the last barrier
+    """A binding asks it for each buffer with `read` or `write`, fills a kernel's arguments, and calls `add`."""
 
-    def keep(self, table: NDArray[Any]) -> int:
+    def __init__(self, loaded: LoadedModel, phase: Phase, capacity: int, home: int, node: int) -> None:
+        self.loaded = loaded
+        self.decoding = phase is Phase.DECODE
+        self.capacity = capacity  # the most tokens in a batch
+        self.home = home
+        self.node = node
+        self.buffers = Buffers(loaded.plan, capacity, offloads=bool(loaded.experts and loaded.experts.executors))
+        self.steps: list[BoundStep] = []
+
+        self._tables: list[NDArray[Any]] = []
+        self._last_to_store = [operation for operation in loaded.plan.operations if _stores(operation)][-1]
+        self._outputs_only = False
+        self._step_reads: set[Buffer] = set()
+        self._read_since_barrier: set[Buffer] = set()
+
+    @contextmanager
+    def binding(self, operation: Operation) -> Iterator[None]:
+        """Within this, steps may touch only what the operation declares, and its own temporary buffers."""
+        self._operation = operation
+        self._readable = set(operation.reads)
+        self._writable = set(operation.writes)
+        if self.loaded.plan.logits in operation.writes:
+            self._outputs_only = True
+        yield
+        self.done_storing()
+
+    def done_storing(self) -> None:
+        """Once a prompt has left all that later tokens need of it, only tokens whose logits are wanted go on."""
+        if self._operation is self._last_to_store and not self.decoding:
+            self._outputs_only = True
+
+    def temporary(self, buffer: Buffer) -> Buffer:
+        """Allow a buffer that passes between the steps of this operation."""
+        self._writable.add(buffer)
+        return buffer
+
+    def read(self, buffer: Buffer) -> BufferView:
+        assert buffer in self._readable, buffer
+        self._step_reads.add(buffer)
+        return self.buffers.view(buffer)
+
+    def write(self, buffer: Buffer, repeated: bool = False, row_bytes: int | None = None) -> BufferView:
+        """A repeated step writes to each worker's own copy."""
+        assert buffer in self._writable, buffer
+        self._readable.add(buffer)  # by the operation's later steps
+        view = self.buffers.place(buffer, repeated, row_bytes)
+        if view.memory == SHARED and buffer in self._read_since_barrier:
+            # A slow worker may still be reading it in a repeated step.
+            self.steps[-1] = replace(self.steps[-1], waits=True)
+            self._read_since_barrier.clear()
+        return view
+
+    def can_repeat(self, out: Buffer) -> bool:
+        """In decoding, every worker repeats a small step, since that costs less than a barrier."""
+        return self.decoding and not self.buffers.is_shared(out)
+
+    def scratch(self, name: str, size_bytes: int) -> Scratch:
+        return self.buffers.scratch(name, size_bytes)
+
+    def vector(self, vector: Tensor | None) -> Address:
+        return self.loaded.weights.vectors[vector].ctypes.data if vector else 0
+
+    def keep(self, table: NDArray[Any]) -> Address:
+        """Hold an array for as long as the program, whose steps have only its address."""
         self._tables.append(table)
         return table.ctypes.data
 
-    def add(self, name: str, kernel: Kernel, repeated: bool = False, **values: Any) -> None:
-        """Values that are buffers become their records. A repeated step writes to each worker's own `out`."""
-        assert kernel.arguments is not None
-        if isinstance(out := values.get("out"), Buffer):
-            self.will_write(out, private=repeated)
-        buffers = {field: value for field, value in values.items() if isinstance(value, Buffer)}
-        values |= {field: self.buffer(buffer) for field, buffer in buffers.items()}
-        self._being_read = self._being_read | set(buffers.values()) if repeated else set()
-        self.steps.append(
-            Step(name, kernel, pack(kernel.arguments, **values), repeated, not repeated, self._outputs_only)
+    def add(
+        self,
+        name: str,
+        function: Callable[[Worker, Arguments], None],
+        arguments: Arguments,
+        repeated: bool = False,
+        reads_weights: bool = False,
+    ) -> None:
+        step = BoundStep(
+            name=name,
+            kernel=Kernel(function),
+            arguments=arguments.packed(),
+            repeated=repeated,
+            waits=not repeated,
+            outputs_only=self._outputs_only,
+            reads_weights=reads_weights,
         )
+        self.steps.append(step)
+        if repeated:
+            self._read_since_barrier |= self._step_reads
+        else:
+            self._read_since_barrier.clear()
+        self._step_reads.clear()
 
-    def stored(self, operation: Operation) -> None:
-        """Once the last operation that keeps anything has kept it, a token matters only if its logits are wanted."""
-        self._outputs_only |= operation is self._last_keeper and not self.decoding
 
-    def will_write(self, buffer: Buffer, private: bool = False) -> NDArray[Any]:
-        record = self.buffers.place(buffer, private)
-        if buffer in self._being_read and record["memory"] == SHARED:
-            self.steps[-1], self._being_read = replace(self.steps[-1], waits=True), set()
-        return record
+def _stores(operation: Operation) -> bool:
+    return isinstance(operation, Recurrence) or (isinstance(operation, Attention) and operation.stores)

@@ -1,26 +1,14 @@
 """Lays out a program's activations and scratch, as offsets into shared memory and each worker's own."""
 
-from collections import defaultdict
-from collections.abc import Hashable
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
-
 from rigtune.engine.base.units import round_up
-from rigtune.engine.kernels.codegen.simd import LINE_BYTES
-from rigtune.engine.kernels.steps.rows import BUFFER, PRIVATE, RESULTS, SHARED
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, LINE_BYTES, Scratch
+from rigtune.engine.kernels.steps.buffers import LOGITS, NO_CODES, PRIVATE, SHARED, BufferView
 from rigtune.engine.kernels.vectors import CODES_BYTES
 from rigtune.engine.model.layouts import LAYOUTS, STEP_COLUMNS, CodeLayout
-from rigtune.engine.plan.forward_pass import Plan, inputs_of, outputs_of
-from rigtune.engine.plan.operations import Buffer, GatedProject, Product
+from rigtune.engine.plan.forward_pass import Plan
+from rigtune.engine.plan.operands import Buffer
+from rigtune.engine.plan.operations import GatedProject, Product
 from rigtune.engine.plan.tensor import Tensor
-
-
-def pack(dtype: np.dtype, **values: Any) -> NDArray[Any]:
-    """Fill every field of one record."""
-    assert set(values) == set(dtype.names or ()), set(values) ^ set(dtype.names or ())
-    return np.array(tuple(values[name] for name in dtype.names or ()), dtype)
 
 
 def reads_codes(matrix: Tensor) -> bool:
@@ -31,64 +19,76 @@ def padded(columns: int) -> int:
     return round_up(columns, STEP_COLUMNS)
 
 
+def row_stride_bytes(row_bytes: int) -> int:
+    """An odd number of lines, so that the same column of many rows does not crowd one set of the cache."""
+    return round_up(row_bytes, LINE_BYTES) | LINE_BYTES
+
+
 class Buffers:
     def __init__(self, plan: Plan, tokens: int, offloads: bool) -> None:
         self.size_bytes = {SHARED: 0, PRIVATE: 0}
-        self._tokens, self._logits = tokens, plan.logits
-        self._records: dict[Buffer, NDArray[Any]] = {}
-        self._scratch: dict[Hashable, int] = {}
-        self._read_as_codes: dict[Buffer, set[bool]] = defaultdict(set)
+        self._tokens = tokens
+        self._logits = plan.logits
+        self._views: dict[Buffer, BufferView] = {}
+        self._scratch: dict[tuple[str, int], Scratch] = {}
+
+        # Only quantised matrices read codes.
+        self._read_as_codes: set[Buffer] = set()
+        self._read_as_floats: set[Buffer] = set()
+        for operation in plan.operations:
+            multiplied = operation.source if isinstance(operation, Product) else None
+            self._read_as_floats.update(buffer for buffer in operation.reads if buffer != multiplied)
         for operation, matrix in plan.products():
-            self._read_as_codes[operation.source].add(reads_codes(matrix))
-            if offloads and isinstance(operation, GatedProject) and operation.routing:
-                self._read_as_codes[operation.source].add(False)  # a GPU takes floats
-        for step in plan.operations:
-            added_to = outputs_of(step) if getattr(step, "accumulate", False) else []
-            for buffer in added_to + ([] if isinstance(step, Product) else inputs_of(step)):
-                self._read_as_codes[buffer].add(False)
+            goes_to_a_gpu = offloads and isinstance(operation, GatedProject) and operation.routing
+            if reads_codes(matrix):
+                self._read_as_codes.add(operation.source)
+            if goes_to_a_gpu or not reads_codes(matrix):
+                self._read_as_floats.add(operation.source)
 
-    def place(self, buffer: Buffer, private: bool) -> NDArray[Any]:
-        """Its first writer decides whether each worker has its own."""
-        if buffer not in self._records:
-            self._records[buffer] = self._place(buffer, PRIVATE if private else SHARED)
-        assert (self._records[buffer]["memory"] == PRIVATE) == private, buffer
-        return self._records[buffer]
+    def place(self, buffer: Buffer, private: bool, row_bytes: int | None = None) -> BufferView:
+        """Its first writer decides whether each worker has its own. `row_bytes` is for rows that are not floats."""
+        if buffer not in self._views:
+            columns = buffer.columns if row_bytes is None else round_up(row_bytes, FLOAT_BYTES) // FLOAT_BYTES
+            self._views[buffer] = self._lay_out(buffer, columns, PRIVATE if private else SHARED)
+        assert (self._views[buffer].memory == PRIVATE) == private, buffer
+        return self._views[buffer]
 
-    def record(self, buffer: Buffer) -> NDArray[Any]:
-        """Describe a buffer to kernels."""
-        return self._records[buffer]
+    def view(self, buffer: Buffer) -> BufferView:
+        return self._views[buffer]
 
     def is_shared(self, buffer: Buffer) -> bool:
-        return buffer in self._records and bool(self._records[buffer]["memory"] != PRIVATE)
+        return buffer in self._views and self._views[buffer].memory != PRIVATE
 
-    def scratch(self, name: str, size_bytes: int) -> int:
+    def scratch(self, name: str, size_bytes: int) -> Scratch:
+        """Steps that ask for the same name and size get the same memory."""
         if (name, size_bytes) not in self._scratch:
             self._scratch[name, size_bytes] = self._take(PRIVATE, size_bytes)
         return self._scratch[name, size_bytes]
 
     def _take(self, memory: int, size_bytes: int) -> int:
-        offset = self.size_bytes[memory]
+        offset_bytes = self.size_bytes[memory]
         self.size_bytes[memory] += round_up(size_bytes, LINE_BYTES)
-        return offset
+        return offset_bytes
 
-    def _place(self, buffer: Buffer, memory: int) -> NDArray[Any]:
-        forms, columns = self._read_as_codes.get(buffer, {False}), padded(buffer.columns)
-        float_bytes = 4 * columns if False in forms else 0
-        code_bytes = columns // STEP_COLUMNS * CODES_BYTES if True in forms else 0
+    def _lay_out(self, buffer: Buffer, columns: int, memory: int) -> BufferView:
+        has_codes = buffer in self._read_as_codes
+        has_floats = buffer in self._read_as_floats or not has_codes
+        float_bytes = FLOAT_BYTES * padded(columns) if has_floats else 0
+        code_bytes = padded(columns) // STEP_COLUMNS * CODES_BYTES if has_codes else 0
         if buffer == self._logits:
-            memory, offset, stride_bytes = RESULTS, 0, float_bytes
+            memory = LOGITS
+            stride_bytes = float_bytes
+            offset_bytes = 0
         else:
-            # An odd number of lines, so that the same column of many rows does not crowd one set of the cache.
-            stride_bytes = round_up(float_bytes + code_bytes, LINE_BYTES) | LINE_BYTES
-            offset = self._take(memory, stride_bytes * self._tokens * buffer.rows_per_token)
-        return pack(
-            BUFFER,
+            stride_bytes = row_stride_bytes(float_bytes + code_bytes)
+            offset_bytes = self._take(memory, stride_bytes * self._tokens * buffer.rows_per_token)
+        return BufferView(
             memory=memory,
-            offset=offset,
+            offset_bytes=offset_bytes,
             stride_bytes=stride_bytes,
-            columns=buffer.columns,
-            padded_columns=columns,
+            columns=columns,
+            padded_columns=padded(columns),
             rows_per_token=buffer.rows_per_token,
-            has_floats=float_bytes > 0,
-            codes_offset=float_bytes if code_bytes else -1,
+            has_floats=has_floats,
+            codes_offset_bytes=float_bytes if has_codes else NO_CODES,
         )

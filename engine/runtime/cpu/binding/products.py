@@ -1,49 +1,61 @@
-"""Binds matrix products, and the routing that divides them among experts."""
+"""Binds matrix products, and the routing that divides them among experts and hands the cached ones to a GPU."""
 
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
-
-from rigtune.engine.expert_cache.executor import Executor
+from rigtune.engine.expert_cache.cache import Offload
 from rigtune.engine.expert_cache.kernels import offload
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, table_of
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps import matmul, routing
 from rigtune.engine.kernels.weights.tile_product import tile_product
 from rigtune.engine.model.layouts import tile_bytes
-from rigtune.engine.plan.operations import Buffer, Combine, GatedProject, Linear, Product, Project, Route, Routing
+from rigtune.engine.plan.operands import Linear, Routing
+from rigtune.engine.plan.operations import Combine, GatedProject, Operation, Project, Route
 from rigtune.engine.runtime.cpu.binding.binder import Binder
-from rigtune.engine.runtime.cpu.binding.buffers import pack, padded, reads_codes
-
-PROJECT = Kernel(matmul.project, matmul.PROJECT)
-GATED_PROJECT = Kernel(matmul.gated_project, matmul.GATED_PROJECT)
-ROUTE = Kernel(routing.route, routing.ROUTE)
-SORT = Kernel(routing.sort_slots, routing.SORT)
-COMBINE = Kernel(routing.combine, routing.COMBINE)
-NOTE = Kernel(offload.note, offload.NOTE)
-SUBMIT = Kernel(offload.submit, offload.SUBMIT)
-WAIT = Kernel(offload.wait, offload.WAIT)
+from rigtune.engine.runtime.cpu.binding.buffers import padded, reads_codes
 
 
-def project(b: Binder, op: Project) -> None:
-    parts = np.stack([pack(matmul.PART, matrix=_matrix(b, w), out=b.will_write(out)) for w, out in op.parts])
-    tiles = parts["matrix"]["tiles"].sum()
-    _add(b, op, PROJECT, parts=b.keep(parts), tiles=tiles, accumulate=op.accumulate, scale=op.scale, heads=op.heads)
+def bind_project(b: Binder, op: Project) -> None:
+    parts = [matmul.Part(matrix=_matrix(b, linear), out=b.write(out)) for linear, out in op.parts]
+    arguments = matmul.ProjectArguments(
+        source=b.read(op.source),
+        parts=b.keep(table_of(parts)),
+        tiles=sum(part.matrix.tiles for part in parts),
+        heads=op.heads,
+        runs=_runs(b, op.routing),
+        scale=op.scale,
+        accumulate=op.accumulate,
+        scratch=b.scratch("products", matmul.SCRATCH_BYTES),
+    )
+    b.add(op.name, matmul.project, arguments, reads_weights=True)
 
 
-def gated_project(b: Binder, op: GatedProject) -> None:
-    if op.routing and (gpu := _offloading(b)):
-        values: dict[str, Any] = {"exchange": gpu[1], "slots": _cached(b), "used": op.routing.used}
-        b.add("GPU submit", SUBMIT, repeated=True, source=op.source, choices=_choices(op.routing), **values)
-    _add(b, op, GATED_PROJECT, gate=_matrix(b, op.gate), up=_matrix(b, op.up), out=op.out)
+def bind_gated_project(b: Binder, op: GatedProject) -> None:
+    gpu = _offload(b, op) if op.routing else None
+    if op.routing and gpu:
+        submission = offload.SubmitArguments(
+            source=b.read(op.source),
+            choices=b.read(op.routing.choices),
+            used=op.routing.used,
+            cache_slots=gpu.slots,
+            exchange=gpu.exchange,
+        )
+        b.add("GPU submit", offload.submit_hits, submission, repeated=True)
+    arguments = matmul.GatedProjectArguments(
+        source=b.read(op.source),
+        gate=_matrix(b, op.gate),
+        up=_matrix(b, op.up),
+        out=b.write(op.out),
+        runs=_runs(b, op.routing),
+        scratch=b.scratch("products", matmul.SCRATCH_BYTES),
+    )
+    b.add(op.name, matmul.gated_project, arguments, reads_weights=True)
 
 
-def route(b: Binder, op: Route) -> None:
-    choices, used, experts = _choices(op.routing), op.routing.used, op.routing.experts
-    b.add(
-        "routing",
-        ROUTE,
-        repeated=b.decoding,
+def bind_route(b: Binder, op: Route) -> None:
+    used = op.routing.used
+    experts = op.routing.experts
+    choosing = routing.RouteArguments(
+        scores=b.read(op.scores),
+        choices=b.write(op.routing.choices, b.decoding, row_bytes=used * routing.Choice.dtype.itemsize),
         used=used,
         softmax=op.softmax,
         normalise=op.normalise,
@@ -51,55 +63,64 @@ def route(b: Binder, op: Route) -> None:
         groups=op.groups,
         groups_used=op.groups_used,
         expert_scales=b.vector(op.expert_scales),
-        scratch=b.scratch("router", 3 * 4 * padded(experts)),
-        scores=op.scores,
-        out=choices,
+        rows=b.scratch("router", 3 * FLOAT_BYTES * padded(experts)),
     )
-    b.mixtures_routed += 1
+    b.add("routing", routing.route, choosing, repeated=b.decoding)
+
     cache = b.loaded.experts
     assert cache
-    log = cache.log[0, b.mixtures_routed - 1].ctypes.data
-    b.add("routing", NOTE, repeated=True, log=log, layer_count=len(cache.mixtures), used=used, choices=choices)
-    values: dict[str, Any] = {"counts": b.scratch("expert counts", 8 * experts), "grouping": _grouping(b, op.routing)}
-    b.add("routing", SORT, repeated=True, experts=experts, used=used, cached=_cached(b), choices=choices, **values)
-
-
-def combine(b: Binder, op: Combine) -> None:
-    values: dict[str, Any] = {"used": op.routing.used, "accumulate": op.accumulate, "scale": op.scale, "answers": 0}
-    if gpu := _offloading(b):
-        b.add("GPU wait", WAIT, link=gpu[0].link.ctypes.data)
-        values["answers"] = gpu[0].answers.address
-    b.add(
-        "expert sum", COMBINE, cached=_cached(b), source=op.source, choices=_choices(op.routing), out=op.out, **values
+    logging = offload.LogArguments(
+        choices=b.read(op.routing.choices),
+        used=used,
+        log=cache.log[0, cache.mixture_index(op.layer)].ctypes.data,
+        token_stride_bytes=cache.log.strides[0],
     )
+    b.add("routing", offload.log_choices, logging, repeated=True)
+
+    gpu = _offload(b, op)
+    sorting = routing.SortArguments(
+        choices=b.read(op.routing.choices),
+        by_expert=_by_expert(b, op.routing),
+        experts=experts,
+        used=used,
+        cache_slots=gpu.slots if gpu else 0,
+        counts=b.scratch("expert counts", INT_BYTES * experts),
+    )
+    b.add("routing", routing.sort_by_expert, sorting, repeated=True)
 
 
-def _offloading(b: Binder) -> tuple[Executor, int] | None:
-    return b.loaded.experts.offloading(b.mixtures_routed - 1) if b.loaded.experts else None
+def bind_combine(b: Binder, op: Combine) -> None:
+    gpu = _offload(b, op)
+    if gpu:
+        b.add("GPU wait", offload.wait_for_gpu, offload.WaitArguments(link=gpu.link))
+    arguments = routing.CombineArguments(
+        source=b.read(op.source),
+        choices=b.read(op.routing.choices),
+        out=b.write(op.out),
+        used=op.routing.used,
+        scale=op.scale,
+        accumulate=op.accumulate,
+        cache_slots=gpu.slots if gpu else 0,
+        gpu_answers=gpu.answers if gpu else 0,
+    )
+    b.add("expert sum", routing.combine, arguments)
 
 
-def _cached(b: Binder) -> int:
-    cache = b.loaded.experts
-    return cache.policy.slots[b.mixtures_routed - 1].ctypes.data if cache and _offloading(b) else 0
+def _offload(b: Binder, op: Operation) -> Offload | None:
+    return b.loaded.experts.offload_of(op.layer) if b.loaded.experts else None
 
 
-def _add(b: Binder, op: Product, kernel: Kernel, **values: Any) -> None:
-    scratch = b.scratch("products", matmul.SCRATCH_BYTES)
-    b.add(op.name, kernel, source=op.source, scratch=scratch, grouping=_grouping(b, op.routing), **values)
-
-
-def _matrix(b: Binder, linear: Linear) -> NDArray[Any]:
+def _matrix(b: Binder, linear: Linear) -> matmul.Matrix:
     weights = b.loaded.weights
-    part = weights.holdings[b.home].slices[linear.weight]
-    return pack(
-        matmul.MATRIX,
-        address=weights.regions[b.home].address + part.offset_bytes,
-        first_tile=part.tiles.start,
-        tiles=len(part.tiles),
+    held = weights.home_layouts[b.home].slices[linear.weight]
+    return matmul.Matrix(
+        address=weights.regions[b.home].address + held.offset_bytes,
+        first_tile=held.tiles.start,
+        tiles=len(held.tiles),
         tile_bytes=tile_bytes(linear.weight),
         columns=linear.weight.columns,
         padded_rows=padded(linear.weight.rows),
-        multiply=Kernel(tile_product, weight_type=linear.weight.type).address,
+        multiply=Kernel(tile_product, linear.weight.type, b.loaded.prefetch).address,
         reads_codes=reads_codes(linear.weight),
         bias=b.vector(linear.bias),
         activation=linear.activation,
@@ -107,14 +128,16 @@ def _matrix(b: Binder, linear: Linear) -> NDArray[Any]:
     )
 
 
-def _choices(choice: Routing) -> Buffer:
-    return Buffer("choices", choice.used * routing.CHOICE.itemsize // 4)
+def _runs(b: Binder, routed: Routing | None) -> matmul.Runs:
+    if routed:
+        return matmul.Runs(routed=True, by_expert=_by_expert(b, routed))
+    return matmul.Runs(routed=False, by_expert=routing.SortedAssignments(assignments=0, runs=0))
 
 
-def _grouping(b: Binder, choice: Routing | None) -> NDArray[Any]:
-    if choice is None:
-        return pack(routing.GROUPING, groups=-1, slots=-1)
-    slots = b.tokens * choice.used
-    most_groups = min(slots, choice.experts + slots // routing.MAX_GROUP_ROWS)
-    groups = b.scratch("groups", 8 + most_groups * routing.GROUP.itemsize)
-    return pack(routing.GROUPING, groups=groups, slots=b.scratch("slots", 8 * slots))
+def _by_expert(b: Binder, routed: Routing) -> routing.SortedAssignments:
+    assignments = b.capacity * routed.used
+    most_runs = min(assignments, routed.experts + assignments // routing.MAX_RUN_ROWS)
+    return routing.SortedAssignments(
+        assignments=b.scratch("assignments", INT_BYTES * assignments),
+        runs=b.scratch("expert runs", INT_BYTES + most_runs * routing.ExpertRun.dtype.itemsize),
+    )

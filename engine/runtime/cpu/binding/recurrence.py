@@ -1,33 +1,32 @@
-"""Binds the operations that keep a state."""
+"""Binds the operations that keep a recurrent state."""
 
-from rigtune.engine.kernels.library import Kernel
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES
 from rigtune.engine.kernels.steps import recurrence
 from rigtune.engine.plan.operations import Convolve, DeltaRule
 from rigtune.engine.runtime.cpu.binding.binder import Binder
 
-CONVOLVE = Kernel(recurrence.convolve, recurrence.CONVOLVE)
-DELTA_RULE = Kernel(recurrence.delta_rule, recurrence.DELTA_RULE)
 
-
-def convolve(b: Binder, op: Convolve) -> None:
-    b.add(
-        "convolution",
-        CONVOLVE,
+def bind_convolve(b: Binder, op: Convolve) -> None:
+    arguments = recurrence.ConvolveArguments(
+        source=b.read(op.source),
+        out=b.write(op.out),
         filter=b.vector(op.filter),
         taps=op.filter.columns,
         dilation=op.dilation,
         accumulate=op.accumulate,
-        state=b.loaded.states.address_of(op),
-        scratch=b.scratch("row", 4 * recurrence.CONVOLVE_COLUMNS),
-        source=op.source,
-        out=op.out,
+        state_offset_bytes=b.loaded.states.offset_bytes(op),
+        row=b.scratch("row", FLOAT_BYTES * recurrence.CONVOLVE_COLUMNS),
     )
+    b.add("convolution", recurrence.convolve, arguments)
 
 
-def delta_rule(b: Binder, op: DeltaRule) -> None:
-    b.add(
-        "delta net",
-        DELTA_RULE,
+def bind_delta_rule(b: Binder, op: DeltaRule) -> None:
+    arguments = recurrence.DeltaRuleArguments(
+        source=b.read(op.source),
+        alpha=b.read(op.alpha),
+        beta=b.read(op.beta),
+        gate=b.read(op.gate),
+        out=b.write(op.out),
         heads=op.heads,
         key_heads=op.key_heads,
         columns=op.head_columns,
@@ -35,12 +34,8 @@ def delta_rule(b: Binder, op: DeltaRule) -> None:
         rate=b.vector(op.rate),
         bias=b.vector(op.bias),
         norm=b.vector(op.norm),
-        state=b.loaded.states.address_of(op),
-        scratch=b.scratch("row", 3 * 4 * op.head_columns),
-        source=op.source,
-        alpha=op.alpha,
-        beta=op.beta,
-        gate=op.gate,
-        out=op.out,
         epsilon=op.epsilon,
+        state_offset_bytes=b.loaded.states.offset_bytes(op),
+        rows=b.scratch("row", 3 * FLOAT_BYTES * op.head_columns),
     )
+    b.add("delta net", recurrence.delta_rule, arguments)

@@ -1,89 +1,93 @@
-"""Binds the operations on single rows. In decoding, every worker repeats most: that costs less than a barrier."""
-
-from typing import Any
+"""Binds the operations on single rows."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps import embedding, rows
 from rigtune.engine.kernels.weights import repack
-from rigtune.engine.plan.operations import Agreement, Buffer, Embed, EmbedNgrams, Multiply, Normalise, Scatter
+from rigtune.engine.plan.operands import Buffer
+from rigtune.engine.plan.operations import Agreement, Embed, EmbedNgrams, Multiply, Normalise, Scatter
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.cpu.binding.binder import Binder
-from rigtune.engine.runtime.cpu.binding.buffers import pack, padded
-
-EMBED = Kernel(embedding.embed, embedding.EMBED)
-EMBED_NGRAMS = Kernel(embedding.embed_ngrams, embedding.EMBED_NGRAMS)
-NORMALISE = Kernel(rows.normalise, rows.NORMALISE)
-MULTIPLY = Kernel(rows.multiply, rows.MULTIPLY)
-SCATTER = Kernel(rows.scatter, rows.SCATTER)
-AGREEMENT = Kernel(rows.agreement, rows.AGREEMENT)
+from rigtune.engine.runtime.cpu.binding.buffers import padded
 
 
-def _table(b: Binder, table: Tensor) -> NDArray[Any]:
-    address, expand = b.loaded.weights.tables[table].ctypes.data, Kernel(repack.expand, weight_type=table.type).address
-    return pack(embedding.TABLE, address=address, row_bytes=table.row_bytes, columns=table.columns, expand=expand)
+def bind_embed(b: Binder, op: Embed) -> None:
+    arguments = embedding.EmbedArguments(table=_table(b, op.table), out=b.write(op.out), scale=op.scale)
+    b.add("embedding", embedding.embed, arguments)
 
 
-def embed(b: Binder, op: Embed) -> None:
-    b.add("embedding", EMBED, table=_table(b, op.table), out=op.out, scale=op.scale)
-
-
-def embed_ngrams(b: Binder, op: EmbedNgrams) -> None:
-    b.add(
-        "embedding",
-        EMBED_NGRAMS,
+def bind_embed_ngrams(b: Binder, op: EmbedNgrams) -> None:
+    floats = b.temporary(Buffer("looked up", op.out.columns))
+    arguments = embedding.EmbedNgramsArguments(
+        table=_table(b, op.table),
+        out=b.write(floats),
         heads=len(op.head_rows),
         heads_per_length=len(op.head_rows) // (len(op.multipliers) - 1),
         multipliers=b.keep(np.array([multiplier % 2**64 for multiplier in op.multipliers], np.uint64)),
-        first_rows=b.keep(np.array([rows.start for rows in op.head_rows], np.int64)),
-        row_counts=b.keep(np.array([len(rows) for rows in op.head_rows], np.int64)),
+        first_rows=b.keep(np.array([own.start for own in op.head_rows], np.int64)),
+        row_counts=b.keep(np.array([len(own) for own in op.head_rows], np.int64)),
         boundary=op.boundary,
         scale=b.vector(op.scale),
-        history=b.loaded.states.address_of(op),
-        table=_table(b, op.table),
-        out=(plain := Buffer("looked up", op.out.columns)),
+        state_offset_bytes=b.loaded.states.offset_bytes(op),
     )
-    multiply(b, Multiply(plain, None, op.out), "embedding")
+    b.add("embedding", embedding.embed_ngrams, arguments)
+    bind_multiply(b, Multiply(floats, None, op.out), "embedding")
 
 
-def normalise(b: Binder, op: Normalise) -> None:
+def bind_normalise(b: Binder, op: Normalise) -> None:
     columns = op.source.columns // op.groups
-    b.add(
-        "norm",
-        NORMALISE,
-        repeated=b.decoding and not b.buffers.is_shared(op.out),
+    repeated = b.can_repeat(op.out)
+    arguments = rows.NormaliseArguments(
+        source=b.read(op.source),
+        out=b.write(op.out, repeated),
+        groups=op.groups,
         weights=b.vector(op.weight),
         weight_stride=columns if op.weight.columns > columns else 0,
-        groups=op.groups,
-        accumulate=op.accumulate,
-        out_scale=b.vector(op.out_scale),
-        scratch=b.scratch("row", 4 * padded(columns)),
-        source=op.source,
-        out=op.out,
         epsilon=op.epsilon,
         scale=op.scale,
+        accumulate=op.accumulate,
+        out_scale=b.vector(op.out_scale),
+        row=b.scratch("row", FLOAT_BYTES * padded(columns)),
     )
+    b.add("norm", rows.normalise, arguments, repeated)
 
 
-def multiply(b: Binder, op: Multiply, name: str = "gating") -> None:
-    b.add(
-        name,
-        MULTIPLY,
-        repeated=b.decoding and not b.buffers.is_shared(op.out),
+def bind_multiply(b: Binder, op: Multiply, name: str = "gating") -> None:
+    repeated = b.can_repeat(op.out)
+    arguments = rows.MultiplyArguments(
+        source=b.read(op.source),
+        out=b.write(op.out, repeated),
         has_factors=op.factors is not None,
+        factors=b.read(op.factors or op.source),
         first_factor=op.first_factor,
-        scratch=b.scratch("row", 4 * padded(op.out.columns)),
-        source=op.source,
-        factors=op.factors or op.source,
-        out=op.out,
+        row=b.scratch("row", FLOAT_BYTES * padded(op.out.columns)),
     )
+    b.add(name, rows.multiply, arguments, repeated)
 
 
-def scatter(b: Binder, op: Scatter) -> None:
-    b.add("gating", SCATTER, accumulate=op.accumulate, source=op.source, gates=op.gates, out=op.out, scale=op.scale)
+def bind_scatter(b: Binder, op: Scatter) -> None:
+    arguments = rows.ScatterArguments(
+        source=b.read(op.source),
+        gates=b.read(op.gates),
+        out=b.write(op.out),
+        scale=op.scale,
+        accumulate=op.accumulate,
+    )
+    b.add("gating", rows.scatter, arguments)
 
 
-def agreement(b: Binder, op: Agreement) -> None:
-    b.add("gating", AGREEMENT, repeated=b.decoding, key=op.key, query=op.query, out=op.out)
+def bind_agreement(b: Binder, op: Agreement) -> None:
+    repeated = b.can_repeat(op.out)
+    arguments = rows.AgreementArguments(key=b.read(op.key), query=b.read(op.query), out=b.write(op.out, repeated))
+    b.add("gating", rows.agreement, arguments, repeated)
+
+
+def _table(b: Binder, table: Tensor) -> embedding.Table:
+    return embedding.Table(
+        address=b.loaded.weights.tables[table].ctypes.data,
+        row_bytes=table.row_bytes,
+        columns=table.columns,
+        expand=Kernel(repack.expand, table.type).address,
+    )

@@ -9,7 +9,7 @@ import pytest
 from rigtune.engine.kernels.codegen import target
 
 pytestmark = pytest.mark.exhaustive
-OTHERS = [other for other in target.INSTRUCTION_SETS if other is not target.TARGET and target.X86]
+OTHERS = [other for other in target.INSTRUCTION_SETS if other is not type(target.TARGET) and target.X86]
 CPU_NAMES = {"avx512-vnni": "cascadelake", "avx512": "skylake-avx512", "avx2": "haswell", "portable": "x86-64"}
 SUITES = ["tests/engine/kernels/weights/test_weight_types.py", "tests/engine/architectures/test_reference_logits.py"]
 COMPILE = """
@@ -18,7 +18,7 @@ from rigtune.engine.kernels.codegen import target
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.weights.tile_product import tile_product
 assert target.TARGET.name == sys.argv[1]
-assert all(Kernel(tile_product, weight_type=name).address for name in ("F16", "Q4_K", "Q8_0", "IQ2_S"))
+assert all(Kernel(tile_product, name, target.TARGET.prefetch).address for name in ("F16", "Q4_K", "Q8_0", "IQ2_S"))
 """
 
 

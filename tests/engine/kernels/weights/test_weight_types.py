@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from rigtune.engine.kernels import vectors
+from rigtune.engine.kernels.codegen.target import TARGET
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.weights import repack
 from rigtune.engine.kernels.weights.tile_product import tile_product
@@ -29,7 +30,7 @@ def multiply(type_name, raw, activations):
         rows = np.zeros((len(activations), COLUMNS // 32 * vectors.CODES_BYTES), np.uint8)
         Kernel(quantise)(rows.ctypes.data, activations.ctypes.data, activations.size)
     inputs, out = np.array([row.ctypes.data for row in rows]), np.full((len(rows), TILE_ROWS), np.nan, np.float32)
-    Kernel(tile_product, weight_type=type_name)(
+    Kernel(tile_product, type_name, TARGET.prefetch)(
         tile.ctypes.data, COLUMNS, inputs.ctypes.data, len(rows), out.ctypes.data, out.strides[0]
     )
     return out

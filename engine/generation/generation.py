@@ -1,0 +1,90 @@
+"""One answer in the making: which tokens it needs evaluated next, and what it does with their logits."""
+
+import codecs
+import time
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rigtune.engine.generation.answers import Answer, FinishReason, Question
+from rigtune.engine.generation.sampling import Sampler
+from rigtune.engine.runtime.batch import Phase, Segment
+from rigtune.engine.runtime.memory.sequences import Sequence
+from rigtune.engine.text.markers import MarkerScanner
+from rigtune.engine.text.tokenizer import Tokenizer
+
+
+class Generation:
+    def __init__(
+        self, question: Question, sequence: Sequence, tokenizer: Tokenizer, context: int, checkpoint_at: int | None
+    ) -> None:
+        """The sequence may already hold a part of the prompt."""
+        self.question = question
+        self.sequence = sequence
+        self.tokens = list(question.prompt)  # and then those that are chosen
+        self.answer: Answer | None = None  # once it has ended
+        self._tokenizer = tokenizer
+        self._context = context
+        self._checkpoint_at = checkpoint_at
+        self._reused_tokens = len(sequence.tokens)
+        self._sampler = Sampler(question.sampling)
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")  # holds back a character until it is whole
+        self._stop_scanner = MarkerScanner()
+        self._pieces: list[str] = []
+        self._started = time.perf_counter()
+        self._prompt_ended: float | None = None
+
+    @property
+    def phase(self) -> Phase:
+        """Only the newest chosen token is decoded. Any before it that the sequence lacks are read as a prompt."""
+        has_chosen = len(self.tokens) > len(self.question.prompt)
+        return Phase.DECODE if has_chosen and len(self.sequence.tokens) == len(self.tokens) - 1 else Phase.PROMPT
+
+    def next_segment(self, most_tokens: int) -> Segment:
+        start = len(self.sequence.tokens)
+        end = min(len(self.tokens), start + most_tokens)
+        if start == self._checkpoint_at:
+            self.sequence.checkpoint()
+        elif self._checkpoint_at and start < self._checkpoint_at:
+            end = min(end, self._checkpoint_at)
+        return Segment(self.sequence, self.tokens[start:end], outputs=1 if end == len(self.tokens) else 0)
+
+    def advance(self, logits: NDArray[np.float32]) -> str:
+        """Choose the next token, and return the text that can now be shown."""
+        if self._prompt_ended is None:
+            self._prompt_ended = time.perf_counter()
+        token = self._sampler.choose(logits)
+        reason: FinishReason | None = None
+        data = b""
+        if token in self._tokenizer.end_tokens:
+            reason = "stop"
+        else:
+            self.tokens.append(token)
+            data = self._tokenizer.bytes_of(token)
+            if len(self.tokens) - len(self.question.prompt) == self.question.limit:
+                reason = "length"
+            elif len(self.sequence.tokens) == self._context:
+                reason = "context"
+
+        is_last = reason is not None
+        self._stop_scanner.feed(self._utf8.decode(data, is_last))
+        text, stop = self._stop_scanner.take(self.question.stops, is_last)
+        self._pieces.append(text)
+        if stop is not None:
+            reason = "stop"
+        if reason:
+            self.answer = self._finish(reason, self._prompt_ended)
+        return text
+
+    def _finish(self, reason: FinishReason, prompt_ended: float) -> Answer:
+        prompt_tokens = len(self.question.prompt)
+        return Answer(
+            text="".join(self._pieces),
+            finish_reason=reason,
+            prompt_tokens=prompt_tokens,
+            reused_tokens=self._reused_tokens,
+            generated_tokens=len(self.tokens) - prompt_tokens,
+            prompt_seconds=prompt_ended - self._started,
+            decoded_tokens=len(self.sequence.tokens) - prompt_tokens,
+            decode_seconds=time.perf_counter() - prompt_ended,
+        )

@@ -1,0 +1,71 @@
+"""A worker's walk through the steps of a program, with no Python between them."""
+
+from rigtune.engine.kernels.codegen.addresses import call_at, viewer
+from rigtune.engine.kernels.codegen.records import Address
+from rigtune.engine.kernels.codegen.staging import compiled
+from rigtune.engine.kernels.threads.barrier import barrier, notify_all, now_ns, wait_for
+from rigtune.engine.kernels.threads.tasks import clear_next_cursor
+from rigtune.engine.kernels.threads.worker import Job, Step, StepCounters, Worker
+
+_worker_at = viewer(Worker)
+_job_at = viewer(Job)
+_step_at = viewer(Step)
+_counters_at = viewer(StepCounters)
+_STEP_BYTES = Step.dtype.itemsize
+_COUNTERS_BYTES = StepCounters.dtype.itemsize
+
+
+def post_job(worker_address: Address) -> None:
+    """For the caller's thread: wake the other workers, and take part in the job."""
+    worker = _worker_at(worker_address)
+    notify_all(worker.job_posted)
+    if _job_at(worker.job).token_count:
+        _run_steps(worker_address)
+
+
+def serve_jobs(worker_address: Address) -> None:
+    """For every other thread: take part in each job, until told to stop."""
+    worker = _worker_at(worker_address)
+    jobs_seen = 0
+    while True:
+        wait_for(worker.job_posted, jobs_seen, worker.spin_ns)
+        jobs_seen += 1
+        if _job_at(worker.job).token_count == 0:
+            return
+        _run_steps(worker_address)
+
+
+@compiled
+def _run_steps(worker_address: Address) -> None:
+    worker = _worker_at(worker_address)
+    # The caller may write the next job as soon as the last barrier opens, so this one is read now.
+    job = _job_at(worker.job)
+    worker.token_ids = job.token_ids
+    worker.segments = job.segments
+    worker.segment_count = job.segment_count
+    worker.logits = job.logits
+    worker.end_token = job.token_count
+    first_output = job.first_output
+    timed = job.timed
+
+    started_ns = now_ns()
+    finished_ns = started_ns
+    for index in range(worker.step_count):
+        step = _step_at(worker.steps + index * _STEP_BYTES)
+        counters = _counters_at(worker.counters + index * _COUNTERS_BYTES)
+        worker.outputs_only = step.outputs_only
+        worker.first_token = first_output if step.outputs_only else 0
+        worker.repeated = step.repeated
+        worker.read_bytes = 0
+        if worker.first_token < worker.end_token:
+            call_at(step.kernel, (worker_address, step.arguments))
+        counters.read_bytes += worker.read_bytes
+        if timed:
+            finished_ns = now_ns()
+            counters.busy_ns += finished_ns - started_ns
+        if step.waits:
+            clear_next_cursor(worker)
+            barrier(worker.barrier_node, worker.all_arrived, worker.spin_ns)
+        if timed:
+            started_ns = now_ns()
+            counters.waiting_ns += started_ns - finished_ns

@@ -1,0 +1,47 @@
+"""What the engine evaluates at once: the next tokens of one sequence or of several, in one phase."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from rigtune.engine.base.settings import Settings
+from rigtune.engine.runtime.memory.sequences import Sequence
+
+_DECODE_TOKENS = 16  # beyond about so many, the work that decoding repeats on every thread outweighs its barriers
+
+
+class Phase(StrEnum):
+    """Each has a program and threads of its own. Their attention sums in different orders, so the last bits differ."""
+
+    PROMPT = "prompt"  # many tokens, bound by arithmetic
+    DECODE = "decode"  # a few tokens, bound by reading each weight once
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Tokens that follow those of a sequence. Logits are wanted for the last `outputs` of them."""
+
+    sequence: Sequence
+    tokens: list[int]
+    outputs: int = 1
+
+
+@dataclass(frozen=True)
+class Batch:
+    phase: Phase
+    segments: list[Segment]  # at most one of each sequence
+
+    @property
+    def token_count(self) -> int:
+        return sum(len(segment.tokens) for segment in self.segments)
+
+    @property
+    def output_count(self) -> int:
+        return sum(segment.outputs for segment in self.segments)
+
+
+def batch_capacities(settings: Settings, context: int) -> dict[Phase, int]:
+    """The most tokens in a batch of each phase."""
+    return {
+        Phase.DECODE: max(_DECODE_TOKENS, settings.sequence_count),
+        Phase.PROMPT: min(settings.batch, context * settings.sequence_count),
+    }

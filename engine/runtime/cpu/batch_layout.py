@@ -1,0 +1,34 @@
+"""Turns a batch into the two tables that kernels read."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rigtune.engine.kernels.codegen.records import table_of
+from rigtune.engine.kernels.steps.segments import SegmentView
+from rigtune.engine.runtime.batch import Batch
+
+
+def lay_out(batch: Batch) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """Return the token ids, with those whose logits are wanted last, and a SegmentView for each segment."""
+    first_output = batch.token_count - batch.output_count
+    others: list[int] = []
+    outputs: list[int] = []
+    views = []
+    for segment in batch.segments:
+        sequence = segment.sequence
+        other_count = len(segment.tokens) - segment.outputs
+        view = SegmentView(
+            first_position=len(sequence.tokens),
+            first_output_position=len(sequence.tokens) + other_count,
+            end_position=len(sequence.tokens) + len(segment.tokens),
+            first_token=len(others),
+            first_output_token=first_output + len(outputs),
+            kv_chunks=sequence.kv_chunks_address,
+            state=sequence.state_address,
+        )
+        views.append(view)
+        others += segment.tokens[:other_count]
+        outputs += segment.tokens[other_count:]
+    return np.array(others + outputs, np.int64), table_of(views)
