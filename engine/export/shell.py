@@ -4,7 +4,7 @@ import re
 import shlex
 
 from rigtune.engine.export.launch import Launch, comments, launch_of
-from rigtune.engine.tuning.llama.start import ServerStart
+from rigtune.engine.tuning.llama.start import ServerStart, matches_any
 from rigtune.engine.tuning.store.profile import Profile
 
 # Stand for the shell's variables of these names, whose values a job learns as it runs. No path or name can hold them.
@@ -62,7 +62,7 @@ def preparation(launch: Launch, host: str, port: str) -> list[str]:
 
 def clearing(start: ServerStart) -> list[str]:
     """`ServerStart.environment_over`, in a shell's words."""
-    spared = [*start.spared, *start.environment]
+    spared = [name for name in (*start.spared, *start.environment) if matches_any(name, start.cleared)]
     patterns = [pattern for pattern in start.cleared if "*" in pattern]
     cases = f"{'|'.join(spared)}) ;; " if spared else ""
     cases += f'{"|".join(patterns)}) unset "$variable" ;;'

@@ -20,7 +20,7 @@ from rigtune.engine.tuning.store.profile import Profile
 
 _FREE_PORT = "import socket; print(socket.create_server(('', 0)).getsockname()[1])"
 _NEW_KEY = "import secrets; print(secrets.token_urlsafe(24))"
-_KEYLESS_REQUEST = '{"prompt":"Once","max_tokens":1}'
+_KEYLESS_REQUEST = "{}"  # an open server rejects it at once, however slow its model is
 _OVERRUN = 1.1
 _START_SECONDS = 180
 _WARNING_SECONDS = 90

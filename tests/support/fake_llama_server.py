@@ -32,8 +32,8 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if not self.is_authorised():
             return self.answer({"error": {"message": "Invalid API Key"}}, 401)
-        if "n_predict" in body or "max_tokens" in body:
-            record("requests.jsonl", {"path": self.path, "n_predict": body.get("n_predict")})
+        if "n_predict" in body:
+            record("requests.jsonl", {"path": self.path, "n_predict": body["n_predict"]})
         if "seed" not in body and self.path != "/tokenize":
             return self.answer({})
         if self.path == "/tokenize":

@@ -124,7 +124,7 @@ class Server:
 
     def _follow_descendants(self) -> list[psutil.Process]:
         """The program may be a script, which may even start the server in a process group of its own."""
-        if self.process.returncode is not None:  # its pid may be another's by now
+        if self.process.poll() is not None:  # its pid may be another's by now
             return []
         descendants = psutil.Process(self.process.pid).children(recursive=True)
         self._group.include_groups_of([self.process.pid, *(child.pid for child in descendants)])

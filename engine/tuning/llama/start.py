@@ -55,12 +55,16 @@ class ServerStart:
         return next((option[-1] for option in reversed(self.options) if option[0] == flag), None)
 
     def environment_over(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        def is_cleared(name: str) -> bool:
-            if any(fnmatchcase(name, pattern) for pattern in self.spared):
-                return False
-            return any(fnmatchcase(name, pattern) for pattern in self.cleared)
+        kept = {
+            name: value
+            for name, value in inherited.items()
+            if matches_any(name, self.spared) or not matches_any(name, self.cleared)
+        }
+        return kept | self.environment
 
-        return {name: value for name, value in inherited.items() if not is_cleared(name)} | self.environment
+
+def matches_any(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def start_of(command: LlamaCommand, settings: LlamaSettings, model_path: str) -> ServerStart:

@@ -147,6 +147,15 @@ def test_a_launcher_starts_the_server_of_the_trial_and_warms_it_up(pasted, name,
     assert ("se same" in launched["arguments"]) == (name != "sbatch")
 
 
+def test_an_empty_environment_is_as_empty_in_a_launcher(pasted, tmp_path, monkeypatch):
+    profile = pasted("env -i ONLY=1", "")
+    trial = comparable(trial_of(profile, monkeypatch))
+    profile.llama.options = [["--exit"]]
+    assert launch("sh", profile, tmp_path).wait() == 0
+    launched = comparable(starts_in(tmp_path / AWKWARD)[-1])
+    assert launched["environment"] == trial["environment"] and "HOME" not in trial["environment"]
+
+
 @pytest.mark.parametrize("name", ["sh", "llama-swap"])
 def test_a_launcher_does_not_start_without_its_key(pasted, name, tmp_path):
     assert launch(name, pasted("", "--api-key sesame --exit"), tmp_path).wait() != 0

@@ -14,7 +14,10 @@ from rigtune.engine.tuning.llama.pasted.prefix import Prefix, program_length, re
 from rigtune.engine.tuning.llama.pasted.shell_words import ASSIGNMENT, UNSET, ShellCommand, commands_in, known
 
 # Lines of an exported script, which may be pasted to tune again. Every trial does what they do.
-_LAUNCHERS_OWN = re.compile(r'^(for variable in \$\(env .* esac; done|ulimit -S -l "\$\(ulimit -H -l\)")\r?$', re.M)
+_LAUNCHERS_OWN = re.compile(
+    r'^(for variable in \$\(env .*_\*\) unset "\$variable" ;; esac; done|ulimit -S -l "\$\(ulimit -H -l\)")\r?$',
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
