@@ -56,7 +56,7 @@ def test_the_ceiling_is_no_lower_than_any_point_of_its_chart():
 
 def test_a_total_is_remembered_and_measured_again_only_if_it_was_disturbed(monkeypatch):
     class IdleProbe:
-        seats = (None,) * 8
+        readers = (None,) * 8
 
         def __init__(self, *arguments):
             self.buffers = list
