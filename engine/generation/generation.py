@@ -6,9 +6,10 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.generation.answers import Answer, FinishReason, Question
 from rigtune.engine.generation.sampling import Sampler
-from rigtune.engine.runtime.batch import Phase, Segment
+from rigtune.engine.runtime.batch import Segment
 from rigtune.engine.runtime.memory.sequences import Sequence
 from rigtune.engine.text.markers import MarkerScanner
 from rigtune.engine.text.tokenizer import Tokenizer

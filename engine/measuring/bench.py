@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigtune.engine.base.events import Progress, Report
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.measuring.speeds import Speeds, StepCost, Workload
-from rigtune.engine.runtime.batch import Batch, Phase, Segment
+from rigtune.engine.runtime.batch import Batch, Segment
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.text.sample_text import random_tokens, sample_tokens
 

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.units import counted
 from rigtune.engine.machine.memory import pages
 from rigtune.engine.measuring.placement import Observation, PlacementEvidence
-from rigtune.engine.runtime.batch import Phase
 from rigtune.engine.runtime.memory.regions import Region
 from rigtune.engine.runtime.runner import Runner
 

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rigtune.engine.base.events import Report, Sample
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.expert_cache.rates import RateMeter
 from rigtune.engine.measuring.evidence import ByNode, bytes_read, locate
 from rigtune.engine.measuring.rate_board import Post, posting
-from rigtune.engine.runtime.batch import Phase
 from rigtune.engine.runtime.runner import Runner
 
 

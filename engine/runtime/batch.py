@@ -1,19 +1,12 @@
 """What the engine evaluates at once: the next tokens of one sequence or of several, in one phase."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.runtime.memory.sequences import Sequence
 
 _DECODE_TOKENS = 16  # beyond about so many, the work that decoding repeats on every thread outweighs its barriers
-
-
-class Phase(StrEnum):
-    """Each has a program and threads of its own. Their attention sums in different orders, so the last bits differ."""
-
-    PROMPT = "prompt"  # many tokens, bound by arithmetic
-    DECODE = "decode"  # a few tokens, bound by reading each weight once
 
 
 @dataclass(frozen=True)
@@ -27,6 +20,8 @@ class Segment:
 
 @dataclass(frozen=True)
 class Batch:
+    """Each phase has a program and threads of its own. They sum attention in other orders, so the last bits differ."""
+
     phase: Phase
     segments: list[Segment]  # at most one of each sequence
 

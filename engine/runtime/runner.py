@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from rigtune.engine.architectures import build_plan
 from rigtune.engine.base.errors import InputError, RigtuneError
 from rigtune.engine.base.events import Notice, Report, ignore
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.expert_cache.banks import mixtures_of
 from rigtune.engine.expert_cache.cache import ExpertCache
@@ -23,7 +24,7 @@ from rigtune.engine.machine.memory.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.plan.forward_pass import Plan
-from rigtune.engine.runtime.batch import Batch, Phase, Segment, batch_capacities
+from rigtune.engine.runtime.batch import Batch, Segment, batch_capacities
 from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
 from rigtune.engine.runtime.cpu.binding.buffers import padded
 from rigtune.engine.runtime.cpu.program import step_kernels

@@ -17,11 +17,11 @@ import psutil
 
 from rigtune import RigtuneError, Settings
 from rigtune.engine.base.events import Notice, Progress, ignore
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.evidence import gather_evidence
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import open_model
-from rigtune.engine.runtime.batch import Phase
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.telemetry.bandwidth import measurement, probe
 from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.expert_cache.kernels import offload
 from rigtune.engine.expert_cache.policy import LEARN
 from rigtune.engine.kernels.codegen.prefetch import Prefetch
@@ -15,7 +16,6 @@ from rigtune.engine.kernels.weights.tile_product import tile_product
 from rigtune.engine.model.kv_layout import F16
 from rigtune.engine.plan import operations
 from rigtune.engine.plan.forward_pass import Plan
-from rigtune.engine.runtime.batch import Phase
 from rigtune.engine.runtime.cpu.binding.attention import bind_attention, bind_index, kv_kernels
 from rigtune.engine.runtime.cpu.binding.binder import Binder, LoadedModel
 from rigtune.engine.runtime.cpu.binding.products import bind_combine, bind_gated_project, bind_project, bind_route

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.units import round_up
 from rigtune.engine.kernels.codegen.records import LINE_BYTES, Address
 from rigtune.engine.kernels.library import Kernel
@@ -21,7 +22,7 @@ from rigtune.engine.kernels.threads.worker import Group, Job, StepCounters, Work
 from rigtune.engine.machine.arrangement import Arrangement, PinnedThread
 from rigtune.engine.machine.cores import grouped
 from rigtune.engine.machine.memory.pages import PAGE_BYTES
-from rigtune.engine.runtime.batch import Batch, Phase
+from rigtune.engine.runtime.batch import Batch
 from rigtune.engine.runtime.cpu.batch_layout import lay_out
 from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
 from rigtune.engine.runtime.cpu.program import Program

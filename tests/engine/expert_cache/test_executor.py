@@ -3,13 +3,14 @@ import pytest
 
 from rigtune import InputError, RigtuneError, Settings
 from rigtune.engine.base.events import Notice
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.cuda import compiler, driver
 from rigtune.engine.expert_cache.rates import RateMeter
 from rigtune.engine.generation.answers import Question
 from rigtune.engine.generation.sampling import Sampling
 from rigtune.engine.generation.scheduler import Scheduler
 from rigtune.engine.model.file import open_model
-from rigtune.engine.runtime.batch import Batch, Phase, Segment
+from rigtune.engine.runtime.batch import Batch, Segment
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.text.tokenizer import load_tokenizer
 from support.caching import TOKENS, decode, logits_of, open_runner, typical_error

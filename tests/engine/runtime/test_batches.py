@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from rigtune import InputError, Settings
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.model.file import open_model
-from rigtune.engine.runtime.batch import Batch, Phase, Segment
+from rigtune.engine.runtime.batch import Batch, Segment
 from rigtune.engine.runtime.runner import Runner
 from support.machines import made_up_machine
 from support.models import random_model, some_tokens

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.expert_cache.cache import ExpertCache
 from rigtune.engine.kernels.codegen.prefetch import Prefetch
 from rigtune.engine.kernels.codegen.records import Address, Record, Scratch
@@ -18,7 +19,6 @@ from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operands import Buffer, Rope
 from rigtune.engine.plan.operations import Attention, Operation, Recurrence
 from rigtune.engine.plan.tensor import Tensor
-from rigtune.engine.runtime.batch import Phase
 from rigtune.engine.runtime.cpu.binding.buffers import Buffers
 from rigtune.engine.runtime.memory.kv_cache import KvCache
 from rigtune.engine.runtime.memory.states import States
