@@ -25,6 +25,7 @@ class Post(msgspec.Struct, frozen=True):
     busy_cpus: float
     pids: tuple[int, ...] = ()  # its own and its parent's, since a tuner is watched through its trials
     experts: ExpertRates | None = None
+    node_bytes_are_measured: bool = False  # and not estimated
 
 
 def board_directory() -> Path:

@@ -104,7 +104,7 @@ def run_soak(
         for sample in monitor.samples():
             rates, busy_cpus = load.rates()
             elapsed = time.monotonic() - started
-            post(Post(None, None, rates, _SOURCE, busy_cpus))
+            post(Post(None, None, rates, _SOURCE, busy_cpus, node_bytes_are_measured=True))
             traffic = [Traffic("node", node, rate, _SOURCE) for node, rate in rates.items()]
             problems = {panel: why for panel, why in sample.unavailable.items() if panel != "bandwidth"}
             sample = msgspec.structs.replace(sample, bandwidth=traffic, workload_cpus=busy_cpus, unavailable=problems)

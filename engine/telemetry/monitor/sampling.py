@@ -1,6 +1,7 @@
 """Gathers one sample of the machine from every source. A source that fails costs only its own panel."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -119,17 +120,16 @@ class Monitor:
             else:
                 found[name] = answer
 
-        def counted(quantity: Quantity) -> list[Traffic]:
-            return _by_socket(self._topology, found.get("counters", []), quantity)
-
+        rates: list[Rate] = found.get("counters", [])
         uncounted = failed.get("counters", Unavailable("This CPU has no counter for it that Rigtune knows."))
-        accesses = sum(part.bytes_per_second for part in counted("cache_accesses"))
-        misses = sum(part.bytes_per_second for part in counted("cache_misses"))
+        memory_traffic = _socket_traffic(self._topology, rates, "memory_bytes")
+        link_traffic = _socket_traffic(self._topology, rates, "link_bytes")
+        throttled_cycles = _by_socket(self._topology, rates, "throttled_cycles")
         dimms, dimm_problem = self._dimms(found, failed, now)
         values: dict[str, Any] = {
-            "bandwidth": counted("memory_bytes") or found.get("resctrl") or _posted_traffic(posts),
-            "links": counted("link_bytes") if len(self._topology.packages) > 1 else [],
-            "cache_hit_rate": max(0.0, 1 - misses / accesses) if accesses and counted("cache_misses") else None,
+            "bandwidth": memory_traffic or found.get("resctrl") or _posted_traffic(posts),
+            "links": link_traffic if len(self._topology.packages) > 1 else [],
+            "cache_hit_rate": _cache_hit_rate(self._topology, rates),
             "gpus": found.get("gpus", []),
             "tokens": found.get("server") or _posted_tokens(posts),
             "experts": next((post.experts for post in posts if post.experts), None),
@@ -151,7 +151,7 @@ class Monitor:
         return MachineSample(
             time=now,
             dimms=dimms,
-            throttled_cycles_per_second={rate.id: rate.bytes_per_second for rate in counted("throttled_cycles")},
+            throttled_cycles_per_second={socket: rate["per_second"] for socket, rate in throttled_cycles},
             cores=cores,
             process=process and msgspec.structs.replace(process, **found.get("pages", {})),
             workload_cpus=sum(post.busy_cpus for post in posts) if posts else getattr(process, "busy_cpus", None),
@@ -185,20 +185,42 @@ class Monitor:
         return dimms, failed["bmc"] if "bmc" in failed and failed["bmc"].unlockable else None
 
 
-def _by_socket(topology: Topology, rates: list[Rate], quantity: Quantity) -> list[Traffic]:
+def _by_socket(topology: Topology, rates: list[Rate], quantity: Quantity) -> list[tuple[int, Rate]]:
     return [
-        Traffic("socket", socket, rate["per_second"], f"measured: {rate['pmu']} counters")
+        (socket, rate)
         for socket, package in enumerate(topology.packages)
         for rate in rates
         if rate["quantity"] == quantity and rate["package"] == package
     ]
 
 
+def _socket_traffic(topology: Topology, rates: list[Rate], quantity: Quantity) -> list[Traffic]:
+    """For the quantities that count bytes."""
+    return [
+        Traffic("socket", socket, rate["per_second"], f"measured: {rate['pmu']} counters")
+        for socket, rate in _by_socket(topology, rates, quantity)
+    ]
+
+
+def _cache_hit_rate(topology: Topology, rates: list[Rate]) -> float | None:
+    accesses_per_second = [rate["per_second"] for _, rate in _by_socket(topology, rates, "cache_accesses")]
+    misses_per_second = [rate["per_second"] for _, rate in _by_socket(topology, rates, "cache_misses")]
+    if not misses_per_second or not sum(accesses_per_second):
+        return None
+    return max(0.0, 1 - sum(misses_per_second) / sum(accesses_per_second))
+
+
 def _posted_traffic(posts: list[Post]) -> list[Traffic]:
-    rates = [(post.node_bytes_per_second, post.node_bytes_source) for post in posts if post.node_bytes_per_second]
-    source = min((source for _, source in rates), default="")  # a sum with an estimate in it is an estimate
-    nodes = sorted({node for by_node, _ in rates for node in by_node})
-    return [Traffic("node", node, sum(by_node.get(node, 0) for by_node, _ in rates), source) for node in nodes]
+    posts = [post for post in posts if post.node_bytes_per_second]
+    if not posts:
+        return []
+    estimated = [post for post in posts if not post.node_bytes_are_measured]
+    source = (estimated or posts)[0].node_bytes_source  # a sum with an estimate in it is an estimate
+    total_by_node: dict[int, float] = defaultdict(float)
+    for post in posts:
+        for node, bytes_per_second in (post.node_bytes_per_second or {}).items():
+            total_by_node[node] += bytes_per_second
+    return [Traffic("node", node, total_by_node[node], source) for node in sorted(total_by_node)]
 
 
 def _posted_tokens(posts: list[Post]) -> TokenRates | None:

@@ -14,7 +14,7 @@ from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.rate_board import Post, posting
 from rigtune.engine.telemetry.monitor.interpretation import Limits, headline, limits_of
 from rigtune.engine.telemetry.monitor.polled import Polled
-from rigtune.engine.telemetry.monitor.sampling import Monitor
+from rigtune.engine.telemetry.monitor.sampling import Monitor, _posted_traffic
 from rigtune.engine.telemetry.monitor.series import CsvLog, Figure, Series, Tallies, figures_of
 from rigtune.engine.telemetry.monitor.timeline import Timeline
 from rigtune.engine.telemetry.readings import (
@@ -219,3 +219,12 @@ def test_the_timeline_does_not_grow():
     grown_bytes = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert grown_bytes < 10_000
+
+
+def test_a_sum_with_an_estimate_in_it_is_an_estimate():
+    measured = Post(None, None, {0: 1e9}, "a count", 1, node_bytes_are_measured=True)
+    estimated = Post(0, 1, {0: 2e9}, "the engine's guess", 1)
+    for posts in ([measured, estimated], [estimated, measured]):
+        assert [(part.bytes_per_second, part.source) for part in _posted_traffic(posts)] == [
+            (3e9, "the engine's guess")
+        ]
