@@ -2,7 +2,8 @@
 
 import pyqtgraph as pg
 
-from rigtune.engine.tuning.results import FRESH_STAGES, Trial
+from rigtune.engine.tuning.results import Trial
+from rigtune.engine.tuning.stages import HELD_OUT_STAGES
 from rigtune.widgets import colours
 from rigtune.widgets.chart import Chart, draw_runs, whole_number_ticks
 
@@ -31,7 +32,7 @@ class TrialPlot(Chart):
             for number, trial in enumerate(trials, 1):
                 if not (runs := getattr(trial, phase)):
                     continue  # a failure has no speed, which is not a speed of zero
-                if trial.stage not in FRESH_STAGES:
+                if trial.stage not in HELD_OUT_STAGES:
                     searched[number] = runs
                 elif trial.settings == trials[0].settings:
                     confirmed_baseline[number] = runs

@@ -10,13 +10,13 @@ from rigtune.app.jobs import Job, JobQueue
 from rigtune.app.tune_form import TuneForm
 from rigtune.engine.base.events import Event, Notice, Progress
 from rigtune.engine.tuning.results import (
-    FRESH_STAGES,
     TUNING_STAGE,
     Trial,
     TrialEnded,
     TuningPlan,
     describe_changes,
 )
+from rigtune.engine.tuning.stages import HELD_OUT_STAGES
 from rigtune.widgets.banner import Banner
 from rigtune.widgets.text import label, row_of
 from rigtune.widgets.trial_plot import TrialPlot
@@ -95,7 +95,7 @@ class TunePage(QWidget):
         self._plot.show_trials(self.trials)
         self.table.show_trials(self.trials)
         self.table.scrollToBottom()
-        searched = [trial for trial in self.trials if trial.decode_tps and trial.stage not in FRESH_STAGES]
+        searched = [trial for trial in self.trials if trial.decode_tps and trial.stage not in HELD_OUT_STAGES]
         if not searched:
             self.standing.setText("The baseline is measured first.")
             return

@@ -18,6 +18,7 @@ from rigtune.engine.tuning.competition import Competition
 from rigtune.engine.tuning.results import Trial
 from rigtune.engine.tuning.search.space import Config
 from rigtune.engine.tuning.search.trial_runner import Backend
+from rigtune.engine.tuning.stages import TrialStage
 
 _UNSETTLED = 0.1
 
@@ -85,13 +86,21 @@ class Supervisor:
         self._stamps = _stamps_of(paths)
         threading.Thread(target=self._watch, args=(Monitor(topology, unlock=unlock),), daemon=True).start()
 
-    def measure(self, stage: str, settings: Config, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
+    def measure(
+        self,
+        stage: TrialStage,
+        settings: Config,
+        repeats: int,
+        restart: bool,
+        limit_seconds: float,
+        first_prompt: int | None = None,
+    ) -> Trial:
         for kind, backend in self._backends.items():
             if kind is not type(settings):
                 backend.close()
         self._samples.clear()
         competition = Competition(self._topology)
-        trial = self._backends[type(settings)].measure(stage, settings, repeats, fresh, limit_seconds)
+        trial = self._backends[type(settings)].measure(stage, settings, repeats, restart, limit_seconds, first_prompt)
         if _stamps_of(self._paths) != self._stamps:
             raise RigtuneError(
                 f"{self._paths[0]} was changed or removed during the run. The trials so far are kept: "

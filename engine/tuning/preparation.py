@@ -63,7 +63,7 @@ class Prepared:
         for space in self.spaces:
             for stage in space.stages():
                 new = set(stage.vary(space.start)) - seen
-                stages[stage.name] += len(new)
+                stages[stage.kind] += len(new)
                 seen |= new
         trial_seconds = model.tensor_bytes / _GUESSED_LOAD_BYTES_PER_SECOND + _GUESSED_RUN_SECONDS
         seconds = request.budget_seconds or default_budget_seconds(stages.total(), trial_seconds, soak_seconds)
@@ -80,6 +80,11 @@ class Prepared:
 
 
 def prepare(model: ModelFile, request: TuningRequest, topology: Topology, report: Report) -> Prepared:
+    if request.llama and request.sequence_count > 1:
+        raise InputError(
+            f"llama-server is timed on one request, which cannot be compared with the sum of {request.sequence_count} "
+            "sequences. Use --parallel 1, or --backend embedded."
+        )
     prepared = Prepared()
     if request.llama:
         _add_llama(prepared, model, request, topology, report)

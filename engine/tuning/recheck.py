@@ -10,6 +10,7 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.tuning.preparation import prepare, wait_for_machine
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial
+from rigtune.engine.tuning.stages import TrialStage
 from rigtune.engine.tuning.store.profile import Profile
 
 _LIMIT_SECONDS = 3600
@@ -24,7 +25,9 @@ def recheck(profile: Profile, model: ModelFile, workload: Workload, repeats: int
     if profile.llama.build and prepared.builds != [f"llama.cpp {profile.llama.build}"]:
         report(Notice(f"The profile was tuned for another build, {profile.llama.build}. Run rigtune tune again."))
     with closing(prepared.llama) as backend:
-        trial = backend.measure("confirm", profile.settings, repeats, True, _LIMIT_SECONDS)
+        trial = backend.measure(
+            TrialStage.CONFIRM, profile.settings, repeats, restart=True, limit_seconds=_LIMIT_SECONDS
+        )
     if trial.error:
         raise RigtuneError(trial.error)
     return trial

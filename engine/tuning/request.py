@@ -28,3 +28,8 @@ class TuningRequest(msgspec.Struct, kw_only=True):
         if self.embedded and self.llama:
             return "both"
         return "embedded" if self.embedded else "llama.cpp"
+
+    @property
+    def sequence_count(self) -> int:
+        """How many sequences the embedded engine's trials decode together."""
+        return self.overrides.pinned(self.embedded, self.embedded).sequence_count if self.embedded else 1

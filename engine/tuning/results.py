@@ -7,17 +7,17 @@ import msgspec
 
 from rigtune.engine.base.declarations import Declared, declarations_of, differences, settings_from, text_of
 from rigtune.engine.base.events import Event
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.base.units import counted, format_bytes
 from rigtune.engine.measuring.placement import Observation
 from rigtune.engine.measuring.speeds import StepCost, Workload
 from rigtune.engine.tuning.llama.settings import LlamaSettings
+from rigtune.engine.tuning.stages import HELD_OUT_STAGES, TrialStage
 
 REQUEST_PROMPT_TOKENS = 512  # of a typical request
 REQUEST_ANSWER_TOKENS = 128
 TUNING_STAGE = "Tuning"  # its progress counts seconds of the budget
-FRESH_STAGES = ("confirm", "soak", "hot")  # they follow the search, on prompts that it did not see
-FULL_CONTEXT = "full context"  # a trial that only has to survive
 
 Goal = Literal["request", "decode", "prompt"]
 GOALS: dict[Goal, str] = {"request": "a typical request", "decode": "decoding", "prompt": "prompts"}
@@ -25,8 +25,26 @@ BackendName = Literal["embedded", "llama.cpp"]
 SETTINGS_OF: dict[BackendName, type[Declared]] = {"embedded": Settings, "llama.cpp": LlamaSettings}
 
 
-def request_seconds(prompt_tps: float, decode_tps: float) -> float:
-    return REQUEST_PROMPT_TOKENS / prompt_tps + REQUEST_ANSWER_TOKENS / decode_tps
+def request_seconds(prompt_tps: float, decode_tps: float, sequence_count: int = 1) -> float:
+    """Until `sequence_count` requests are all answered: prompts are read in turn, and `decode_tps` is shared."""
+    return sequence_count * (REQUEST_PROMPT_TOKENS / prompt_tps + REQUEST_ANSWER_TOKENS / decode_tps)
+
+
+def goal_seconds(goal: Goal | Phase, prompt_tps: float, decode_tps: float, sequence_count: int) -> float:
+    """What a goal minimises: the time that one request waits for its answer, or for a token of one phase."""
+    if goal == Phase.PROMPT:
+        return 1 / prompt_tps
+    if goal == Phase.DECODE:
+        return sequence_count / decode_tps
+    return request_seconds(prompt_tps, decode_tps, sequence_count)
+
+
+def describe_goal(goal: Goal, sequence_count: int) -> str:
+    if sequence_count == 1 or goal == "prompt":
+        return GOALS[goal]
+    if goal == "decode":
+        return f"decoding {sequence_count} sequences together"
+    return f"{sequence_count} typical requests answered together"
 
 
 def typed_settings(backend: BackendName, settings: Any) -> Any:
@@ -40,10 +58,10 @@ class Trial(msgspec.Struct, kw_only=True):
     """Settings with their measured speeds, or with the reason that they have none."""
 
     backend: BackendName = "embedded"
-    stage: str
+    stage: TrialStage
     settings: Any  # a Config, whose kind msgspec cannot tell from the data alone
     prompt_tps: float | None = None  # the medians of the runs
-    decode_tps: float | None = None
+    decode_tps: float | None = None  # summed over the sequences
     prompt_runs: list[float] = []
     decode_runs: list[float] = []
     memory_bytes: int | None = None  # the trial process's resident memory
@@ -59,8 +77,7 @@ class Trial(msgspec.Struct, kw_only=True):
     def seconds(self, goal: Goal) -> float:
         if not (self.prompt_tps and self.decode_tps):
             return float("inf")
-        whole = request_seconds(self.prompt_tps, self.decode_tps)
-        return {"request": whole, "decode": 1 / self.decode_tps, "prompt": 1 / self.prompt_tps}[goal]
+        return goal_seconds(goal, self.prompt_tps, self.decode_tps, self.settings.sequence_count)
 
     def with_runs(self, prompt_runs: list[float], decode_runs: list[float]) -> "Trial":
         medians = {"prompt_tps": statistics.median(prompt_runs), "decode_tps": statistics.median(decode_runs)}
@@ -106,7 +123,7 @@ class Outcome(msgspec.Struct, kw_only=True):
         low, high = self.gain_interval
         hot = "" if self.hot_gain is None else f"; {self.hot_gain:+.1%} when hot"
         evidence = (
-            f"{self.gain:+.1%} on {GOALS[self.goal]} "
+            f"{self.gain:+.1%} on {describe_goal(self.goal, self.baseline.settings.sequence_count)} "
             f"(95% interval {low:+.1%} to {high:+.1%}, {self.pairs} alternating pairs{hot})"
         )
         changes = describe_changes(self.baseline.settings, self.challenger.settings)
@@ -126,13 +143,16 @@ class Outcome(msgspec.Struct, kw_only=True):
     def remarks(self) -> list[str]:
         """What a reader of the verdict should know."""
         remarks = []
+        sequence_count = self.baseline.settings.sequence_count
+        if sequence_count > 1:
+            remarks.append(f"Decode speeds are sums over {sequence_count} sequences, each of which gets an equal part.")
         if self.contributions:
             steps = "; ".join(f"{step.change} {step.gain:+.0%}" for step in self.contributions)
             remarks.append(f"Contributions, estimated from the search, each on top of those before it: {steps}.")
         if self.ceiling_share is not None:
             remarks.append(f"Decoding reads weights at an estimated {self.ceiling_share:.0%} of the bandwidth ceiling.")
         if marked := [trial for trial in self.trials if trial.marks]:
-            confirming = sum(trial.stage == "confirm" for trial in marked)
+            confirming = sum(trial.stage == TrialStage.CONFIRM for trial in marked)
             first = f"{counted(len(marked), 'trial')} may be distorted, {confirming} of them in the confirmation"
             remarks.append(f"{first}: {marked[-1].marks[0]}.")
         return remarks + self.notes
@@ -140,9 +160,11 @@ class Outcome(msgspec.Struct, kw_only=True):
     def thread_sweep(self) -> list[Trial]:
         """Return the trials of the best's back end that differ from one another in their threads alone."""
         searched = [
-            t for t in self.trials if t.stage not in FRESH_STAGES and t.decode_runs and t.backend == self.best.backend
+            t
+            for t in self.trials
+            if t.stage not in HELD_OUT_STAGES and t.decode_runs and t.backend == self.best.backend
         ]
-        swept = next((trial for trial in searched if trial.stage == "threads"), self.best).settings
+        swept = next((trial for trial in searched if trial.stage == TrialStage.THREADS), self.best).settings
 
         def alike(settings: Declared) -> bool:
             may_differ = {"threads", "batch_threads"}
@@ -154,7 +176,7 @@ class Outcome(msgspec.Struct, kw_only=True):
 
     def placement_comparison(self) -> Observation | None:
         """Return the embedded engine's trials between which nothing but the placement differs."""
-        stages = ("baseline", "start", "placement")
+        stages = (TrialStage.BASELINE, TrialStage.START, TrialStage.PLACEMENT)
         placed = {t.settings: t for t in self.trials if t.backend == "embedded" and t.stage in stages and not t.error}
         groups = (
             [trial for other, trial in placed.items() if set(differences(base, other)) <= {"placement", "mirror_scope"}]

@@ -20,6 +20,7 @@ from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.tuning.embedded.trial_protocol import Compiling, Loaded, TrialRequest
 from rigtune.engine.tuning.results import Trial, TrialEnded
+from rigtune.engine.tuning.stages import TrialStage
 
 _REPLIES = msgspec.json.Decoder(Progress | Notice | Sample | Compiling | Loaded | TrialEnded)
 _COMPILE_LIMIT_SECONDS = 1800  # for one kernel
@@ -45,8 +46,17 @@ class EmbeddedBackend:
     def switch_seconds(self, before: object, after: Settings) -> float:
         return 0.0 if self._share_weights(before, after) else self._load_seconds
 
-    def measure(self, stage: str, settings: Settings, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
-        if fresh or not self._process or not self._share_weights(self._loaded_with, settings):
+    def measure(
+        self,
+        stage: TrialStage,
+        settings: Settings,
+        repeats: int,
+        restart: bool,
+        limit_seconds: float,
+        first_prompt: int | None = None,
+    ) -> Trial:
+        """Every trial is fed the same tokens, so `first_prompt` changes nothing."""
+        if restart or not self._process or not self._share_weights(self._loaded_with, settings):
             self._start(settings)
         self._deadline = self.clock() + limit_seconds
         self._end_trial_in(limit_seconds)

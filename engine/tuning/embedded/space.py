@@ -4,12 +4,14 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
 from rigtune.engine.base.idlist import format_ids
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.settings import CORE_SETS, Settings
 from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.machine.cores import CpuChoice, choose_cpus, grouped
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.measuring.speeds import Workload
-from rigtune.engine.tuning.search.space import Phase, Stage, ThreadCounts, thread_stages
+from rigtune.engine.tuning.search.space import BOTH_PHASES, Stage, ThreadCounts, thread_stages
+from rigtune.engine.tuning.stages import TrialStage
 
 _BATCHES = (512, 256, 1024, 128, 2048, 64)
 _MAX_NODES_TRIED_ALONE = 4  # beyond that they are alike, and one per socket stands for the rest
@@ -26,19 +28,19 @@ class EmbeddedSpace:
 
     def stages(self) -> list[Stage[Settings]]:
         return [
-            Stage("start", lambda settings: [self._with_usual_threads(settings)], ("prompt", "decode")),
-            Stage("placement", lambda settings: list(filter(self.fits, self.placements(settings)))),
-            Stage("expert cache", lambda s: [replace(s, expert_cache=size) for size in self.cache_sizes]),
+            Stage(TrialStage.START, lambda settings: [self._with_usual_threads(settings)], BOTH_PHASES),
+            Stage(TrialStage.PLACEMENT, lambda settings: list(filter(self.fits, self.placements(settings)))),
+            Stage(TrialStage.EXPERT_CACHE, lambda s: [replace(s, expert_cache=size) for size in self.cache_sizes]),
             *thread_stages(self._counts, self.with_threads),
-            Stage("cores", self.core_sets),
-            Stage("batch", self.batches, ("prompt",)),
-            Stage("huge pages", lambda settings: [replace(settings, huge_pages=not settings.huge_pages)]),
+            Stage(TrialStage.CORES, self.core_sets),
+            Stage(TrialStage.BATCH, self.batches, (Phase.PROMPT,)),
+            Stage(TrialStage.HUGE_PAGES, lambda settings: [replace(settings, huge_pages=not settings.huge_pages)]),
         ]
 
     def phase_key(self, settings: Settings, phase: Phase) -> Hashable:
         # Every core is taken before any sibling, so a count runs alike under either name.
         cores = "physical" if settings.cores == "smt" else settings.cores
-        if phase == "decode":
+        if phase == Phase.DECODE:
             return replace(settings, cores=cores, batch_threads=None, batch=1)
         return replace(settings, cores=cores, threads=None)
 

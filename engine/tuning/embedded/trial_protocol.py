@@ -5,11 +5,12 @@ import msgspec
 from rigtune.engine.base.events import Event
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.measuring.speeds import Workload
+from rigtune.engine.tuning.stages import TrialStage
 
 
 class TrialRequest(msgspec.Struct):
     model: bytes  # a path, which need not be UTF-8
-    stage: str
+    stage: TrialStage
     settings: Settings
     workload: Workload
     repeats: int

@@ -19,7 +19,8 @@ from rigtune.engine.tuning.llama.kv_cache import Slots
 from rigtune.engine.tuning.llama.observation import LoggedSizes
 from rigtune.engine.tuning.llama.server import GarbledOutputError, Server, TrialError
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.results import FRESH_STAGES, FULL_CONTEXT, Trial
+from rigtune.engine.tuning.results import Trial
+from rigtune.engine.tuning.stages import HELD_OUT_STAGES, TrialStage
 
 LEAD_IN_TOKENS = 32  # the prompt of a decode test
 _WARM_UP_TOKENS = 32
@@ -58,7 +59,7 @@ class LlamaBackend:
         self._cached_under: object = None
         self._load_seconds: dict[bool, float] = {}  # by whether the file had been evicted
         self._tokens: dict[tuple[int, bool, int, bool], list[int]] = {}
-        self._runs: Counter[tuple[LlamaSettings, bool]] = Counter()
+        self._runs: Counter[LlamaSettings] = Counter()  # of the trials that named no prompt
 
     def switch_seconds(self, before: object, after: LlamaSettings) -> float:
         if before == after:
@@ -66,16 +67,27 @@ class LlamaBackend:
         cold = self.evicts and (not isinstance(before, LlamaSettings) or _placing(before) != _placing(after))
         return self._load_seconds.get(cold, max(self._load_seconds.values(), default=0.0))
 
-    def measure(self, stage: str, settings: LlamaSettings, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
+    def measure(
+        self,
+        stage: TrialStage,
+        settings: LlamaSettings,
+        repeats: int,
+        restart: bool,
+        limit_seconds: float,
+        first_prompt: int | None = None,
+    ) -> Trial:
         self._deadline = time.monotonic() + limit_seconds
         trial = Trial(backend="llama.cpp", stage=stage, settings=settings)
         try:
-            if fresh or not self._server or self._running != settings:
+            if restart or not self._server or self._running != settings:
                 self._start(settings)
-            if stage == FULL_CONTEXT:
+            if stage == TrialStage.FULL_CONTEXT:
                 self._fill_a_slot(settings)
                 return trial
-            return self._measure(trial, repeats)
+            if first_prompt is None:  # each set of settings meets the same prompts in the same order
+                first_prompt = self._runs[settings] + 1
+                self._runs[settings] += repeats
+            return self._measure(trial, range(first_prompt, first_prompt + repeats))
         except (TrialError, psutil.Error) as error:
             self.close()
             trial.error = str(error)
@@ -129,36 +141,33 @@ class LlamaBackend:
             )
             self._report(Notice(self.warnings[-1]))
 
-    def _measure(self, trial: Trial, repeats: int) -> Trial:
+    def _measure(self, trial: Trial, prompt_numbers: range) -> Trial:
         assert self._server
-        unseen = trial.stage in FRESH_STAGES
+        held_out = trial.stage in HELD_OUT_STAGES
         work = self._workload
-        prefix = self._prompt(_DEPTH_PROMPT, unseen, work.depth)
+        prefix = self._prompt(_DEPTH_PROMPT, held_out, work.depth)
         if prefix:
             self._complete(prefix, 1, reuse=True)
         prompt_runs = []
         decode_runs = []
         disk_bytes = 0
-        for _ in range(repeats):
-            # Each set of settings meets the same prompts in the same order.
-            self._runs[trial.settings, unseen] += 1
-            number = self._runs[trial.settings, unseen]
-            prompt = prefix + self._prompt(number, unseen, work.prompt_tokens, opens=not prefix)
+        for number in prompt_numbers:
+            prompt = prefix + self._prompt(number, held_out, work.prompt_tokens, opens=not prefix)
             timings = self._complete(prompt, 1, reuse=True)["timings"]
             prompt_runs.append(1000 * timings["prompt_n"] / timings["prompt_ms"])
             before = self._disk_bytes()
-            decode_runs.append(self._decode(prefix, number, unseen))
+            decode_runs.append(self._decode(prefix, number, held_out))
             disk_bytes += self._disk_bytes() - before
             self._report(Sample(prompt_runs[-1], decode_runs[-1], None, "unavailable: llama-server does not count it"))
         trial.memory_bytes = psutil.Process(self._server.pid).memory_info().rss
-        trial.disk_bytes_per_token = disk_bytes // (repeats * work.decode_tokens)
+        trial.disk_bytes_per_token = disk_bytes // (len(prompt_numbers) * work.decode_tokens)
         trial.observed_placement, fault = observation.placement_of(self._server.pid, trial.settings)
         trial.marks = [fault] if fault else []
         return trial.with_runs(prompt_runs, decode_runs)
 
-    def _decode(self, prefix: list[int], number: int, unseen: bool) -> float:
+    def _decode(self, prefix: list[int], number: int, held_out: bool) -> float:
         for seed in range(1000 * number, 1000 * number + _ATTEMPTS):
-            prompt = prefix + self._prompt(seed, unseen, LEAD_IN_TOKENS, opens=not prefix)
+            prompt = prefix + self._prompt(seed, held_out, LEAD_IN_TOKENS, opens=not prefix)
             answer = self._complete(prompt, self._workload.decode_tokens + 1, reuse=True, seed=seed)
             timings = answer["timings"]
             if timings["predicted_n"] > 1 and not loops(answer["content"]):
@@ -176,12 +185,12 @@ class LlamaBackend:
             request["seed"] = other_seed
         return self._server.post("/completion", request | _SAMPLING, self._deadline)
 
-    def _prompt(self, number: int, unseen: bool, count: int, opens: bool = True) -> list[int]:
+    def _prompt(self, number: int, held_out: bool, count: int, opens: bool = True) -> list[int]:
         """Text that `opens` a context starts with BOS, if the model has one. The server adds none to token ids."""
         assert self._server
-        key = (number, unseen, count, opens)
+        key = (number, held_out, count, opens)
         if count > 0 and key not in self._tokens:
-            text = prompt_text(number, unseen, CHARACTERS_PER_TOKEN * count + 100)
+            text = prompt_text(number, held_out, CHARACTERS_PER_TOKEN * count + 100)
             answer = self._server.post("/tokenize", {"content": text, "add_special": opens}, self._deadline)
             self._tokens[key] = answer["tokens"][:count]
         return self._tokens.get(key, [])

@@ -57,6 +57,11 @@ class LlamaSettings(Declared):
     fit: str | None = setting(None, "Fit", "--fit", "on|off", choice(_STATES[:2]))
 
     @property
+    def sequence_count(self) -> int:
+        """A trial times one slot, however many the server has."""
+        return 1
+
+    @property
     def maps_the_file(self) -> bool:
         return self.load_mode in (None, "auto", "mmap", "mmap+mlock")
 

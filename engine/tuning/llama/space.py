@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 from rigtune.engine.base.idlist import format_ids, parse_ids
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.machine.cores import choose_cpus, grouped
 from rigtune.engine.machine.memory.free_memory import FreeMemory
 from rigtune.engine.machine.topology import Core, Topology
@@ -15,7 +16,8 @@ from rigtune.engine.tuning.llama.command import SPELLINGS, LlamaCommand
 from rigtune.engine.tuning.llama.kv_cache import CacheOptions, Slots
 from rigtune.engine.tuning.llama.observation import LoggedSizes
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.search.space import Phase, Stage, ThreadCounts, thread_stages
+from rigtune.engine.tuning.search.space import BOTH_PHASES, Stage, ThreadCounts, thread_stages
+from rigtune.engine.tuning.stages import TrialStage
 
 DEFAULT_MICRO_BATCH = 512
 _DEFAULT_BATCH = 2048
@@ -40,17 +42,17 @@ class LlamaSpace:
 
     def stages(self) -> list[Stage[LlamaSettings]]:
         return [
-            Stage("start", lambda settings: [self._with_usual_threads(settings)], ("prompt", "decode")),
-            Stage("start", self.usual_batch, ("prompt",)),
-            Stage("GPU", self.gpu_layouts),
-            Stage("GPU", self.cache_shares, ("decode",)),
-            Stage("placement", self.placements),
-            Stage("load mode", self.load_modes),
+            Stage(TrialStage.START, lambda settings: [self._with_usual_threads(settings)], BOTH_PHASES),
+            Stage(TrialStage.START, self.usual_batch, (Phase.PROMPT,)),
+            Stage(TrialStage.GPU, self.gpu_layouts),
+            Stage(TrialStage.GPU, self.cache_shares, (Phase.DECODE,)),
+            Stage(TrialStage.PLACEMENT, self.placements),
+            Stage(TrialStage.LOAD_MODE, self.load_modes),
             *thread_stages(self._counts, self.with_threads),
-            Stage("cores", self.core_sets),
-            Stage("batch", self.batches, ("prompt",)),
-            Stage("flash attention", self.flash_attention),
-            Stage("lazy loading", self.lazy_modes),
+            Stage(TrialStage.CORES, self.core_sets),
+            Stage(TrialStage.BATCH, self.batches, (Phase.PROMPT,)),
+            Stage(TrialStage.FLASH_ATTENTION, self.flash_attention),
+            Stage(TrialStage.LAZY_LOADING, self.lazy_modes),
         ]
 
     def remarks(self) -> list[str]:
@@ -62,7 +64,7 @@ class LlamaSpace:
         return remarks
 
     def phase_key(self, settings: LlamaSettings, phase: Phase) -> Hashable:
-        if phase == "decode":
+        if phase == Phase.DECODE:
             return replace(settings, batch_threads=None, batch=None, micro_batch=None)
         return replace(settings, threads=None, batch_threads=settings.batch_threads or settings.threads)
 

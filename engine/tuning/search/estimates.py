@@ -5,8 +5,9 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 
-from rigtune.engine.tuning.results import Goal, Trial, request_seconds
-from rigtune.engine.tuning.search.space import Config, Phase
+from rigtune.engine.base.phase import Phase
+from rigtune.engine.tuning.results import Goal, Trial, goal_seconds
+from rigtune.engine.tuning.search.space import BOTH_PHASES, Config
 
 _ASSUMED_NOISE = 0.04  # what stands in for a spread until enough runs have shown it
 _ASSUMED_RUNS = 3  # the weight of that assumption
@@ -17,35 +18,32 @@ class Estimates:
         self._phase_key = phase_key
         self._logs: dict[tuple[Phase, Hashable], list[float]] = defaultdict(list)
         self._logs_by_settings: dict[tuple[Config, Phase], list[float]] = {}  # the same lists
-        self._noise: dict[Phase, float] = {"prompt": _ASSUMED_NOISE, "decode": _ASSUMED_NOISE}
+        self._noise: dict[Phase, float] = dict.fromkeys(BOTH_PHASES, _ASSUMED_NOISE)
         self.trials: dict[Config, Trial] = {}  # the latest of each
 
     def add(self, trial: Trial) -> None:
         self.trials[trial.settings] = trial
-        self._runs(trial.settings, "prompt").extend(map(math.log, trial.prompt_runs))
-        self._runs(trial.settings, "decode").extend(map(math.log, trial.decode_runs))
+        self._runs(trial.settings, Phase.PROMPT).extend(map(math.log, trial.prompt_runs))
+        self._runs(trial.settings, Phase.DECODE).extend(map(math.log, trial.decode_runs))
         self._noise = {phase: self._pooled_deviation(phase) for phase in self._noise}
 
     def works(self, settings: Config) -> bool:
         return settings in self.trials and not self.trials[settings].error
 
     def rates(self, settings: Config) -> tuple[float, float] | None:
-        prompt = self._runs(settings, "prompt")
-        decode = self._runs(settings, "decode")
+        prompt = self._runs(settings, Phase.PROMPT)
+        decode = self._runs(settings, Phase.DECODE)
         return (math.exp(statistics.fmean(prompt)), math.exp(statistics.fmean(decode))) if prompt and decode else None
 
-    def score(self, settings: Config, objective: Goal) -> float:
+    def score(self, settings: Config, objective: Goal | Phase) -> float:
         """The logarithm of speed, so that a difference is a ratio."""
         if not (rates := self.rates(settings)):
             return -math.inf
-        prompt_tps, decode_tps = rates
-        if objective == "request":
-            return -math.log(request_seconds(prompt_tps, decode_tps))
-        return math.log(decode_tps if objective == "decode" else prompt_tps)
+        return -math.log(goal_seconds(objective, *rates, settings.sequence_count))
 
-    def standard_error(self, settings: Config, objective: Goal) -> float:
+    def standard_error(self, settings: Config, objective: Goal | Phase) -> float:
         """Of the score."""
-        phases: tuple[Phase, ...] = ("prompt", "decode") if objective == "request" else (objective,)
+        phases = BOTH_PHASES if objective == "request" else (Phase(objective),)
         squares = sum(self._noise[phase] ** 2 / len(self._runs(settings, phase)) for phase in phases)
         return math.sqrt(squares / len(phases) ** 1.5)
 

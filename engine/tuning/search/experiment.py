@@ -1,4 +1,8 @@
-"""One tuning run inside its budget: the baseline, a search of each back end, the confirmation and the soak."""
+"""One tuning run inside its budget: the baseline, a search of each back end, the confirmation and the soak.
+
+The baseline is what the user has, and a candidate is anything that the search tries. Each back end's best candidate is
+a challenger. The baseline and the challengers are the contenders of the confirmation.
+"""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -12,29 +16,23 @@ import msgspec
 from rigtune.engine.base.declarations import differences
 from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.base.events import Notice
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.units import counted
 from rigtune.engine.tuning.results import (
-    FRESH_STAGES,
-    FULL_CONTEXT,
     Contribution,
     Goal,
     Outcome,
     Trial,
     TrialEnded,
+    describe_changes,
     describe_values,
 )
-from rigtune.engine.tuning.search.confirmation import (
-    MIN_ROUNDS,
-    Rates,
-    RunFailedError,
-    alternate,
-    hold_load,
-    round_seconds,
-)
+from rigtune.engine.tuning.search.confirmation import MIN_ROUNDS, Confirmation, Contenders, KeepsFailingError
 from rigtune.engine.tuning.search.estimates import Estimates
-from rigtune.engine.tuning.search.space import AnySpace, Config, Phase, prompt_threads
+from rigtune.engine.tuning.search.space import AnySpace, Config, prompt_threads
 from rigtune.engine.tuning.search.staged import Search, candidates_of
 from rigtune.engine.tuning.search.trial_runner import TrialRunner
+from rigtune.engine.tuning.stages import HELD_OUT_STAGES, TrialStage
 
 _BASELINE_REPEATS = 2
 _RESERVED_ROUNDS = 5  # of confirmation, for which the search must leave time
@@ -43,7 +41,7 @@ _MOST_ROUNDS = 16
 _SEARCH_SHARE = 0.3  # of the budget, which is the search's even when that leaves too little to confirm
 _SHORTEST_SECONDS = 60  # of a default budget
 _LONGEST_SECONDS = 3 * 3600
-_BASELINE_LIMIT_SECONDS = 1800
+_BASELINE_LIMIT_SECONDS = 1800  # for each sequence
 _DRIFT = 0.1
 
 
@@ -72,6 +70,8 @@ class Experiment:
         self._soak_seconds = soak_seconds
         self._estimates = Estimates(self._phase_key)
         self._searches: list[Search[Any]] = []
+        self._confirmation = Confirmation(runner, self._note)
+        self._survivors: set[Config] = set()  # of the full-context test
         self._notes: list[str] = []
         self._cut_short = False  # a full-context test may have failed only because the budget ended
         self.interrupted = False
@@ -80,34 +80,36 @@ class Experiment:
         """Interrupted once the baseline is measured, it returns a provisional outcome."""
         runner = self._runner
         for trial in earlier:
-            if trial.stage not in (*FRESH_STAGES, FULL_CONTEXT):  # a verdict needs runs that alternate unbroken
+            # Only the search is replayed, since a verdict needs runs that alternate unbroken.
+            if trial.stage not in (*HELD_OUT_STAGES, TrialStage.FULL_CONTEXT):
                 runner.trials.append(trial)
                 runner.report(TrialEnded(trial, replayed=True))
                 self._estimates.add(trial)
         runner.budget_seconds = self._budget_seconds or 0
         runner.budget_is_limit = bool(self._budget_seconds)
-        limit_seconds = max(_BASELINE_LIMIT_SECONDS, runner.budget_seconds)
-        self._first = runner.measure("baseline", self._baseline, _BASELINE_REPEATS, limit_seconds)
+        limit_seconds = max(_BASELINE_LIMIT_SECONDS * self._baseline.sequence_count, runner.budget_seconds)
+        self._first = runner.measure(TrialStage.BASELINE, self._baseline, _BASELINE_REPEATS, limit_seconds)
         if self._first.error:
             raise RigtuneError(f"The baseline failed. {self._first.error}")
         self._estimates.add(self._first)
         runner.budget_seconds = self._budget_seconds or self._default_budget_seconds()
         try:
             self._search()
-            return self._confirm()
+            outcome = self._conclude()
         except KeyboardInterrupt:
             self.interrupted = True
             return self._provisional()
-        except RunFailedError as error:
-            self._note(f"A confirmation run failed, so the baseline stays. {error}")
-            return msgspec.structs.replace(self._provisional(), best=self._first, contributions=[])
+        if outcome.untried:
+            self._note(f"{counted(outcome.untried, 'candidate')} did not fit in the budget. Raise --budget.")
+        return msgspec.structs.replace(outcome, notes=self._notes)
 
     def _default_budget_seconds(self) -> float:
         runner = self._runner
-        rates = self._sides([])[self._baseline]
+        rates = self._contenders([])[self._baseline]
         load_seconds = runner.backend.switch_seconds(None, self._baseline)
         trials = sum(len(candidates_of(space)) for space in self._spaces)
-        seconds = default_budget_seconds(trials, load_seconds + runner.run_seconds(rates, 2), self._soak_seconds)
+        trial_seconds = load_seconds + runner.run_seconds(self._baseline, rates, 2)
+        seconds = default_budget_seconds(trials, trial_seconds, self._soak_seconds)
         seconds += runner.spent_seconds
         runner.report(
             Notice(f"Loading took {load_seconds:.0f} s, so the budget is {seconds / 60:.1f} minutes.", "note")
@@ -122,8 +124,6 @@ class Experiment:
             search = Search(self._runner, space, self._estimates, self._goal, left)
             self._searches.append(search)
             search.run()
-        if untried := self._untried():
-            self._note(f"{counted(untried, 'candidate')} did not fit in the budget. Raise --budget.")
 
     def _search_seconds_left(self, later_seconds: float, settings: Config) -> float:
         """The confirmation and the soak are set aside first."""
@@ -133,21 +133,33 @@ class Experiment:
             rounds += MIN_ROUNDS
         others = [best for best in bests if type(best) is not type(settings)]
         needs = (
-            rounds * round_seconds(self._runner, self._sides([*others, rival])) + self._full_context_seconds(rival)
-            for rival in {settings, *bests[-1:]}
+            rounds * self._confirmation.round_seconds(self._contenders([*others, challenger]))
+            + self._full_context_seconds(challenger)
+            for challenger in {settings, *bests[-1:]}
         )
         reserve_seconds = min(max(needs) + self._soak_seconds, (1 - _SEARCH_SHARE) * self._runner.budget_seconds)
         return self._runner.seconds_left - reserve_seconds - later_seconds
 
-    def _confirm(self) -> Outcome:
+    def _conclude(self) -> Outcome:
+        """A challenger that keeps failing gives way to the next."""
+        while challengers := self._find_challengers():
+            try:
+                return self._confirm(challengers)
+            except KeepsFailingError as error:
+                if error.trial.settings == self._baseline:
+                    self._note(f"The baseline failed twice, so nothing can be compared with it, and it stays. {error}")
+                    return msgspec.structs.replace(self._provisional(), best=self._first)
+                self._estimates.add(error.trial)
+                changes = describe_changes(self._baseline, error.trial.settings)
+                self._note(f"A challenger, {changes}, failed twice and is dropped. {error}")
+        if self._untried() or self._cut_short or any(search.cut_off for search in self._searches):
+            return self._provisional()
+        return msgspec.structs.replace(self._provisional(), verdict="no-difference", best=self._first)
+
+    def _confirm(self, challengers: list[Config]) -> Outcome:
         runner = self._runner
-        rivals = self._rivals()
-        if not rivals:
-            if self._untried() or self._cut_short or any(search.cut_short for search in self._searches):
-                return self._provisional()
-            return msgspec.structs.replace(self._provisional(), verdict="no-difference")
-        sides = self._sides(rivals)
-        least_seconds = MIN_ROUNDS * round_seconds(runner, sides)
+        contenders = self._contenders(challengers)
+        least_seconds = MIN_ROUNDS * self._confirmation.round_seconds(contenders)
         hot_seconds = self._soak_seconds + least_seconds if self._soak_seconds else 0.0
         if runner.seconds_left - hot_seconds < least_seconds:
             hot_seconds = 0.0
@@ -157,20 +169,20 @@ class Experiment:
             count = _MOST_ROUNDS
         else:
             count = 0
-        rounds = alternate(runner, "confirm", sides, count, hot_seconds)
+        rounds = self._confirmation.alternate(TrialStage.CONFIRM, contenders, count, hot_seconds)
         if len(rounds) < MIN_ROUNDS:
             self._note("The budget left no time to confirm the result. Raise --budget, or use --resume.")
             return self._provisional()
 
-        challenger = max(rivals, key=lambda rival: rounds.gain(self._baseline, rival, self._goal)[0])
-        gain, interval = rounds.gain(self._baseline, challenger, self._goal, len(rivals))
+        leader = max(challengers, key=lambda challenger: rounds.gain(self._baseline, challenger, self._goal)[0])
+        gain, interval = rounds.gain(self._baseline, leader, self._goal, len(challengers))
         baseline = rounds.pooled(self._baseline)
-        rival = rounds.pooled(challenger)
+        challenger = rounds.pooled(leader)
         faster = interval[0] > 0
         drift = self._first.seconds(self._goal) / baseline.seconds(self._goal) - 1
         if abs(drift) > _DRIFT:
             self._note(f"The baseline's speed drifted by {drift:+.0%} during the run. Alternating runs allow for that.")
-        hot_gain = self._soak(challenger, bool(hot_seconds)) if faster and self._soak_seconds else None
+        hot_gain = self._soak(leader, bool(hot_seconds)) if faster and self._soak_seconds else None
         faster = faster and (hot_gain is None or hot_gain > 0)
         return msgspec.structs.replace(
             self._provisional(),
@@ -180,36 +192,43 @@ class Experiment:
             hot_gain=hot_gain,
             pairs=len(rounds),
             baseline=baseline,
-            best=rival if faster else baseline,
-            challenger=rival,
-            runners_up=[rounds.pooled(other) for other in rivals if other != challenger],
-            contributions=self._contributions(challenger) if faster else [],
+            best=challenger if faster else baseline,
+            challenger=challenger,
+            runners_up=[rounds.pooled(other) for other in challengers if other != leader],
+            contributions=self._contributions(leader) if faster else [],
         )
 
     def _soak(self, winner: Config, has_time: bool) -> float | None:
-        sides = self._sides([winner])
+        contenders = self._contenders([winner])
         if has_time:
-            hold_load(self._runner, winner, sides[winner], self._soak_seconds)
-            hot = alternate(self._runner, "hot", sides, MIN_ROUNDS)
+            self._confirmation.hold_load(winner, contenders[winner], self._soak_seconds)
+            hot = self._confirmation.alternate(TrialStage.HOT, contenders, MIN_ROUNDS)
             if len(hot) > 1:
                 return hot.gain(self._baseline, winner, self._goal)[0]
         self._note("The budget left no time to check that the winner holds when hot. Raise --budget.")
         return None
 
-    def _rivals(self) -> list[Config]:
+    def _find_challengers(self) -> list[Config]:
+        challengers = self._challengers()
+        while not challengers and any(search.find_challenger() for search in self._searches):
+            challengers = self._challengers()
+        return challengers
+
+    def _challengers(self) -> list[Config]:
         """Each back end's best settings other than the baseline, fastest first."""
-        rivals = []
+        challengers = []
         score = partial(self._estimates.score, objective=self._goal)
         for search in self._searches:
             tried = [s for s in self._estimates.trials if type(s) is type(search.best) and self._estimates.works(s)]
             for settings in sorted(tried, key=lambda other: (other == search.best, score(other)), reverse=True):
                 if settings != self._baseline and self._survives(settings):
-                    rivals.append(settings)
+                    challengers.append(settings)
                     break
-        return sorted(rivals, key=score, reverse=True)
+        return sorted(challengers, key=score, reverse=True)
 
     def _survives(self, settings: Config) -> bool:
-        if not (seconds := self._full_context_seconds(settings)):
+        seconds = self._full_context_seconds(settings)
+        if not seconds or settings in self._survivors:
             return True
         limit_seconds = max(self._runner.seconds_left, 1)
         if not self._runner.budget_is_limit:
@@ -217,17 +236,19 @@ class Experiment:
         if seconds > limit_seconds:
             self._note("The budget left no time to try the winner with a nearly full context. Raise --budget.")
             return True
-        trial = self._runner.measure(FULL_CONTEXT, settings, 1, limit_seconds)
+        trial = self._runner.measure(TrialStage.FULL_CONTEXT, settings, 1, limit_seconds)
         if trial.error:
             self._estimates.add(trial)
             self._cut_short |= self._runner.budget_is_limit and self._runner.seconds_left <= 0
+        else:
+            self._survivors.add(settings)
         return not trial.error
 
     def _full_context_seconds(self, settings: Config) -> float:
         if not (tokens := self._space_of(settings).full_context_tokens(settings)):
             return 0.0
         # A long prompt is read at perhaps half the speed of a short one.
-        prompt_tps, _ = self._sides([settings])[settings]
+        prompt_tps, _ = self._contenders([settings])[settings]
         return self._runner.backend.switch_seconds(None, settings) + 2 * tokens / prompt_tps
 
     def _contributions(self, winner: Config) -> list[Contribution]:
@@ -262,6 +283,7 @@ class Experiment:
 
     def _provisional(self) -> Outcome:
         bests = [search.best for search in self._searches if self._estimates.works(search.best)]
+        bests = [settings for settings in bests if not self._confirmation.failures[settings]]
         best = max(bests, key=partial(self._estimates.score, objective=self._goal), default=self._baseline)
         return Outcome(
             verdict="provisional",
@@ -274,11 +296,11 @@ class Experiment:
             notes=self._notes,
         )
 
-    def _sides(self, rivals: list[Config]) -> Rates:
+    def _contenders(self, challengers: list[Config]) -> Contenders:
         """Settings not yet tried are expected to be as fast as the best so far."""
         known = [self._baseline, *(search.best for search in self._searches)]
         usual = [rates for settings in known if (rates := self._estimates.rates(settings))][-1]
-        return {side: self._estimates.rates(side) or usual for side in (self._baseline, *rivals)}
+        return {settings: self._estimates.rates(settings) or usual for settings in (self._baseline, *challengers)}
 
     def _untried(self) -> int:
         skipped = {settings for search in self._searches for settings in search.untried}

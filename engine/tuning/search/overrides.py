@@ -9,7 +9,9 @@ import msgspec
 
 from rigtune.engine.base.declarations import declarations_of
 from rigtune.engine.base.errors import InputError, suggestion
-from rigtune.engine.tuning.search.space import C, Phase, Space, Stage
+from rigtune.engine.base.phase import Phase
+from rigtune.engine.tuning.search.space import C, Space, Stage
+from rigtune.engine.tuning.stages import TrialStage
 
 MAX_GRID_TRIALS = 20_000
 
@@ -42,6 +44,11 @@ class Overrides(msgspec.Struct, frozen=True):
         for name, text in map(split, tries):
             if name == "context":
                 raise InputError("context is never swept. Leave out its --try.")
+            if name == "parallel":
+                raise InputError(
+                    "parallel is never swept: more sequences raise the sum of their speeds, and slow each one. "
+                    "Tune with one --parallel N at a time."
+                )
             if name in overrides.pins:
                 raise InputError(f"{name} is pinned. Leave out its --try.")
             has_own_commas = "LIST" in declared[name].metavar
@@ -70,12 +77,12 @@ class OverriddenSpace(Generic[C]):
 
         names = [name for name in self._overrides.tries if name in declarations_of(type(self.start))]
         # What was asked for by name must not be what the budget cuts off.
-        stages = [Stage("asked for", partial(asked, name)) for name in names]
+        stages = [Stage(TrialStage.ASKED_FOR, partial(asked, name)) for name in names]
         own = [replace(stage, vary=partial(pinned, stage)) for stage in self._space.stages()]
         if self._overrides.grid:
-            return [Stage("grid", partial(_grid, own + stages))]
-        first = [stage for stage in own if stage.name == "start"]
-        rest = [stage for stage in own if stage.name != "start"]
+            return [Stage(TrialStage.GRID, partial(_grid, own + stages))]
+        first = [stage for stage in own if stage.kind == TrialStage.START]
+        rest = [stage for stage in own if stage.kind != TrialStage.START]
         return first + stages + rest
 
     def phase_key(self, settings: C, phase: Phase) -> Hashable:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.cores import CpuChoice
 from rigtune.engine.tuning.llama.settings import LlamaSettings
+from rigtune.engine.tuning.stages import TrialStage
 
-Phase = Literal["prompt", "decode"]
+BOTH_PHASES = (Phase.PROMPT, Phase.DECODE)
 Config = Settings | LlamaSettings  # the settings of either back end
 C = TypeVar("C", bound=Config)  # those of one back end throughout
 _CORE_SHARES = (3 / 4, 1 / 2, 7 / 8, 5 / 8, 1 / 4)  # likeliest first, since a budget may cut the list short
@@ -18,7 +20,7 @@ _CORE_SHARES = (3 / 4, 1 / 2, 7 / 8, 5 / 8, 1 / 4)  # likeliest first, since a b
 class Stage(Generic[C]):
     """One question, asked of the best settings so far."""
 
-    name: str
+    kind: TrialStage
     vary: Callable[[C], list[C]]
     # Those that it can change, each judged alone: the other's noise would only blur the choice. None: the goal.
     phases: tuple[Phase, ...] | None = None
@@ -88,4 +90,4 @@ def thread_stages(counts_of: Callable[[C], ThreadCounts], with_threads: Callable
             for direction in (-1, 1)
         ]
 
-    return [Stage("threads", vary, ("prompt", "decode")) for vary in (coarse, fine)]
+    return [Stage(TrialStage.THREADS, vary, BOTH_PHASES) for vary in (coarse, fine)]

@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Generic
 
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.tuning.results import Goal
 from rigtune.engine.tuning.search.estimates import Estimates
 from rigtune.engine.tuning.search.space import C, Config, Space, Stage, prompt_threads
 from rigtune.engine.tuning.search.trial_runner import TrialRunner
+from rigtune.engine.tuning.stages import TrialStage
 
 _TIE = 0.01  # a smaller lead is not worth a change, more memory or more threads
 _SAME_MEMORY = 1.15
@@ -41,8 +43,8 @@ class Search(Generic[C]):
         self._goal = goal
         self._seconds_left = seconds_left
         self.path: list[C] = [space.start]  # each best so far
-        self.untried: set[C] = set()
-        self.cut_short = False  # a trial may have failed only because the budget ended
+        self.untried: dict[C, TrialStage] = {}  # for lack of time
+        self.cut_off: dict[C, TrialStage] = {}  # their trials may have failed only because the time was up
 
     @property
     def best(self) -> C:
@@ -50,7 +52,7 @@ class Search(Generic[C]):
 
     def run(self) -> None:
         stages = self._space.stages()
-        if self.best not in self._estimates.trials and not self._try("start", self.best, 2):
+        if self.best not in self._estimates.trials and not self._try(TrialStage.START, self.best, 2):
             return
         for index, stage in enumerate(stages):
             candidates = list(dict.fromkeys([self.best, *stage.vary(self.best)]))
@@ -64,12 +66,24 @@ class Search(Generic[C]):
             repeats = 2 if has_ample_time else 1
             for settings in candidates:
                 if settings not in self._estimates.trials:
-                    self._try(stage.name, settings, repeats)
+                    self._try(stage.kind, settings, repeats)
             working = [settings for settings in candidates if self._estimates.works(settings)]
             # Repeats may take this stage's share of what the later ones do not need.
             share = len(candidates) / (len(candidates) + len(later))
             self._race(stage, working, share * (self._seconds_left(self.best) - later_seconds))
             self._choose(stage, working)
+
+    def find_challenger(self) -> bool:
+        """Go on with what there was no time for, until one works. With nothing to confirm, no time is set aside."""
+        untried = {
+            settings: stage for settings, stage in self.untried.items() if settings not in self._estimates.trials
+        }
+        for settings, stage in (untried | self.cut_off).items():
+            if self._try(stage, settings, 1, may_use_reserve=True):
+                if self._estimates.score(settings, self._goal) > self._estimates.score(self.best, self._goal):
+                    self._advance(settings)
+                return True
+        return False
 
     def _race(self, stage: Stage[C], candidates: list[C], seconds: float) -> None:
         until = self._runner.spent_seconds + seconds
@@ -80,9 +94,9 @@ class Search(Generic[C]):
             if not racers or self._runner.spent_seconds + sum(costs) > until:
                 return
             for settings in racers:
-                self._try(stage.name, settings, _RACE_REPEATS)
+                self._try(stage.kind, settings, _RACE_REPEATS)
 
-    def _close(self, candidates: list[C], objective: Goal) -> list[C]:
+    def _close(self, candidates: list[C], objective: Goal | Phase) -> list[C]:
         """The leader and those that may truly be ahead of it by more than a tie, or nobody."""
         score = self._estimates.score
         error = self._estimates.standard_error
@@ -104,12 +118,12 @@ class Search(Generic[C]):
             return
         phases = stage.phases or ()
         if len(phases) == 2:  # each phase takes its own best count
-            decoder = self._leader(candidates, "decode")
-            reader = self._leader(candidates, "prompt")
+            decoder = self._leader(candidates, Phase.DECODE)
+            reader = self._leader(candidates, Phase.PROMPT)
             if decoder != reader:
                 both = self._space.with_threads(self.best, decoder.threads, prompt_threads(reader))
                 if both not in self._estimates.trials:
-                    self._try(stage.name, both, 1)
+                    self._try(stage.kind, both, 1)
                 if self._estimates.works(both):
                     self._advance(both)
                     return
@@ -119,7 +133,7 @@ class Search(Generic[C]):
         if settings != self.best:
             self.path.append(settings)
 
-    def _leader(self, candidates: list[C], objective: Goal) -> C:
+    def _leader(self, candidates: list[C], objective: Goal | Phase) -> C:
         scores = {settings: self._estimates.score(settings, objective) for settings in candidates}
         tied = [settings for settings, score in scores.items() if score >= max(scores.values()) - _TIE]
         memory = {settings: self._estimates.trials[settings].memory_bytes or 0 for settings in tied}
@@ -127,22 +141,23 @@ class Search(Generic[C]):
         def thrift(settings: C) -> tuple[bool, int, bool, float]:
             decode = settings.threads or 0
             prompt = prompt_threads(settings) or 0
-            threads = {"decode": decode, "prompt": prompt}.get(objective, decode + prompt)
+            by_phase: dict[str, int] = {Phase.DECODE: decode, Phase.PROMPT: prompt}
+            threads = by_phase.get(objective, decode + prompt)
             wasteful = memory[settings] > _SAME_MEMORY * min(memory.values())
             return wasteful, threads, settings != self.best, -scores[settings]
 
         return min(tied, key=thrift)
 
-    def _try(self, stage: str, settings: C, repeats: int) -> bool:
+    def _try(self, stage: TrialStage, settings: C, repeats: int, may_use_reserve: bool = False) -> bool:
         """Run a trial, unless it would eat the time set aside for confirming."""
         runner = self._runner
-        left_seconds = self._seconds_left(settings)
+        left_seconds = runner.seconds_left if may_use_reserve else self._seconds_left(settings)
         # A verdict needs a challenger. Where no limit was set, the first is tried whatever the time.
         working = [other for other in self._estimates.trials if self._estimates.works(other)]
         is_needed = not runner.budget_is_limit and len(working) < 2
         if self._cost_seconds(runner.loaded, settings, repeats) > left_seconds and not is_needed:
             if settings not in self._estimates.trials:
-                self.untried.add(settings)
+                self.untried[settings] = stage
             return False
         limit_seconds = _PATIENCE * self._cost_seconds(None, settings, repeats) + _PATIENCE_SECONDS
         allowed_seconds = left_seconds + _OVERRUN_SHARE * runner.budget_seconds + 1
@@ -153,11 +168,12 @@ class Search(Generic[C]):
         started = runner.spent_seconds
         trial = runner.measure(stage, settings, repeats, min(limit_seconds, allowed_seconds))
         self._estimates.add(trial)
+        self.cut_off.pop(settings, None)
         if trial.error and allowed_seconds < limit_seconds and runner.spent_seconds - started >= allowed_seconds:
-            self.cut_short = True
+            self.cut_off[settings] = stage
         return not trial.error
 
     def _cost_seconds(self, before: Config | None, settings: C, repeats: int) -> float:
         rates = self._estimates.rates(settings) or self._estimates.rates(self.best)
-        running_seconds = self._runner.run_seconds(rates, repeats) if rates else 0.0
+        running_seconds = self._runner.run_seconds(settings, rates, repeats) if rates else 0.0
         return self._runner.backend.switch_seconds(before, settings) + running_seconds

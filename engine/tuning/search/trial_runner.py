@@ -10,13 +10,25 @@ from rigtune.engine.base.events import Progress, Report
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.results import TUNING_STAGE, Trial, TrialEnded
 from rigtune.engine.tuning.search.space import Config
+from rigtune.engine.tuning.stages import TrialStage
 
 _Own = TypeVar("_Own", bound=Config, contravariant=True)
 
 
 class Backend(Protocol[_Own]):
-    def measure(self, stage: str, settings: _Own, repeats: int, fresh: bool, limit_seconds: float) -> Trial:
-        """Run a trial after a warm-up, in a new process if `fresh`. A failure is a trial with an error."""
+    def measure(
+        self,
+        stage: TrialStage,
+        settings: _Own,
+        repeats: int,
+        restart: bool,
+        limit_seconds: float,
+        first_prompt: int | None = None,
+    ) -> Trial:
+        """Run a trial after a warm-up, in a new process if `restart`. A failure is a trial with an error.
+
+        Trials that name the same `first_prompt` read the same text. Each repeat takes the next prompt.
+        """
 
     def switch_seconds(self, before: Config | None, after: _Own) -> float:
         """The loading that lies between two trials, as last seen, or 0 if one process can run both."""
@@ -46,18 +58,29 @@ class TrialRunner:
     def seconds_left(self) -> float:
         return self.budget_seconds - self.spent_seconds
 
-    def measure(self, stage: str, settings: Config, repeats: int, limit_seconds: float, fresh: bool = False) -> Trial:
+    def measure(
+        self,
+        stage: TrialStage,
+        settings: Config,
+        repeats: int,
+        limit_seconds: float,
+        restart: bool = False,
+        first_prompt: int | None = None,
+    ) -> Trial:
         spent_seconds = min(self.budget_seconds, self.spent_seconds)
         self.report(Progress(f"{TUNING_STAGE}: {stage}", spent_seconds, self.budget_seconds))
-        trial = self.backend.measure(stage, settings, repeats, fresh, limit_seconds)
+        trial = self.backend.measure(stage, settings, repeats, restart, limit_seconds, first_prompt)
         self.loaded = None if trial.error else settings
         self.trials.append(msgspec.structs.replace(trial, breakdown={}))
         self.report(TrialEnded(self.trials[-1]))
         return trial
 
-    def run_seconds(self, rates: tuple[float, float], repeats: int) -> float:
+    def run_seconds(self, settings: Config, rates: tuple[float, float], repeats: int) -> float:
         """A trial's time once it is loaded: reaching its depth, a warm-up, and its runs."""
         work = self.workload
         prompt_tps, decode_tps = rates
-        each_seconds = work.prompt_tokens / prompt_tps + work.decode_tokens / decode_tps
-        return work.depth / prompt_tps + (repeats + 1) * each_seconds
+        # Every sequence is filled to the depth and decoded, and only one reads the prompt.
+        fill_seconds = settings.sequence_count * work.depth / prompt_tps
+        decode_seconds = settings.sequence_count * work.decode_tokens / decode_tps
+        prompt_seconds = work.prompt_tokens / prompt_tps
+        return fill_seconds + (repeats + 1) * (prompt_seconds + decode_seconds)

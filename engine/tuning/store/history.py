@@ -2,10 +2,10 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 import psutil
@@ -26,8 +26,10 @@ CREATE TABLE IF NOT EXISTS trials (id INTEGER PRIMARY KEY, run INTEGER NOT NULL 
 PRAGMA user_version = {FORMAT};
 """
 _TABLE = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
+_PROFILE = msgspec.json.Decoder(Profile)
 COLUMNS = ("Run", "Date", "Model", "Goal", "Baseline", "Best", "Gain", "Status", "Note")
 State = Literal["running", "finished", "stopped", "failed", "interrupted", "unreadable"]
+_Row = tuple[int, str, State, str, str, bytes, bytes | None]
 
 
 class Setup(msgspec.Struct):
@@ -42,6 +44,7 @@ class Setup(msgspec.Struct):
             "model": (self.model.fingerprint, other.model.fingerprint),
             "build": (self.build, other.build),
             "workload": (self.request.workload, other.request.workload),
+            "number of sequences": (self.request.sequence_count, other.request.sequence_count),
         }
         return [name for name, (ours, theirs) in pairs.items() if ours != theirs]
 
@@ -157,13 +160,18 @@ class History:
 
     def runs(self) -> list[Run]:
         """Newest first. Their profiles lack the list of trials, which is nearly all of the cost of reading one."""
-        return self._select("NOT deleted", with_trials=False)
+        return [_run_of(row, _profile_without_trials) for row in self._select("NOT deleted")]
+
+    def runs_as_json(self) -> list[msgspec.Raw]:
+        """Newest first, and whole. Their trials are passed on as they are stored."""
+        runs = (_run_of(row, _profile_to_encode) for row in self._select("NOT deleted"))
+        return [msgspec.Raw(msgspec.json.encode(run)) for run in runs]
 
     def run(self, number: int) -> Run:
         """The whole of one run."""
-        if not (found := self._select("id = ?", number, with_trials=True)):
+        if not (found := self._select("id = ?", number)):
             raise InputError(f"There is no run {number}. List them with rigtune history.")
-        return found[0]
+        return _run_of(found[0], _PROFILE.decode)
 
     def trials(self, run: int) -> list[Trial]:
         trials = []
@@ -173,13 +181,13 @@ class History:
                     trials.append(msgspec.json.decode(text, type=Trial))
         return trials
 
-    def _select(self, condition: str, *values: object, with_trials: bool) -> list[Run]:
+    def _select(self, condition: str, *values: object) -> list[_Row]:
         if not self.path.exists():
             return []
         with self._open() as database:
             columns = "id, started_at, state, note, owner, CAST(setup AS BLOB), CAST(profile AS BLOB)"
             query = f"SELECT {columns} FROM runs WHERE {condition} ORDER BY id DESC"
-            return [_run_of(row, with_trials) for row in database.execute(query, values)]
+            return database.execute(query, values).fetchall()
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
@@ -212,23 +220,35 @@ def _is_alive(owner: str) -> bool:
         return False
 
 
-def _run_of(row: tuple[int, str, State, str, str, bytes, bytes | None], with_trials: bool) -> Run:
+def _run_of(row: _Row, decode_profile: Callable[[bytes], Profile]) -> Run:
     number, started_at, state, note, owner, setup_json, profile_json = row
     if state == "running" and not _is_alive(owner):
         state = "interrupted"
     try:
-        if profile_json and not with_trials:
-            profile_json = _without_trials(profile_json)
-        profile = msgspec.json.decode(profile_json, type=Profile) if profile_json else None
+        profile = decode_profile(profile_json) if profile_json else None
         return Run(number, started_at, state, note, msgspec.json.decode(setup_json, type=Setup), profile)
     except (msgspec.DecodeError, UnicodeDecodeError, InputError):
         return Run(number, started_at, "unreadable", note)
 
 
-def _without_trials(profile_json: bytes) -> bytes:
+def _profile_without_trials(profile_json: bytes) -> Profile:
+    return _split_off_trials(profile_json)[0]
+
+
+def _profile_to_encode(profile_json: bytes) -> Profile:
+    """Its list of trials is still JSON, so it is good for nothing else."""
+    profile_json.decode()  # what is skipped over is not checked for being UTF-8
+    profile, trials_json = _split_off_trials(profile_json)
+    if profile.measurements and trials_json:
+        profile.measurements.trials = cast(list[Trial], trials_json)
+    return profile
+
+
+def _split_off_trials(profile_json: bytes) -> tuple[Profile, msgspec.Raw | None]:
     """Raw values are skipped over, and nothing is built of them."""
     profile = _TABLE.decode(profile_json) or {}
+    trials_json = None
     if "measurements" in profile and (outcome := _TABLE.decode(profile["measurements"])):
-        outcome.pop("trials", None)
+        trials_json = outcome.pop("trials", None)
         profile["measurements"] = msgspec.Raw(msgspec.json.encode(outcome))
-    return msgspec.json.encode(profile)
+    return _PROFILE.decode(msgspec.json.encode(profile)), trials_json

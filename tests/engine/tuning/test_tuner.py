@@ -26,6 +26,7 @@ from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial
+from rigtune.engine.tuning.search.overrides import Overrides
 from rigtune.engine.tuning.search.trial_runner import TrialRunner
 from rigtune.engine.tuning.store.history import History
 from rigtune.engine.tuning.store.profile import read_profile
@@ -36,7 +37,7 @@ from support.models import random_model
 def tune(monkeypatch, capsys):
     """Run the command in this process, and return its exit status and what it printed."""
 
-    def measure(self, stage, settings, repeats, fresh, limit_seconds):
+    def measure(self, stage, settings, repeats, restart, limit_seconds, first_prompt):
         speed = 1000.0 if settings.huge_pages else 2000.0
         return Trial(stage=stage, settings=settings).with_runs([speed], [speed])
 
@@ -144,3 +145,18 @@ input(); input()"""
         backend.close()
     assert error in found if error else found is None
     assert (time.monotonic() - backend.clock() > 1) == compiles
+
+
+@pytest.mark.parametrize(
+    ("goal", "wording"), [("request", "on 8 typical requests answered together"), ("decode", "on decoding 8 sequences")]
+)
+def test_a_verdict_on_several_sequences_says_so(tune, chat_model, goal, wording):
+    _, printed = tune(chat_model, "--parallel", 8, "--goal", goal)
+    assert wording in printed.out and "sums over 8 sequences" in printed.out
+
+
+@pytest.mark.parametrize(("parallel", "pins"), [(8, {}), (None, {"parallel": "8"})])
+def test_several_sequences_are_not_compared_with_one_slot(parallel, pins):
+    request = TuningRequest(embedded=Settings(parallel=parallel), llama=LlamaSettings(), overrides=Overrides(pins))
+    with pytest.raises(InputError, match="sum of 8 sequences"):
+        tuner.plan_of(None, request, print)

@@ -12,7 +12,7 @@ from rigtune.engine.tuning.llama import backend
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.observation import LoggedSizes
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.results import FULL_CONTEXT
+from rigtune.engine.tuning.stages import TrialStage
 from support.machines import made_up_machine
 
 BOS = 1000
@@ -23,7 +23,7 @@ CONTEXT = "llama_context: n_ctx                 = 8192\n"
 def prompts_of(monkeypatch):
     """Run a trial on a server that has logged this, and return the prompts that it was sent."""
 
-    def prompts_of(stage, log="", options=(), depth=0):
+    def prompts_of(stage, log="", options=(), depth=0, first_prompt=None):
         prompts = []
 
         def post(path, body, deadline):
@@ -39,13 +39,13 @@ def prompts_of(monkeypatch):
         command = LlamaCommand(program="llama-server", options=list(options))
         model = SimpleNamespace(paths=["m.gguf"])
         trials = backend.LlamaBackend(command, None, model, made_up_machine(sockets=1), Workload(64, 8, depth), ignore)
-        assert trials.measure(stage, LlamaSettings(), 2, True, 60).error is None
+        assert trials.measure(stage, LlamaSettings(), 2, True, 60, first_prompt).error is None
         return prompts
 
     return prompts_of
 
 
-@pytest.mark.parametrize(("stage", "depth"), [("baseline", 0), ("confirm", 64), (FULL_CONTEXT, 0)])
+@pytest.mark.parametrize(("stage", "depth"), [("baseline", 0), ("confirm", 64), (TrialStage.FULL_CONTEXT, 0)])
 def test_every_prompt_opens_with_bos_and_has_no_other(prompts_of, stage, depth):
     assert {(prompt[0], prompt.count(BOS)) for prompt in prompts_of(stage, CONTEXT, depth=depth)} == {(BOS, 1)}
 
@@ -65,10 +65,17 @@ def test_every_prompt_opens_with_bos_and_has_no_other(prompts_of, stage, depth):
     ],
 )
 def test_the_full_context_test_nearly_fills_one_slot(prompts_of, log, options, slot_context):
-    assert 0.9 * slot_context < len(prompts_of(FULL_CONTEXT, CONTEXT + log, options)[-1]) < slot_context - 4
+    assert 0.9 * slot_context < len(prompts_of(TrialStage.FULL_CONTEXT, CONTEXT + log, options)[-1]) < slot_context - 4
 
 
 def test_the_sizes_are_those_that_fitting_settled_on():
     log = "llama_context: n_ctx = 131072\n" + CONTEXT
     log += "llama_context: n_outputs_max         = 4\nllama_context: n_outputs_max_per_seq = 1"
     assert LoggedSizes.of(log) == LoggedSizes(context=8192, logit_rows=4)
+
+
+def test_a_trial_reads_the_prompts_that_it_names(prompts_of):
+    def timed(stage, first_prompt):
+        return prompts_of(stage, first_prompt=first_prompt)[-4:]  # two repeats of two tests
+
+    assert timed(TrialStage.HOT, 7)[2:] == timed(TrialStage.SOAK, 8)[:2] != timed(TrialStage.HOT, 7)[:2]

@@ -32,22 +32,26 @@ class Backend:
     def __init__(self, speeds, seed=0, noise=0.0, drift_per_minute=0.0, load_seconds=5.0):
         self.speeds, self.random, self.noise, self.drift = speeds, random.Random(seed), noise, drift_per_minute
         self.load_seconds, self.now, self.loaded, self.loads = load_seconds, 0.0, None, 0
+        self.prompts = []
+        self.workload = Workload()
 
     def switch_seconds(self, before, after):
         layouts = {s and (s.placement, s.nodes, s.huge_pages) for s in (before, after)}
         return self.load_seconds * (len(layouts) > 1)
 
-    def measure(self, stage, settings, repeats, fresh, limit_seconds):
+    def measure(self, stage, settings, repeats, restart, limit_seconds, first_prompt):
+        self.prompts.append((stage, first_prompt))
         started, trial = self.now, Trial(stage=stage, settings=settings)
-        if fresh or self.switch_seconds(self.loaded, settings):
+        if restart or self.switch_seconds(self.loaded, settings):
             self.now, self.loads = self.now + self.load_seconds, self.loads + 1
         self.loaded = settings
         if isinstance(speeds := self.speeds(settings, stage), str):
             return Trial(stage=stage, settings=settings, error=speeds)
         runs = []
+        self.now += settings.sequence_count * self.workload.depth / speeds[0]
         for _ in range(repeats + 1):
             runs.append([s * math.exp(self.random.gauss(self.drift * self.now / 60, self.noise)) for s in speeds])
-            self.now += 512 / runs[-1][0] + 64 / runs[-1][1]
+            self.now += 512 / runs[-1][0] + settings.sequence_count * 64 / runs[-1][1]
         if self.now > started + limit_seconds:
             self.now, self.loaded = started + limit_seconds, None
             return Trial(stage=stage, settings=settings, error="too slow")
@@ -55,7 +59,7 @@ class Backend:
         return trial.with_runs(*map(list, zip(*runs[1:], strict=True)))
 
     def search(self, budget_seconds=900, space=DUAL, earlier=(), **options):
-        self.runner = TrialRunner(self, Workload(), ignore, lambda: self.now)
+        self.runner = TrialRunner(self, self.workload, ignore, lambda: self.now)
         return Experiment(self.runner, space.start, [space], budget_seconds=budget_seconds, **options).run(earlier)
 
 
@@ -102,7 +106,7 @@ def test_the_interval_is_students():
 def test_each_further_rival_widens_the_interval():
     before, after = [10.0, 11.0, 10.4, 9.7], [9.0, 10.5, 9.1, 9.2]
     expected = stats.ttest_rel([*map(math.log, before)], [*map(math.log, after)]).confidence_interval(0.975)
-    assert paired_gain(before, after, rivals=2)[1] == pytest.approx([math.expm1(end) for end in expected])
+    assert paired_gain(before, after, challenger_count=2)[1] == pytest.approx([math.expm1(end) for end in expected])
 
 
 def test_a_close_race_gets_repeats_that_undo_a_lucky_first_run():
@@ -133,6 +137,62 @@ def test_drift_is_remarked_on():
 def test_a_winner_that_fails_in_the_confirmation_is_not_kept():
     outcome = Backend(lambda settings, stage: "crashed" if stage == "confirm" else peaked(settings, stage)).search()
     assert (outcome.verdict, outcome.best.settings) == ("provisional", DUAL.start)
+
+
+def hanging(stage_of_hang, numbers):
+    """The peaked surface, on which these trials of a stage hang. Without a stage, the search's are meant."""
+    stages = []
+
+    def speeds(settings, stage):
+        stages.append(stage if stage in ("baseline", "confirm", "soak", "hot") else None)
+        hangs = stages[-1] == stage_of_hang and stages.count(stage_of_hang) in numbers
+        return (0.1, 0.01) if hangs else peaked(settings, stage)
+
+    return speeds
+
+
+def test_a_hang_that_takes_the_searchs_whole_share_does_not_end_the_run():
+    backend = Backend(hanging(None, [1]), load_seconds=2)
+    outcome = backend.search(120)
+    assert outcome.trials[1].error and outcome.pairs >= 3 and backend.now <= 132
+
+
+@pytest.mark.parametrize(("stage", "number"), [("confirm", 1), ("confirm", 2), ("confirm", 7), ("soak", 1), ("hot", 2)])
+def test_one_hung_run_costs_only_its_round(stage, number):
+    outcome = Backend(hanging(stage, [number])).search(1800, soak_seconds=200)
+    assert (outcome.verdict, outcome.best.settings) == ("faster", Backend(peaked).search().best.settings)
+    assert outcome.hot_gain == pytest.approx(outcome.gain) and "left out of the verdict" in outcome.notes[0]
+
+
+def test_a_challenger_that_keeps_failing_gives_way_to_the_next():
+    best = Backend(peaked).search().best.settings
+    outcome = Backend(lambda s, stage: "crashed" if (s, stage) == (best, "confirm") else peaked(s, stage)).search()
+    assert outcome.verdict == "faster" and outcome.best.settings != best
+
+
+def test_a_baseline_that_fails_late_leaves_the_pairs_so_far():
+    outcome = Backend(hanging("confirm", [9, 10])).search()
+    assert (outcome.verdict, outcome.pairs) == ("faster", 4)
+
+
+def test_each_round_has_a_prompt_of_its_own_even_after_a_soak():
+    backend = Backend(peaked)
+    backend.search(900, soak_seconds=200)
+    paired = [number for stage, number in backend.prompts if stage in ("confirm", "hot")]
+    soaked = {number for stage, number in backend.prompts if stage == "soak"}
+    assert paired[::2] == paired[1::2] == sorted(set(paired) - soaked)
+
+
+def test_many_deep_sequences_are_not_taken_for_a_hang():
+    backend = Backend(peaked)
+    backend.workload = Workload(depth=4096)
+    outcome = backend.search(20_000, replace(DUAL, start=replace(DUAL.start, parallel=16)))
+    assert outcome.verdict == "faster" and not any(trial.error for trial in outcome.trials)
+
+
+def test_a_request_waits_for_those_that_share_the_machine():
+    trial = Trial(stage="baseline", settings=Settings(parallel=4), prompt_tps=512, decode_tps=64)
+    assert [trial.seconds(goal) for goal in ("request", "decode", "prompt")] == [4 * (1 + 2), 1 / 16, 1 / 512]
 
 
 def test_a_resumed_run_leaves_earlier_confirmations_out():
@@ -233,7 +293,7 @@ def test_a_candidate_that_the_budget_cut_off_proves_nothing():
         space_of(sockets=1), Overrides(dict.fromkeys(["threads", "batch_threads", "batch", "cores"]))
     )
     backend = Backend(lambda settings, stage: (400, 40) if settings.huge_pages else (4, 0.4), load_seconds=1)
-    outcome = backend.search(80, space)
+    outcome = backend.search(40, space)
     assert [trial.error for trial in outcome.trials] == [None, "too slow"]
     assert outcome.verdict == "provisional"
 
@@ -279,7 +339,12 @@ def test_pins_hold_and_further_values_are_tried():
 
 @pytest.mark.parametrize(
     ("pins", "tries", "cause"),
-    [(["thread"], [], "Did you mean threads"), ([], ["batch=big"], "whole number"), (["batch"], ["batch=1"], "pinned")],
+    [
+        ([], ["parallel=1,8"], "one --parallel"),
+        (["thread"], [], "Did you mean threads"),
+        ([], ["batch=big"], "whole number"),
+        (["batch"], ["batch=1"], "pinned"),
+    ],
 )
 def test_bad_overrides(pins, tries, cause):
     with pytest.raises(InputError, match=cause):

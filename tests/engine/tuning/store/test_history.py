@@ -4,8 +4,8 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from rigtune import RigtuneError
-from rigtune.engine.tuning.store.history import History, compare
+from rigtune import RigtuneError, Settings
+from rigtune.engine.tuning.store.history import History, Run, compare
 from support.models import DATA
 
 
@@ -76,3 +76,14 @@ def test_a_run_is_imported_once(history):
     profile.measurements.gain += 1
     history.adopt(profile, "another")
     assert history.run(2).profile == profile
+
+
+def test_runs_of_unequal_sequence_counts_are_flagged(history):
+    setup = history.run(1).setup
+    setup.request.embedded = Settings(parallel=8)
+    assert "number of sequences" in compare(history.run(1), history.run(history.begin(setup)))[0]
+
+
+def test_the_listing_for_programs_is_whole(history):
+    history.begin(history.run(1).setup)
+    assert [msgspec.json.decode(run, type=Run) for run in history.runs_as_json()] == [history.run(2), history.run(1)]

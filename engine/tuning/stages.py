@@ -1,0 +1,32 @@
+"""Why a trial was run. The values are shown to people, and stored in profiles and the history."""
+
+from enum import StrEnum
+
+
+class TrialStage(StrEnum):
+    BASELINE = "baseline"
+
+    # The search, each stage of which varies one thing.
+    START = "start"  # the usual values, from which the other stages set out
+    ASKED_FOR = "asked for"
+    GRID = "grid"
+    GPU = "GPU"
+    PLACEMENT = "placement"
+    LOAD_MODE = "load mode"
+    EXPERT_CACHE = "expert cache"
+    THREADS = "threads"
+    CORES = "cores"
+    BATCH = "batch"
+    HUGE_PAGES = "huge pages"
+    FLASH_ATTENTION = "flash attention"
+    LAZY_LOADING = "lazy loading"
+
+    # The checks of what the search found.
+    FULL_CONTEXT = "full context"  # a trial that only has to survive
+    CONFIRM = "confirm"
+    SOAK = "soak"
+    HOT = "hot"
+
+
+# They follow the search, on prompts that it did not see.
+HELD_OUT_STAGES = (TrialStage.CONFIRM, TrialStage.SOAK, TrialStage.HOT)
