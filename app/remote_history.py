@@ -15,7 +15,7 @@ class RemoteHistory:
         self._host = host
 
     def runs(self) -> list[Run]:
-        return self._host.call(["history"], _Listed).runs
+        return self._host.call(["history", "--no-trials"], _Listed).runs
 
     def run(self, number: int) -> Run:
         """A listing leaves the trials out, and a comparison does not."""
@@ -23,4 +23,4 @@ class RemoteHistory:
 
     def change(self, run: int, note: str | None = None, deleted: bool | None = None) -> None:
         flags = ["--note", str(run), note] if note is not None else ["--delete" if deleted else "--restore", str(run)]
-        self._host.call(["history", *flags], _Listed)
+        self._host.call(["history", "--no-trials", *flags], _Listed)

@@ -26,6 +26,7 @@ def command(output: Output, soak: float | None, unlock: bool, **flags: str | Non
     settings = Settings(**given(flags))
     if unlock and not soak:
         raise click.UsageError("--unlock is for the temperatures of a --soak.")
+    from rigtune.app.cli.results.machine import BandwidthResult, SoakResult
     from rigtune.engine.machine.topology import read_topology
     from rigtune.engine.telemetry.bandwidth.measurement import measure_bandwidth
     from rigtune.engine.telemetry.bandwidth.soak import run_soak
@@ -36,12 +37,12 @@ def command(output: Output, soak: float | None, unlock: bool, **flags: str | Non
     if not given(flags):  # a part of the machine is not its ceiling
         Records(topology, output.report).add(Ceiling(found))
     if not soak:
-        output.result(msgspec.structs.asdict(found), lambda: _show(found, []))
+        output.result(BandwidthResult(**msgspec.structs.asdict(found)), lambda: _show(found, []))
         return
     record, previous = run_soak(topology, settings, soak, unlock, _Commentary(output))
     summary = record.describe(previous)
-    values = msgspec.structs.asdict(found) | {"soak": record, "soak_summary": summary}
-    output.result(values, lambda: _show(found, summary))
+    result = SoakResult(**msgspec.structs.asdict(found), soak=record, soak_summary=summary)
+    output.result(result, lambda: _show(found, summary))
     if record.interrupted:
         raise click.exceptions.Exit(INTERRUPTED_STATUS)
 
@@ -50,7 +51,8 @@ class _Commentary:
     """Passes a soak's events on, and tells a person how it goes."""
 
     def __init__(self, output: Output) -> None:
-        self._output, self._samples = output, 0
+        self._output = output
+        self._samples = 0
 
     def __call__(self, event: Event) -> None:
         from rigtune.engine.telemetry.readings import MachineSample
@@ -60,21 +62,21 @@ class _Commentary:
             if self._samples % _SAMPLES_PER_LINE == 0:
                 rates = ", ".join(f"{part.place} {part.bytes_per_second / 1e9:.1f} GB/s" for part in event.bandwidth)
                 dimm = event.hottest_dimm()
-                self._output.say(
-                    f"{self._samples:5} s  {rates}" + (f", {dimm.label} {dimm.celsius:.0f} °C" if dimm else "")
-                )
+                hottest = f", {dimm.label} {dimm.celsius:.0f} °C" if dimm else ""
+                self._output.say(f"{self._samples:5} s  {rates}{hottest}")
             self._samples += 1
             for drop in event.drops:
                 self._output.say(drop.describe())
 
 
 def _show(found: "Bandwidth", soak_summary: list[str]) -> None:
-    rows = [
-        (c.cpu_node, c.memory_node, f"{c.bytes_per_second / 1e9:.1f} GB/s", f"{c.latency_ns:.0f} ns")
-        if c.bytes_per_second
-        else (c.cpu_node, c.memory_node, c.source, "")
-        for c in found.matrix
-    ]
+    rows = []
+    for cell in found.matrix:
+        if cell.bytes_per_second:
+            figures = (f"{cell.bytes_per_second / 1e9:.1f} GB/s", f"{cell.latency_ns:.0f} ns")
+        else:
+            figures = (cell.source, "")
+        rows.append((cell.cpu_node, cell.memory_node, *figures))
     print_table([("CPU node", "Memory node", "Measured reads", "Load latency"), *rows])
     print(f"Total: {found.describe()}\n")
     curve = [(point.threads, f"{point.bytes_per_second / 1e9:.1f}") for point in found.thread_curve]

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
@@ -9,6 +10,11 @@ from rigtune.engine.base.declarations import flag_of, text_of
 from rigtune.engine.base.settings import DECLARATIONS
 from rigtune.engine.base.units import format_bytes
 from rigtune.engine.measuring.speeds import Speeds, Workload
+
+if TYPE_CHECKING:
+    from rigtune.app.cli.choice import Choice
+
+_Row = tuple[str, str]
 
 
 @click.command("bench")
@@ -34,34 +40,51 @@ def command(
     if not prompt_tokens and not decode_tokens:
         raise click.UsageError("-p and -n are both 0, so there is nothing to measure.")
     from rigtune.app.cli.choice import choose
-    from rigtune.engine.architectures import build_plan
-    from rigtune.engine.runtime.memory.footprint import with_room_for
 
     choice = choose(model, profile, flags, output.report, any_backend=True)
     asked = {"prompt_tokens": prompt_tokens, "decode_tokens": decode_tokens, "depth": depth}
-    tuned, source = choice.profile.measurements, click.get_current_context().get_parameter_source
-    typed = {name: count for name, count in asked.items() if source(name) != click.core.ParameterSource.DEFAULT}
+    source_of = click.get_current_context().get_parameter_source
+    typed = {name: count for name, count in asked.items() if source_of(name) != click.core.ParameterSource.DEFAULT}
+    tuned = choice.profile.measurements
     workload = msgspec.structs.replace(tuned.workload if tuned else Workload(), **typed)
-    comparable = tuned and tuned.workload == workload and not given(flags)
-    then = (
-        [("When tuned", f"prompt {tuned.best.prompt_tps or 0:.1f}, decode {tuned.best.decode_tps or 0:.1f} tokens/s")]
-        if tuned and comparable
-        else []
-    )
-    if choice.profile.backend == "llama.cpp":
-        if breakdown or not (workload.prompt_tokens and workload.decode_tokens):
-            raise click.UsageError("A llama.cpp profile is measured on both tests, and has no --breakdown.")
-        from rigtune.engine.tuning.recheck import recheck
+    tuned_rows = []
+    if tuned and tuned.workload == workload and not given(flags):
+        speeds = f"prompt {tuned.best.prompt_tps or 0:.1f}, decode {tuned.best.decode_tps or 0:.1f} tokens/s"
+        tuned_rows.append(("When tuned", speeds))
+    if choice.profile.backend == "embedded":
+        _bench_embedded(output, choice, workload, repeats, breakdown, tuned_rows)
+    elif breakdown or not (workload.prompt_tokens and workload.decode_tokens):
+        raise click.UsageError("A llama.cpp profile is measured on both tests, and has no --breakdown.")
+    else:
+        _bench_llama(output, choice, workload, repeats, tuned_rows)
 
-        trial = recheck(choice.profile, choice.model, workload, repeats, output.report)
-        rows = [("Model", choice.model.name), ("Engine", "llama.cpp")]
-        rows += [*_speed_rows(Speeds(trial.prompt_runs, trial.decode_runs), workload), *then]
-        rows += [("Placement", "; ".join([trial.observed_placement or "", *trial.marks]))]
-        more = {"placement": {"observed": trial.observed_placement}, "workload": workload}
-        output.result(msgspec.structs.asdict(trial) | more, lambda: print_table(rows))
-        return
+
+def _bench_llama(output: Output, choice: "Choice", workload: Workload, repeats: int, tuned_rows: list[_Row]) -> None:
+    from rigtune.app.cli.results.model import LlamaBenchResult, ServerPlacement
+    from rigtune.engine.tuning.recheck import recheck
+
+    trial = recheck(choice.profile, choice.model, workload, repeats, output.report)
+    rows = [
+        ("Model", choice.model.name),
+        ("Engine", "llama.cpp"),
+        *_speed_rows(Speeds(trial.prompt_runs, trial.decode_runs), workload, trial.settings.sequence_count),
+        *tuned_rows,
+        ("Placement", "; ".join([trial.observed_placement or "", *trial.marks])),
+    ]
+    placement = ServerPlacement(trial.observed_placement)
+    result = LlamaBenchResult(**msgspec.structs.asdict(trial), placement=placement, workload=workload)
+    output.result(result, lambda: print_table(rows))
+
+
+def _bench_embedded(
+    output: Output, choice: "Choice", workload: Workload, repeats: int, breakdown: bool, tuned_rows: list[_Row]
+) -> None:
+    from rigtune.engine.architectures import build_plan
+    from rigtune.engine.runtime.memory.footprint import with_room_for
+
     settings = with_room_for(workload.context, build_plan(choice.model), choice.settings)
 
+    from rigtune.app.cli.results.model import BenchResult
     from rigtune.engine.expert_cache.rates import RateMeter
     from rigtune.engine.kernels.codegen.target import TARGET
     from rigtune.engine.measuring.bench import Bench
@@ -71,58 +94,58 @@ def command(
 
     with Runner(choice.model, settings, output.report) as runner:
         with reporting_rates(runner, output.report):
-            bench, meter = Bench(runner, workload, output.report), RateMeter(runner.experts)
-            speeds, experts = bench.measure(repeats, breakdown), meter.read()
+            bench = Bench(runner, workload, output.report)
+            meter = RateMeter(runner.experts)
+            speeds = bench.measure(repeats, breakdown)
+            experts = meter.read()
         evidence = gather_evidence(runner, choice.comparison)
 
     def show() -> None:
-        cached = experts if settings.expert_cache != "off" else None
         applied = {name: getattr(runner.settings, name) for name in DECLARATIONS}
-        print_table(
-            [
-                ("Model", choice.model.name + (" (synthetic)" if choice.model.synthetic else "")),
-                ("Engine", f"embedded, {TARGET.name}"),
-                ("Settings", " ".join(f"{flag_of(n)} {text_of(v)}" for n, v in applied.items() if v is not None)),
-                *_speed_rows(speeds, workload),
-                *then,
-                *([("Expert cache", f"{cached.hit_rate:.1%} hits, {cached.source}")] if cached else []),
-                ("Placement", f"{evidence.requested} requested"),
-                *(
-                    (f"  {name}", f"{observation.status}: {observation.summary}")
-                    for name, observation in evidence.observations()
-                ),
-            ]
-        )
+        flags = [f"{flag_of(name)} {text_of(value)}" for name, value in applied.items() if value is not None]
+        rows = [
+            ("Model", choice.model.name + (" (synthetic)" if choice.model.synthetic else "")),
+            ("Engine", f"embedded, {TARGET.name}"),
+            ("Settings", " ".join(flags)),
+            *_speed_rows(speeds, workload, settings.sequence_count),
+            *tuned_rows,
+        ]
+        if experts and settings.expert_cache != "off":
+            rows.append(("Expert cache", f"{experts.hit_rate:.1%} hits, {experts.source}"))
+        rows.append(("Placement", f"{evidence.requested} requested"))
+        for name, observation in evidence.observations():
+            rows.append((f"  {name}", f"{observation.status}: {observation.summary}"))
+        print_table(rows)
         _show_breakdown(speeds)
 
-    values = {
-        "prompt_tps": speeds.prompt_tps,
-        "decode_tps": speeds.decode_tps,
+    result = BenchResult(
+        prompt_tps=speeds.prompt_tps,
+        decode_tps=speeds.decode_tps,
         **msgspec.structs.asdict(speeds),
-        "settings": runner.settings,
-        "placement": evidence,
-        "experts": experts,
-        "workload": workload,
-        "instruction_set": TARGET.name,
-        "synthetic": choice.model.synthetic,
-    }
-    output.result(values, show)
-
-
-def _speed_rows(speeds: Speeds, workload: Workload) -> list[tuple[str, str]]:
-    tests = (
-        ("Prompt", speeds.prompt_tps, speeds.prompt_runs, workload.prompt_tokens),
-        ("Decode", speeds.decode_tps, speeds.decode_runs, workload.decode_tokens),
+        settings=runner.settings,
+        placement=evidence,
+        experts=experts,
+        workload=workload,
+        instruction_set=TARGET.name,
+        synthetic=choice.model.synthetic,
     )
-    return [
-        (
-            name,
-            f"{median:.1f} tokens/s (median of {len(runs)}, {min(runs):.1f} to {max(runs):.1f}; "
-            f"{tokens} tokens at depth {workload.depth})",
-        )
-        for name, median, runs, tokens in tests
-        if runs
-    ]
+    output.result(result, show)
+
+
+def _speed_rows(speeds: Speeds, workload: Workload, sequence_count: int) -> list[_Row]:
+    def details(runs: list[float], tokens: int) -> str:
+        return f"(median of {len(runs)}, {min(runs):.1f} to {max(runs):.1f}; {tokens} tokens at depth {workload.depth})"
+
+    rows = []
+    if speeds.prompt_tps:
+        speed = f"{speeds.prompt_tps:.1f} tokens/s"
+        rows.append(("Prompt", f"{speed} {details(speeds.prompt_runs, workload.prompt_tokens)}"))
+    if speeds.decode_tps:
+        speed = f"{speeds.decode_tps:.1f} tokens/s"
+        if sequence_count > 1:
+            speed += f" summed over {sequence_count} sequences, {speeds.decode_tps / sequence_count:.1f} each"
+        rows.append(("Decode", f"{speed} {details(speeds.decode_runs, workload.decode_tokens)}"))
+    return rows
 
 
 def _show_breakdown(speeds: Speeds) -> None:

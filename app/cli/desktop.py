@@ -15,10 +15,12 @@ def command(output: Output, remove: bool) -> None:
     """Add Rigtune to your desktop's menu of applications."""
     import platformdirs
 
+    from rigtune.app.cli.results.machine import DesktopResult
     from rigtune.engine.base.files import RESOURCES, write_text
 
     share = platformdirs.user_data_path()
-    entry, icon = share / "applications/rigtune.desktop", share / "icons/hicolor/scalable/apps/rigtune.svg"
+    entry = share / "applications/rigtune.desktop"
+    icon = share / "icons/hicolor/scalable/apps/rigtune.svg"
     if remove:
         for path in (entry, icon):
             path.unlink(missing_ok=True)
@@ -28,4 +30,4 @@ def command(output: Output, remove: bool) -> None:
         text = (RESOURCES / entry.name).read_text("utf-8")
         write_text(entry, text.replace("Exec=rigtune", f'Exec="{program}" -P -m rigtune'))
         write_text(icon, (RESOURCES / icon.name).read_text("utf-8"))
-    output.result({"path": str(entry)}, lambda: print(f"{'Removed' if remove else 'Wrote'} {entry}."))
+    output.result(DesktopResult(str(entry)), lambda: print(f"{'Removed' if remove else 'Wrote'} {entry}."))

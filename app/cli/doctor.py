@@ -18,6 +18,7 @@ from rigtune.app.cli.output import Output, printable
 @click.pass_obj
 def command(output: Output, pid: int | None, sysroot: Path, snapshot: Path | None, unlock: bool) -> None:
     """List what slows this machine or a process, worst first, with remedies. Changes nothing."""
+    from rigtune.app.cli.results.machine import DoctorResult
     from rigtune.engine.base.files import write_text
     from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
     from rigtune.engine.telemetry.doctor.snapshot import snapshot_text
@@ -28,9 +29,14 @@ def command(output: Output, pid: int | None, sysroot: Path, snapshot: Path | Non
         write_text(snapshot, snapshot_text(survey))
 
     def say(text: str, indent: str = "") -> None:
-        width = shutil.get_terminal_size((120, 0)).columns - 1
-        hanging = {"initial_indent": indent, "subsequent_indent": indent + "  "}
-        print(textwrap.fill(printable(text), width, break_long_words=False, break_on_hyphens=False, **hanging))  # type: ignore[arg-type]
+        wrapper = textwrap.TextWrapper(
+            width=shutil.get_terminal_size((120, 0)).columns - 1,
+            initial_indent=indent,
+            subsequent_indent=indent + "  ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        print(wrapper.fill(printable(text)))
 
     def show() -> None:
         say(survey.topology.describe() + (" Replayed from a capture." if survey.replayed else ""))
@@ -49,10 +55,11 @@ def command(output: Output, pid: int | None, sysroot: Path, snapshot: Path | Non
             for note in notes:
                 say(note, "  ")
 
-    values = {
-        "summary": diagnosis.describe(),
-        "topology": survey.topology,
-        "observed": survey.observed,
-        "replayed": survey.replayed,
-    }
-    output.result(msgspec.structs.asdict(diagnosis) | values, show)
+    result = DoctorResult(
+        **msgspec.structs.asdict(diagnosis),
+        summary=diagnosis.describe(),
+        topology=survey.topology,
+        observed=survey.observed,
+        replayed=survey.replayed,
+    )
+    output.result(result, show)

@@ -53,6 +53,7 @@ def command(
     import numpy as np
 
     from rigtune.app.cli.choice import choose
+    from rigtune.app.cli.results.model import ExpertsResult
     from rigtune.engine.architectures import build_plan
     from rigtune.engine.base.files import replacing, spare_model
     from rigtune.engine.expert_cache.banks import require_mixtures
@@ -70,18 +71,21 @@ def command(
     if save:
         spare_model(save)
     if trace:
-        routing, source = read_trace(trace), f"the trace {trace.name}"
+        routing = read_trace(trace)
+        source = f"the trace {trace.name}"
     else:
         assert choice and plan
         require_mixtures(plan)
-        ids, source = sample_tokens(choice.model, plan.logits.columns, tokens, text and text.read(16 * tokens))
+        own_text = text.read(16 * tokens) if text else None
+        ids, source = sample_tokens(choice.model, plan.logits.columns, tokens, own_text)
         routing = record_routing(choice.model, ids, choice.settings, output.report)
     if save:
         with replacing(save) as partial, partial.open("wb") as file:
             np.save(file, routing.choices.astype(np.int16))
     found = study(routing, fractions, plan, source, output.report)
     found.synthetic = bool(choice and choice.model.synthetic and not trace)
-    found.pcie_bytes_per_second, found.pcie_source = (1e9 * pcie, "as given") if pcie else (measure_pcie(), "measured")
+    found.pcie_bytes_per_second = 1e9 * pcie if pcie else measure_pcie()
+    found.pcie_source = "as given" if pcie else "measured"
     if plan or found.pcie_bytes_per_second:
         found.host_bytes_per_second = known_or_measured_total(read_topology(), output.report)
     add_estimates(found, plan)
@@ -90,4 +94,4 @@ def command(
         print_table(found.rows())
         print(*map(printable, found.remarks()), sep="\n")
 
-    output.result(msgspec.structs.asdict(found), show)
+    output.result(ExpertsResult(**msgspec.structs.asdict(found)), show)

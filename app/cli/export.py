@@ -18,6 +18,7 @@ _NAMES = "profile, sh, systemd, llama-swap, llama-preset, ollama, sbatch, json, 
 @click.pass_obj
 def command(output: Output, profile: Path | None, run: int | None, format_name: str, out: Path | None) -> None:
     """Write a profile as a launcher, a config or a report."""
+    from rigtune.app.cli.results.tuning import ExportResult
     from rigtune.engine.base.files import write_text
     from rigtune.engine.export import FORMATS
     from rigtune.engine.tuning.store.history import History
@@ -35,4 +36,5 @@ def command(output: Output, profile: Path | None, run: int | None, format_name: 
         if profile and format_name != "profile" and out.exists() and out.samefile(profile):
             raise InputError(f"{out} is the profile itself. Give --out another file.")
         write_text(out, text)
-    output.result({"text": text, "path": out and str(out)}, lambda: print("" if out else text, end=""))
+    result = ExportResult(text=text, path=str(out) if out else None)
+    output.result(result, lambda: print("" if out else text, end=""))

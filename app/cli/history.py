@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from rigtune.app.cli.options import Number, json_option
-from rigtune.app.cli.output import Output, print_table, printable
+from rigtune.app.cli.output import JsonOutput, Output, print_table, printable
 
 _RUN = Number(1)
 
@@ -14,6 +14,7 @@ _RUN = Number(1)
 @click.option("--delete", type=_RUN, metavar="RUN", help="Hide a run.")
 @click.option("--restore", type=_RUN, metavar="RUN", help="Undo a --delete.")
 @click.option("--import", "imported", type=click.Path(path_type=Path), help="Add the run that wrote this profile.")
+@click.option("--no-trials", is_flag=True, help="Leave each run's trials out of the listing that --json prints.")
 @json_option
 @click.pass_obj
 def command(
@@ -23,8 +24,10 @@ def command(
     delete: int | None,
     restore: int | None,
     imported: Path | None,
+    no_trials: bool,
 ) -> None:
     """List tuning runs. tune --resume, tune --rerun and export --run take their numbers."""
+    from rigtune.app.cli.results.tuning import HistoryResult
     from rigtune.engine.tuning.store import history
     from rigtune.engine.tuning.store.profile import read_profile
 
@@ -37,6 +40,9 @@ def command(
         kept.change(delete, deleted=True)
     if restore:
         kept.change(restore, deleted=False)
+    if isinstance(output, JsonOutput) and not compare and not no_trials:
+        output.result(HistoryResult(runs=kept.runs_as_json(), warning=None), show=lambda: None)
+        return
     runs = list(map(kept.run, compare)) if compare else kept.runs()
     warning, facts = history.compare(*runs) if compare else ("", [])
 
@@ -48,4 +54,4 @@ def command(
         else:
             print("No run is recorded. Start one with rigtune tune.")
 
-    output.result({"runs": runs, "warning": warning or None}, show)
+    output.result(HistoryResult(runs=runs, warning=warning or None), show)

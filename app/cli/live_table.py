@@ -10,13 +10,11 @@ from rigtune.engine.telemetry.monitor.interpretation import Limits, describe_gpu
 from rigtune.engine.telemetry.monitor.series import PANELS, Tallies
 from rigtune.engine.telemetry.readings import Drop, MachineSample
 
-_ENTER_SCREEN, _LEAVE_SCREEN, _HOME, _CLEAR_LINE, _CLEAR_BELOW = (
-    "\x1b[?1049h",
-    "\x1b[?1049l",
-    "\x1b[H",
-    "\x1b[K",
-    "\x1b[J",
-)
+_ENTER_SCREEN = "\x1b[?1049h"
+_LEAVE_SCREEN = "\x1b[?1049l"
+_HOME = "\x1b[H"
+_CLEAR_LINE = "\x1b[K"
+_CLEAR_BELOW = "\x1b[J"
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -24,7 +22,9 @@ class LiveTable:
     """Draws only while entered. Into a pipe or a file, it writes a line per sample instead."""
 
     def __init__(self, tallies: Tallies, drops: list[Drop]) -> None:
-        self._tallies, self._drops, self._entered = tallies, drops, False
+        self._tallies = tallies
+        self._drops = drops
+        self._entered = False
         self._latest: tuple[MachineSample, Limits] | None = None
 
     def __enter__(self) -> None:
@@ -57,23 +57,22 @@ class LiveTable:
             for index, (series, tally) in enumerate(self._tallies.of_panel(panel)):
                 name = f"{series.place}: {series.name}" if panel == "dimms" and series.place else series.name
                 rows.append(["" if index else title, name, *tally.cells(), series.unit, tally.source])
-        strips = [
-            f"Cores of node {cores[0].node}  "
-            + "".join("?" if core.load is None else _BARS[round(core.load * (len(_BARS) - 1))] for core in cores)
-            for cores in grouped(sample.cores, lambda core: core.node)
-        ]
-        notes = [
-            *map(describe_process, filter(None, [sample.process])),
-            *map(describe_gpu, sample.gpus),
-            *(
-                f"{title}: {sample.unavailable[panel]}"
-                for panel, title in PANELS.items()
-                if panel in sample.unavailable
-            ),
-        ]
+        strips = []
+        for cores in grouped(sample.cores, lambda core: core.node):
+            bars = "".join(_bar_of(core.load) for core in cores)
+            strips.append(f"Cores of node {cores[0].node}  {bars}")
+        notes = [describe_process(sample.process)] if sample.process else []
+        notes += map(describe_gpu, sample.gpus)
+        for panel, title in PANELS.items():
+            if panel in sample.unavailable:
+                notes.append(f"{title}: {sample.unavailable[panel]}")
 
         def wrapped(texts: list[str]) -> list[str]:
             return [line for text in texts for line in textwrap.wrap(printable(text), width, subsequent_indent="  ")]
 
         lead = wrapped([headline(sample, limits), *(drop.describe() for drop in self._drops[-3:])])
         return [*lead, "", *table_lines(rows), "", *strips, "", *wrapped(notes)]
+
+
+def _bar_of(load: float | None) -> str:
+    return "?" if load is None else _BARS[round(load * (len(_BARS) - 1))]

@@ -80,23 +80,29 @@ def main() -> None:
     is_attached = sys.argv[1:] == [attached.COMMAND]
     output: Output = JsonOutput() if is_attached or "--json" in sys.argv[1:] else TerminalOutput()
     try:
-        with rigtune.make_context("rigtune", attached.attach() if is_attached else sys.argv[1:], obj=output) as context:
+        arguments = attached.attach() if is_attached else sys.argv[1:]
+        with rigtune.make_context("rigtune", arguments, obj=output) as context:
             rigtune.invoke(context)
         return
     except click.exceptions.Exit as done:
         sys.exit(done.exit_code)
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "rigtune"
-        message, status = f"{error.format_message()} See {command} --help.", error.exit_code
+        message = f"{error.format_message()} See {command} --help."
+        status = error.exit_code
     except RigtuneError as error:
-        message, status = str(error), error.exit_status
+        message = str(error)
+        status = error.exit_status
     except KeyboardInterrupt:
-        message, status = "Interrupted.", INTERRUPTED_STATUS
+        message = "Interrupted."
+        status = INTERRUPTED_STATUS
     except BrokenPipeError:  # the reader has gone, as `head` does
         os._exit(1)
     except MemoryError:
-        message, status = "Out of memory. Free some, or lower --context or --batch.", 1
+        message = "Out of memory. Free some, or lower --context or --batch."
+        status = 1
     except OSError as error:
-        message, status = f"{error}. Check that path, its permissions and the free space.", 1
+        message = f"{error}. Check that path, its permissions and the free space."
+        status = 1
     output.report(Error(message.encode(errors="replace").decode()))
     sys.exit(status)

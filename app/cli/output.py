@@ -3,8 +3,9 @@
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from rigtune.app.cli.results.base import Result
 from rigtune.engine.base.events import Error, Event, Notice, Progress, Serving, Text
 from rigtune.engine.base.files import json_bytes
 
@@ -17,17 +18,17 @@ class JsonOutput:
         self._lock = threading.Lock()
 
     def report(self, event: Event) -> None:
-        self._write(event)
+        self._write(json_bytes(event))
 
-    def result(self, values: dict[str, Any], show: Callable[[], None]) -> None:
-        self._write({"event": "result", **values})
+    def result(self, result: Result, show: Callable[[], None]) -> None:
+        self._write(result.as_json())
 
     def say(self, line: str) -> None:
         """Commentary is for people only."""
 
-    def _write(self, message: object) -> None:
+    def _write(self, line: bytes) -> None:
         with self._lock:
-            sys.stdout.buffer.write(json_bytes(message) + b"\n")
+            sys.stdout.buffer.write(line + b"\n")
             sys.stdout.buffer.flush()
 
 
@@ -55,7 +56,7 @@ class TerminalOutput:
                 self._clear_bars()
                 print(event.text, end="", flush=True)
 
-    def result(self, values: dict[str, Any], show: Callable[[], None]) -> None:
+    def result(self, result: Result, show: Callable[[], None]) -> None:
         self._clear_bars()
         show()
 

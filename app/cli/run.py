@@ -54,8 +54,9 @@ def command(
     if prompt == "-":
         prompt = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
     if not raw and TEMPLATE_KEY in choice.model.metadata:
-        turns = [("system", system), ("user", prompt)]
-        prompt = render_chat(choice.model, tokenizer, [{"role": r, "content": c} for r, c in turns if c is not None])
+        messages = [] if system is None else [{"role": "system", "content": system}]
+        messages.append({"role": "user", "content": prompt})
+        prompt = render_chat(choice.model, tokenizer, messages)
     elif system is not None:
         raise InputError("--system needs a chat template, and none is in use. Put the text in --prompt.")
     elif not raw:
@@ -69,6 +70,7 @@ def command(
         raise InputError("The prompt is empty. Give some text to --prompt.")
     check_length(len(tokens), context)
 
+    from rigtune.app.cli.results.model import RunResult
     from rigtune.engine.generation.answers import Question
     from rigtune.engine.generation.scheduler import Scheduler
     from rigtune.engine.measuring.evidence import gather_evidence
@@ -93,8 +95,13 @@ def command(
         for name, observation in evidence.observations():
             output.say(f"  {name} {observation.status}: {observation.summary}")
 
-    speeds = {"prompt_tps": answer.prompt_tps, "decode_tps": answer.decode_tps}
-    used = speeds | {"settings": runner.settings, "profile": choice.profile_path and str(choice.profile_path)}
-    output.result(
-        msgspec.structs.asdict(answer) | used | {"placement": evidence, "synthetic": choice.model.synthetic}, show
+    result = RunResult(
+        **msgspec.structs.asdict(answer),
+        prompt_tps=answer.prompt_tps,
+        decode_tps=answer.decode_tps,
+        settings=runner.settings,
+        profile=str(choice.profile_path) if choice.profile_path else None,
+        placement=evidence,
+        synthetic=choice.model.synthetic,
     )
+    output.result(result, show)

@@ -41,6 +41,7 @@ def command(
     choice = choose(model, profile, flags, output.report, use_saved=not no_profile)
     tokenizer = load_tokenizer(choice.model)
 
+    from rigtune.app.cli.results.model import ServeResult
     from rigtune.engine.measuring.live_rates import reporting_rates
     from rigtune.engine.runtime.runner import Runner
     from rigtune.engine.serving.server import Service
@@ -50,4 +51,4 @@ def command(
         with runner.remembering_experts():
             service.run()
     answered = service.queue.totals["answered"]
-    output.result({"answered": answered}, lambda: output.say(f"Stopped. Requests answered: {answered}."))
+    output.result(ServeResult(answered), lambda: output.say(f"Stopped. Requests answered: {answered}."))

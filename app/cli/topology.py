@@ -24,6 +24,7 @@ _NO_DIMMS = "unavailable: no memory modules are listed."
 @click.pass_obj
 def command(output: Output, sysroot: Path, pick: int | None, nodes: str | None) -> None:
     """Show sockets, NUMA nodes, cores and GPUs, and what this process may use."""
+    from rigtune.app.cli.results.machine import PickResult, TopologyResult
     from rigtune.engine.machine.sysfs import LIVE_ROOT
     from rigtune.engine.machine.topology import read_topology
 
@@ -31,13 +32,15 @@ def command(output: Output, sysroot: Path, pick: int | None, nodes: str | None) 
     if pick:
         from rigtune.engine.machine.cores import choose_cpus
 
-        cpus = format_ids(cpu.id for cpu in choose_cpus(topology, "smt", Settings(nodes=nodes).nodes).order[:pick])
-        return output.result({"cpus": cpus}, lambda: print(cpus))
+        choice = choose_cpus(topology, "smt", Settings(nodes=nodes).nodes)
+        cpus = format_ids(cpu.id for cpu in choice.order[:pick])
+        output.result(PickResult(cpus), lambda: print(cpus))
+        return
     if nodes:
         raise click.UsageError("--nodes is for --pick.")
     no_dimms = f"{_NO_DIMMS} Try rigtune doctor --unlock." if sysroot == LIVE_ROOT else _NO_DIMMS
-    values = msgspec.structs.asdict(topology) | {"dimms_source": "firmware" if topology.dimms else no_dimms}
-    output.result(values, lambda: _show(topology, no_dimms))
+    result = TopologyResult(**msgspec.structs.asdict(topology), dimms_source="firmware" if topology.dimms else no_dimms)
+    output.result(result, lambda: _show(topology, no_dimms))
 
 
 def _show(topology: "Topology", no_dimms: str) -> None:

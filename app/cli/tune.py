@@ -77,6 +77,7 @@ def command(
     **flags: Any,
 ) -> None:
     """Find the fastest settings and write a profile. Settings given here are the baseline to beat."""
+    from rigtune.app.cli.results.tuning import PlanResult, SlurmJobResult, TuneResult
     from rigtune.app.cli.tune_request import Asked, request_of
     from rigtune.engine.base.files import write_text
     from rigtune.engine.machine.topology import read_topology
@@ -95,7 +96,8 @@ def command(
         text = job_text(context, typed, output.report)
         if out:
             write_text(out, text)
-        return output.result({"text": text}, lambda: print("" if out else text, end=""))
+        output.result(SlurmJobResult(text), lambda: print("" if out else text, end=""))
+        return
     of_jobs = [flags.pop(name) for name in ("sbatch", "partition", "account", "reservation", "modules", "slurm")]
     if any(of_jobs):
         raise click.UsageError("--partition, --account, --reservation, --module and --slurm need --sbatch.")
@@ -116,7 +118,7 @@ def command(
     request = msgspec.structs.replace(request, **{name: value for name, value in changes.items() if value is not None})
     if plan:
         planned = plan_of(model, request, output.report)
-        output.result(msgspec.structs.asdict(planned), lambda: print(printable(planned.describe())))
+        output.result(PlanResult(**msgspec.structs.asdict(planned)), lambda: print(printable(planned.describe())))
         return
 
     with sole_tuner(read_topology(), wait, output.report):
@@ -133,14 +135,15 @@ def command(
     if tuned.save_error:
         kept = f" The result is in the history: rigtune export --run {tuned.run}" if tuned.run else ""
         output.report(Notice(tuned.save_error + kept))
-    values = msgspec.structs.asdict(tuned.profile.measurements) | {
-        "profile": tuned.profile,
-        "profile_path": tuned.saved_at and str(tuned.saved_at),
-        "profile_error": tuned.save_error,
-        "run": tuned.run,
-        "synthetic": model.synthetic,
-    }
-    output.result(values, lambda: _show(tuned))
+    result = TuneResult(
+        **msgspec.structs.asdict(tuned.profile.measurements),
+        profile=tuned.profile,
+        profile_path=str(tuned.saved_at) if tuned.saved_at else None,
+        profile_error=tuned.save_error,
+        run=tuned.run,
+        synthetic=model.synthetic,
+    )
+    output.result(result, lambda: _show(tuned))
     if tuned.interrupted:
         raise click.exceptions.Exit(INTERRUPTED_STATUS)
     if tuned.save_error:

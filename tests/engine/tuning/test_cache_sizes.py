@@ -28,7 +28,7 @@ def model(chat_model, monkeypatch):
 
 def test_sizes_are_swept_and_judged_on_prompts_too(model):
     (space,) = prepare(model, TuningRequest(embedded=Settings()), read_topology(), ignore).spaces
-    (stage,) = (stage for stage in space.stages() if stage.name == "expert cache")
+    (stage,) = (stage for stage in space.stages() if stage.kind == "expert cache")
     assert [tried.expert_cache for tried in stage.vary(space.start)] == ["off", "10%", "2048MiB", "4096MiB", "8192MiB"]
     assert stage.phases is None
 

@@ -1,0 +1,1 @@
+"""What each command prints last with `--json`. These are plain data, and import no kernel."""
