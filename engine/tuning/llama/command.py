@@ -89,6 +89,8 @@ class LlamaCommand(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
     def check(self) -> None:
         """Launchers write these names unquoted, and a profile may have been edited."""
+        if self.subcommand not in (None, "serve", "server"):
+            raise InputError(f"The subcommand {self.subcommand[:60]!r} starts no server. Write serve, or leave it out.")
         variables = [*self.environment, *self.secrets.values(), *(name for name in self.unset if name != "*")]
         for variable in variables:
             if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):

@@ -6,7 +6,7 @@ from rigtune.engine.base.errors import InputError
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import SPELLINGS, Option
 from rigtune.engine.tuning.llama.pasted import dashes
-from rigtune.engine.tuning.llama.pasted.shell_words import UNSET
+from rigtune.engine.tuning.llama.pasted.expansions import UNSET
 
 # Short spellings that are acted on even where a build's --help leaves them out.
 _LONG_SPELLINGS = {

@@ -11,7 +11,8 @@ from rigtune.engine.base.errors import InputError
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.tuning.llama.pasted import dashes
 from rigtune.engine.tuning.llama.pasted.binding import Binding
-from rigtune.engine.tuning.llama.pasted.shell_words import ASSIGNMENT, known
+from rigtune.engine.tuning.llama.pasted.expansions import known
+from rigtune.engine.tuning.llama.pasted.shell_words import ASSIGNMENT
 
 # Each program's short and long options, as getopt takes them.
 _OPTIONS = {
@@ -37,6 +38,9 @@ _OPTIONS = {
         "shell close-from= chdir= group= prompt= role= type= command-timeout= user=",
     ),
     "doas": ("nu:", ""),
+    "runuser": ("mpg:G:u:", "preserve-environment group= supp-group= user="),
+    "screen": ("dDmLS:", ""),
+    "systemd-inhibit": ("", "what= who= why= mode="),
     "time": ("apqvf:o:", "append portability quiet verbose format= output="),
     "timeout": ("fpvk:s:", "foreground preserve-status verbose kill-after= signal="),
     "setsid": ("cfw", "ctty fork wait"),
@@ -115,7 +119,7 @@ def _read_program(name: str, words: list[str], prefix: Prefix, topology: Topolog
         prefix.notes += prefix.binding.apply_taskset(known(operand), is_list, topology)
     elif name == "env":
         return _apply_env(options, rest, prefix)
-    elif name in ("sudo", "doas"):
+    elif name in ("sudo", "doas", "runuser"):
         for flag, value in options:
             if flag in ("-D", "--chdir"):
                 prefix.directory /= known(value)

@@ -6,7 +6,7 @@ from pathlib import Path
 from rigtune.engine.base.errors import InputError
 from rigtune.engine.tuning.llama.build import Build, Flag
 from rigtune.engine.tuning.llama.command import Option
-from rigtune.engine.tuning.llama.pasted.shell_words import known
+from rigtune.engine.tuning.llama.pasted.expansions import known
 
 SHARED = "*"
 UNNAMED = "default"  # the keys before any section

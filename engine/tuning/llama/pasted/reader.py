@@ -1,5 +1,6 @@
 """Puts the parts of a pasted command together: its model, the settings to tune, and everything to keep."""
 
+import glob
 import os
 import re
 import shutil
@@ -14,9 +15,9 @@ from rigtune.engine.tuning.llama.pasted import dashes, unseen
 from rigtune.engine.tuning.llama.pasted.arguments import options_in
 from rigtune.engine.tuning.llama.pasted.downloads import cached_model
 from rigtune.engine.tuning.llama.pasted.environment import environment_of, is_secret
+from rigtune.engine.tuning.llama.pasted.expansions import known
 from rigtune.engine.tuning.llama.pasted.presets import without_router
 from rigtune.engine.tuning.llama.pasted.script import ServerLine, server_line
-from rigtune.engine.tuning.llama.pasted.shell_words import known
 from rigtune.engine.tuning.llama.pasted.sorting import Sorter
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.llama.start import start_of
@@ -138,7 +139,7 @@ def _model_of(
     directory: Path,
     notes: list[str],
 ) -> str | None:
-    own = sorter.model and str(directory / sorter.model)
+    own = sorter.model and _model_path(sorter.model, directory, notes)
     if given and own and Path(given).absolute() != Path(own):
         notes.append(f"{given} is tuned in place of the command's {sorter.model}.")
     model = given or own
@@ -149,8 +150,17 @@ def _model_of(
         model = str(directory / path)
         if projector and not command.value_of(*_PROJECTOR_FLAGS):
             sorter.add(["--mmproj", str(directory / projector)])
-    notes.append(f"{' and '.join(sorter.downloads)} is replaced by the file {model}.")
+    notes.append(f"The file {model} takes the place of {' and '.join(sorter.downloads)}.")
     return model
+
+
+def _model_path(word: str, directory: Path, notes: list[str]) -> str:
+    """A pattern often spares typing a snapshot's hash or the number of shards."""
+    matches = glob.glob(word, root_dir=directory)  # noqa: PTH207 (Path.glob takes no absolute pattern)
+    if len(matches) == 1 and not os.path.exists(directory / word):  # noqa: PTH110 (Path.exists raises on a long name)
+        notes.append(f"The pattern {word} is read as {matches[0]}.")
+        word = matches[0]
+    return str(directory / word)
 
 
 def _needs_its_directory(command: LlamaCommand, directory: Path) -> bool:

@@ -1,144 +1,176 @@
 """Splits pasted text into commands and words as a shell would, and runs nothing."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from rigtune.engine.base.errors import InputError
+from rigtune.engine.tuning.llama.pasted.expansions import (
+    EXPANSION,
+    UNSET,
+    expand_quoted,
+    never_closed,
+    unknown,
+    value_of,
+)
 
 MAX_PASTE_CHARACTERS = 100_000
-UNSET = "\0"  # marks a word that holds a variable with no value, followed by the variable's name
-# What forums and word processors make of quotes and spaces.
-_TYPOGRAPHY = (
-    dict.fromkeys(map(ord, "\u201c\u201d"), '"')
-    | dict.fromkeys(map(ord, "\u2018\u2019"), "'")
-    | dict.fromkeys(map(ord, "\u00a0\u2002\u2003\u2007\u2009\u202f"), " ")
-    | dict.fromkeys(map(ord, "\ufeff\u200b\u2060\r\0"), "")
-)
-_VARIABLE = r"""\$\(nproc\)|\$\{[^}]*\}|\$\w+|\$[@*]"""
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+ADDITION = re.compile(r"([A-Za-z_]\w*)\+=(.*)", re.DOTALL)
+ELEMENT = "\x1f"  # stands before each element in the value of an array
+_STRAIGHT_QUOTES = str.maketrans("\u201c\u201d\u201e\u2018\u2019", '"""\'\'')
 _PIECE = re.compile(
-    rf"""(?P<space>[ \t]+|\\[ \t]*(?:\n|\Z))|(?P<redirect>(?:&|\d)?[<>]+&?)|(?P<end>[\n;&]+|\|+)
-    |'(?P<single>[^']*)'|"(?P<double>(?:[^"\\]|\\.)*)"|\\(?P<escaped>.)|(?P<variable>{_VARIABLE})|(?P<plain>.)""",
+    rf"""(?P<space>[ \t]+|\\[ \t]*(?:\n|\Z))|(?P<placeholder><[A-Za-z][\w/.-]*>)|(?P<redirect>(?:&|\d)?[<>]+&?)
+    |(?P<end>[\n;&]+|\|+)|'(?P<single>[^']*)'|"(?P<double>(?:\\.|{EXPANSION}|[^"\\])*+)"|\\(?P<escaped>.)
+    |(?P<escapes>\$'(?:[^'\\]|\\.)*+')|(?P<expansion>{EXPANSION})|(?P<plain>.)""",
     re.VERBOSE | re.DOTALL,
 )
 _HOME_MAY_FOLLOW = re.compile(r"(\w+=(.*:)?)?")
-ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_ASSIGNED_NAME = re.compile(r"([A-Za-z_]\w{0,255}+)\+?=")  # bounded, since it is tried at each piece of a word
+_WHOLE_ARRAY = re.compile(r'"\$\{\w+\[@]\}"|"\$[@*]"')
 
 
 @dataclass
 class ShellCommand:
-    words: list[str] = field(default_factory=list)
+    words: list[str] = field(default_factory=list)  # a bracket of a subshell is a command of its own
     redirections: list[str] = field(default_factory=list)  # the files that < and > name
+    ending: str = ""  # such as &&
 
 
 class _Splitter:
-    """Gathers pieces into words, and words into a command."""
+    """Gathers pieces into words, and words into commands."""
 
-    def __init__(self) -> None:
-        self.command = ShellCommand()
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.finished: list[ShellCommand] = []
         self.word: str | None = None
-        self.redirection: str | None = None  # the operator whose target comes next
+        self.array: str | None = None  # the assignment so far, between its brackets
+        self._variables = variables
+        self._command = ShellCommand()
+        self._redirection: str | None = None  # the operator whose target comes next
+        self._open_brackets = 0  # within a word, as in a pattern for -ot from a file that no shell reads
 
-    def add(self, text: str) -> None:
-        self.word = (self.word or "") + text
+    def take(self, piece: re.Match[str], following: str) -> None:
+        kind = piece.lastgroup or ""
+        found = piece[kind]
+        if kind == "space" or (kind == "end" and self.array is not None):
+            self._end_word()
+        elif kind == "placeholder":
+            raise InputError(f"The command has the placeholder {found[:40]}. Put your own value there.")
+        elif kind == "redirect":
+            if self.word is not None and found[0].isdigit():  # the digit ends a word, as in 8>log
+                self._add(found[0])
+            self._end_word()
+            self._redirection = found
+        elif kind == "end" and not (found == "|" and self._open_brackets):
+            self._end_command(found)
+        elif kind == "escapes":
+            self._add(unknown(found[:40]) if "\\" in found else found[2:-1])
+        elif kind in ("expansion", "double"):
+            self._add_expanded(piece[0])
+        elif kind == "plain":
+            self._add_character(found, following)
+        elif kind == "escaped" and found == " " and self.word is None:
+            pass  # continued lines were joined into one, or a comment follows the backslash
+        else:
+            self._add(found)
 
-    def add_unquoted(self, value: str) -> None:
-        for index, part in enumerate(re.split(r"[ \t\n]+", value)):
+    def _add_character(self, character: str, following: str) -> None:
+        if character in "'\"`":
+            raise never_closed(character)
+        if character + following == "$(":
+            raise never_closed("$(")
+        if character == "~" and following in "/: \n" and _HOME_MAY_FOLLOW.fullmatch(self.word or ""):
+            self._add(self._variables.get("HOME", "~"))
+        elif character == "(":
+            self._open_bracket()
+        elif character == ")":
+            self._close_bracket()
+        else:
+            self._add(character)
+
+    def _open_bracket(self) -> None:
+        if self.word is None and not self._command.words:
+            self.finished.append(ShellCommand(["("]))
+        elif _ASSIGNED_NAME.fullmatch(self.word or ""):
+            self.array = self.word
+            self.word = None
+        else:
+            self._open_brackets += 1
+            self._add("(")
+
+    def _close_bracket(self) -> None:
+        if self._open_brackets:
+            self._open_brackets -= 1
+            self._add(")")
+        elif self.array is not None:
+            self._end_word()
+            self._command.words.append(self.array)
+            self.array = None
+        else:
+            self._end_command(")")
+            self.finished.append(ShellCommand([")"]))
+
+    def _add_expanded(self, text: str) -> None:
+        assignment = _ASSIGNED_NAME.match(self.word or "")
+        variables = self._variables
+        if assignment:  # a list of folders is often added to before it is set: LD_LIBRARY_PATH=lib:$LD_LIBRARY_PATH
+            variables = {assignment[1]: "", **variables}
+        is_quoted = text.startswith('"')
+        value = expand_quoted(text[1:-1], variables) if is_quoted else value_of(text, variables)
+        if is_quoted or assignment or UNSET in value:
+            if value or not _WHOLE_ARRAY.fullmatch(text):
+                self._add(value)
+            return
+        for index, part in enumerate(re.split(rf"[ \t\n{ELEMENT}]+", value)):
             if index:
-                self.end_word()
+                self._end_word()
             if part:
-                self.add(part)
+                self._add(part)
 
-    def end_word(self) -> None:
+    def _add(self, text: str) -> None:
+        self.word = (self.word or "") + text
+        if len(self.word) > MAX_PASTE_CHARACTERS:
+            raise InputError(f"A variable of the command grows past {MAX_PASTE_CHARACTERS:,} characters. Correct it.")
+
+    def _end_word(self) -> None:
         if self.word is None:
             return
-        if not self.redirection:
-            self.command.words.append(self.word)
-        elif not (self.redirection.endswith("&") and self.word.isdecimal()):  # 2>&1 names no file
-            self.command.redirections.append(self.word)
+        words = self.word.removeprefix(ELEMENT).split(ELEMENT)
+        if self.array is not None:
+            self.array += ELEMENT + ELEMENT.join(words)
+        elif not self._redirection:
+            self._command.words += words
+        elif not (self._redirection.endswith("&") and self.word.isdecimal()):  # 2>&1 names no file
+            self._command.redirections.append(self.word)
         self.word = None
-        self.redirection = None
+        self._redirection = None
 
-    def end_command(self) -> ShellCommand:
-        self.end_word()
-        command = self.command
-        self.command = ShellCommand()
-        self.redirection = None
-        return command
+    def _end_command(self, ending: str) -> None:
+        self._end_word()
+        if self._command.words:
+            self._command.ending = ending.strip()
+            self.finished.append(self._command)
+        self._command = ShellCommand()
+        self._redirection = None
+        self._open_brackets = 0
 
 
 def commands_in(text: str, variables: Mapping[str, str]) -> Iterator[ShellCommand]:
     """`variables` is read as each command is reached, so the caller can apply assignments on the way."""
-    if len(text) > MAX_PASTE_CHARACTERS:
-        raise InputError(f"The command is longer than {MAX_PASTE_CHARACTERS:,} characters. Paste only the command.")
-    text = re.sub(r"^[ \t]*(```.*|\$ )", "", text.translate(_TYPOGRAPHY), flags=re.MULTILINE) + "\n\n"
-    splitter = _Splitter()
+    text += "\n\n"
+    straightened = text.translate(_STRAIGHT_QUOTES)
+    splitter = _Splitter(variables)
     place = 0
+    # Curly quotes are what a forum made of straight ones, except between quotes that are still straight.
     while piece := _PIECE.match(text, place):
-        kind = piece.lastgroup or ""
-        found = piece[kind]
+        if piece.lastgroup not in ("single", "double"):
+            piece = _PIECE.match(straightened, place) or piece
         place = piece.end()
-        assignment = ASSIGNMENT.match(splitter.word or "")
-        if kind == "space":
-            splitter.end_word()
-        elif kind == "redirect":
-            if splitter.word is not None and found[0].isdigit():  # the digit ends a word, as in 8>log
-                splitter.add(found[0])
-            splitter.end_word()
-            splitter.redirection = found
-        elif kind == "end":
-            command = splitter.end_command()
-            if command.words:
-                yield command
-        elif kind == "plain" and found == "#" and splitter.word is None:
+        if piece[0] == "#" and splitter.word is None:
             place = text.index("\n", place)
-        elif kind == "plain" and (found in "'\"`" or text.startswith("$(", place - 1)):
-            raise _refusal(found)
-        elif kind == "plain" and found == "~" and _HOME_MAY_FOLLOW.fullmatch(splitter.word or ""):
-            splitter.add(variables.get("HOME", "~") if text[place] in "/: \n" else found)
-        elif kind == "variable" and not assignment:
-            splitter.add_unquoted(_value(found, variables))
-        elif kind in ("variable", "double"):
-            if piece[0] not in ('"$@"', '"$*"'):
-                # A list of folders is often added to before it is set, as in LD_LIBRARY_PATH=lib:$LD_LIBRARY_PATH.
-                itself = {assignment[1]: ""} if assignment else {}
-                splitter.add(_expand(found, {**itself, **variables}))
         else:
-            splitter.add(found)
-
-
-def known(word: str) -> str:
-    """Return a word that holds no variable without a value."""
-    if UNSET in word:
-        raise InputError(f"The command uses ${word.split(UNSET)[1]}, which is not set. Paste its assignment too.")
-    return word
-
-
-def _refusal(character: str) -> InputError:
-    if character in "'\"":
-        return InputError(f"The command has a {character} that is never closed. Paste all of it.")
-    return InputError("The command runs another inside $(...) or backticks, which is not done. Put its result there.")
-
-
-def _expand(quoted: str, variables: Mapping[str, str]) -> str:
-    def replacement(match: re.Match[str]) -> str:
-        if match[0] in ("`", "$("):
-            raise _refusal("`")
-        return match[0][1].replace("\n", "") if match[0][0] == "\\" else _value(match[0], variables)
-
-    return re.sub(rf'\\[$`"\\\n]|{_VARIABLE}|`|\$\(', replacement, quoted)
-
-
-def _value(reference: str, variables: Mapping[str, str]) -> str:
-    if reference == "$(nproc)":
-        return str(len(os.sched_getaffinity(0)))
-    if reference in ("$@", "$*"):
-        return ""
-    if not (parts := re.fullmatch(r"\$\{?(\w+)(?:(:?[-=?])(.*?))?\}?", reference, re.DOTALL)):
-        raise InputError(f"The command uses {reference[:40]}, which only a shell can work out. Put its value there.")
-    name, operator, default = parts.groups()
-    value = variables.get(name)
-    if operator and operator[-1] != "?" and (value is None or (not value and operator[0] == ":")):
-        return _expand(default.strip("\"'"), variables)
-    return f"{UNSET}{name}{UNSET}" if value is None else value
+            splitter.take(piece, text[place : place + 1])
+        while splitter.finished:
+            yield splitter.finished.pop(0)
+    if splitter.array is not None:
+        raise never_closed("(")

@@ -10,7 +10,7 @@ from rigtune.engine.tuning.llama.command import LlamaCommand, Option
 from rigtune.engine.tuning.llama.pasted.arguments import setting_of
 from rigtune.engine.tuning.llama.pasted.downloads import DOWNLOAD_FLAGS
 from rigtune.engine.tuning.llama.pasted.environment import PASSWORD_IN_URL
-from rigtune.engine.tuning.llama.pasted.shell_words import UNSET, known
+from rigtune.engine.tuning.llama.pasted.expansions import UNSET, known
 from rigtune.engine.tuning.llama.settings import ALL_LAYERS, LlamaSettings
 
 _SECRET_FLAGS = {
@@ -150,6 +150,7 @@ class Sorter:
 
     def _port(self, text: str) -> int:
         if UNSET in text:  # as in a command from llama-swap, which fills it in
+            self._notes.append(f"The port has no value here, so launchers use {self._build.default_port}.")
             return self._build.default_port
         if not (re.fullmatch(r"[0-9]{1,5}", text) and int(text) <= _MAX_PORT):
             raise InputError(f"The command's port {text[:40]!r} is not a number up to {_MAX_PORT}. Correct it.")

@@ -77,6 +77,20 @@ def test_what_is_tuned_and_what_is_kept(read):
         CLEAN.replace("GGML_X", "$ GGML_X").replace("'exps=CPU'", "\u2018exps=CPU\u2019").replace(" -t ", "\u00a0-t "),
         CLEAN.replace("numactl", "nohup numactl") + " > server.log 2>&1 &",
         CLEAN.replace("GGML_X", "exec env GGML_X") + ' "$@" 2>&1 | tee log',
+        CLEAN.replace("GGML_X", "(base) me@rig:~/llama.cpp$ GGML_X").replace("\\\n", "\\\n> "),
+        CLEAN.replace("GGML_X", "[root@rig bin]# GGML_X").replace("\\\n", "^\n"),
+        CLEAN.replace("\\\n", "\\ "),
+        CLEAN.replace("\\\n", "\\ # why\n"),
+        CLEAN.replace("\\\n", "`# why` \\\n"),
+        f"`{CLEAN}`",
+        f'cd "$(dirname "$0")"\nwhile true; do {CLEAN} > "$(date +%F).log"; done',
+        f"(cd build && make)\n({CLEAN})",
+        f"sudo bash -lc {shlex.quote(CLEAN)}",
+        f"./llama-server --version\n{CLEAN}",
+        CLEAN.replace("MODELS=", "readonly MODELS=").replace("export ", "set -a\n"),
+        '[Service]\nExecStart=numactl -N 1 -m 1 ./llama-server -m "/my models/a.gguf" -t 8 -ub 4 -fa 1 \\\n# why\n'
+        "-c 8192 --jinja --temp -0.5 -ot exps=CPU --host 0.0.0.0 --port 9000\n"
+        'Environment=CUDA_VISIBLE_DEVICES=1 "GGML_X=1"',
     ],
 )
 def test_a_command_as_people_paste_it(read, text):
@@ -91,12 +105,33 @@ def test_a_command_as_people_paste_it(read, text):
         'a "q\\"\\\\ \\$ \\n" ~/x x~ "~" #c',
         "a b#c -x=$X",
         "a P=~/b:~/c",
+        "a $((32 * 1024)) \"$((N*2-1+3))\" $(($N / 2)) $(( $(nproc) - 1 )) `nproc` `# b` $'c d'",
+        "a 'it\u2019s \u201cso\u201d' \"\u2018b\"",
     ],
 )
 def test_words_are_split_as_bash_splits_them(text):
-    variables = {"X": "1 2", "E": "", "HOME": "/h"}
+    variables = {"X": "1 2", "E": "", "HOME": "/h", "N": "7"}
     printed = subprocess.check_output(["/bin/bash", "-c", f"printf '%s\\0' {text}"], env=variables, text=True)
     assert [command.words for command in commands_in(text, variables)] == [printed.split("\0")[:-1]]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'A=(\n -a "b c" # why\n --temp 1\n)\nE=()\nA+=(--jinja "${E[@]}")\nB=("${A[@]}")\n@ "${B[@]}" "${E[@]}"',
+        'A="-a b"; A+=" --temp 1"; T=(--jinja); @ $A ${T[@]}',
+        "declare A=1; (A=2; cd /); cd /usr; @ -a $A$PWD$(pwd)",
+    ],
+)
+def test_a_script_gives_the_arguments_that_bash_gives(read, script):
+    printed = subprocess.check_output(["/bin/bash", "-c", script.replace("@ ", "printf '%s\\0' ")], text=True)
+    options = read(script.replace("@ ", "llama-server ")).command.options
+    assert [word for option in options for word in option] == ["--alias", *printed.split("\0")[1:-1]]
+
+
+def test_a_pattern_names_the_model(read, tmp_path):
+    write(model := tmp_path / "snapshots/abc/m-00001-of-00002.gguf")
+    assert read("llama-server -m snapshots/*/m-00001-of-*.gguf").model == str(model)
 
 
 @settings(derandomize=True, max_examples=200)
@@ -141,6 +176,14 @@ def test_a_relative_file_keeps_its_folder(read, tmp_path):
         ('./llama-server -m "`touch ran`"', "not done"),
         ("./llama-server -m $NOT_SET_HERE", "NOT_SET_HERE, which is not set"),
         ("./llama-server -m 'a", "never closed"),
+        ("./llama-server -m <model> -c 8", "placeholder <model>"),
+        ("A=(-c 8\n./llama-server", "never closed"),
+        ("./llama-server -c $((2**13))", "not done"),
+        ("./llama-server -a $'a\\tb'", "not done"),
+        ("tmux new -d './llama-server -c 8'", "through 'tmux'"),
+        ('export A=\'llama-server -h; sh -c "$A"\'; sh -c "$A"', "through 'sh'"),
+        pytest.param("A=a;" + "A=$A$A;" * 60, "grows past", id="doubling"),
+        pytest.param("(" * 99, "brackets are over", id="nested"),
         ("touch ran; ls", "does not start llama-server"),
         ("docker run image ./llama-server", "through 'docker'"),
         ("./llama-server -t many", "threads cannot be 'many'"),
@@ -211,6 +254,12 @@ def test_a_bad_command_is_refused_and_nothing_in_it_runs(read, tmp_path, text, c
         ("chmod +x llama-server\n@", "@", "'chmod' is not run"),
         ("@\necho done", "@", "'echo' is not run"),
         ("@ > out.log 2>&1", "@", "'out.log' is not kept"),
+        ("@ -ot blk.(0|1).ffn=CPU -c 9", "@ --override-tensor blk.(0|1).ffn=CPU --ctx-size 9", ""),
+        ("C=8; [ -n x ] && C=9; @ -c $C", "@ --ctx-size 9", "'C' is followed, whatever its condition"),
+        ("cmd: @ --port ${PORT}", "@", "The port has no value"),
+        ("Nice=5\nExecStart=@\nRestart=always", "@", "not kept: Nice, Restart"),
+        ("@ --api-key $(cat key)", "@", ""),
+        ("runuser -u llm -- screen -dmS llm @", "@", "screen is not kept"),
         ("timeout -k 5 1h @", "@", "timeout is not kept"),
     ],
 )

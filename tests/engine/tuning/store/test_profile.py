@@ -53,6 +53,7 @@ def test_a_name_stays_text(tmp_path):
         ("format = 1\n[setings]", "Did you mean settings"),
         ("format = 1\n[settings]\nthreds = 2", "Did you mean threads"),
         ("format = 2\n[llama]\nprogram = 'a'\nunset = ['$(x)']", "not the name of a variable"),
+        ("format = 2\n[llama]\nprogram = 'a'\nsubcommand = 'Serve'", "'Serve' starts no server"),
         ("format = 2\n[llama]\nprogram = 'a'\npositions = {thread = 0}", "Did you mean threads"),
         ("format = 1\nsettings = 3", "malformed"),
         ("format = 1\n[settings]\nplacement = mirror", "not valid TOML.*line 3"),
