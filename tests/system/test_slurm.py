@@ -12,8 +12,12 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from rigtune.engine.tuning.store.profile import read_profile
+from rigtune.engine.export.slurm import serving_job
+from rigtune.engine.machine.allocation import Allocation
+from rigtune.engine.tuning.llama.command import LlamaCommand
+from rigtune.engine.tuning.store.profile import MachineIdentity, ModelIdentity, Profile, read_profile
 from support.commands import free_port, result_of, wait_until
+from support.llama import REAL_SERVER, needs_real_server
 from support.machines import install_program
 
 pytestmark = [pytest.mark.system, pytest.mark.skipif(not shutil.which("slurmd"), reason="slurm-wlm is not installed")]
@@ -69,6 +73,7 @@ def test_a_job_tunes_and_its_export_serves_through_a_tunnel(cluster, sshd, chat_
     wait_until(lambda: log.exists() and "Serving at" in log.read_text(), 120)
     assert output_of("squeue", "-ho", "%C %P %a") == "1 lab ours" and key.stat().st_mode & 0o777 == 0o600
     assert key.read_text().strip() not in log.read_text()
+    wait_until(lambda: "A request without the key was refused." in log.read_text())
     tunnel = shlex.split(re.search(r"run: (ssh .*)", log.read_text())[1].replace("8080:", f"{port}:"))
 
     def answer():
@@ -84,6 +89,22 @@ def test_a_job_tunes_and_its_export_serves_through_a_tunnel(cluster, sshd, chat_
             assert wait_until(answer)["object"] == "text_completion"
         finally:
             ssh.terminate()
+
+
+@needs_real_server
+def test_the_job_of_a_llama_server_checks_its_key(cluster, chat_model, tmp_path):
+    profile = Profile(
+        backend="llama.cpp",
+        settings={"threads": 1, "context": 256},
+        llama=LlamaCommand(program=REAL_SERVER),
+        model=ModelIdentity("chat", "0", str(chat_model)),
+        machine=MachineIdentity("", "0", Allocation(cpus=1, partition="lab")),
+    )
+    (tmp_path / "serve.sh").write_text(serving_job(profile))
+    log = tmp_path / f"slurm-{submit('serve.sh')}.out"
+    wait_until(lambda: log.exists() and "A request without the key" in log.read_text(), 120)
+    assert "A request without the key was refused." in log.read_text()
+    assert output_of("squeue", "-ho", "%T") == "RUNNING"
 
 
 def test_the_warning_before_the_time_limit_leaves_a_result(cluster, chat_model, tmp_path):
