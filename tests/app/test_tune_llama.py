@@ -4,6 +4,7 @@ import shlex
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -56,13 +57,22 @@ def test_a_hung_trial_is_ended(pasted):
     assert result["verdict"] == "faster" and any("hung" in (trial["error"] or "") for trial in result["trials"])
 
 
+def children_with(flag, pid):
+    found = []
+    for child in psutil.Process(pid).children():
+        with suppress(psutil.NoSuchProcess):  # an earlier trial's server may just have ended
+            if flag in child.cmdline():
+                found.append(child)
+    return found
+
+
 def test_a_killed_run_leaves_no_server_and_is_resumed(pasted, tmp_path):
     command = [*RIGTUNE, "tune", "--json", "--from", pasted("-a hanging -t 2")]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as tuner:
         events = []
         while not events or events[-1].get("stage") != "Tuning: flash attention":
             events.append(json.loads(tuner.stdout.readline()))
-        while not (servers := [c for c in psutil.Process(tuner.pid).children() if "--flash-attn" in c.cmdline()]):
+        while not (servers := children_with("--flash-attn", tuner.pid)):
             time.sleep(0.01)
         tuner.send_signal(signal.SIGKILL)
     assert all(server.status() == "zombie" for server in psutil.wait_procs(servers, timeout=5)[1])

@@ -152,7 +152,7 @@ def hanging(stage_of_hang, numbers):
 
 
 def test_a_hang_that_takes_the_searchs_whole_share_does_not_end_the_run():
-    backend = Backend(hanging(None, [1]), load_seconds=2)
+    backend = Backend(hanging(None, [1]), load_seconds=1)
     outcome = backend.search(120)
     assert outcome.trials[1].error and outcome.pairs >= 3 and backend.now <= 132
 
