@@ -23,6 +23,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A script's background job ignores Ctrl-C, and the programs under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Hundreds of processes import the same modules.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Compiled kernels are kept from one run to the next, apart from the user's own.
     os.environ["XDG_CACHE_HOME"] = str(Path(config.rootpath, ".pytest_cache", "xdg"))
 

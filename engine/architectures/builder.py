@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from rigtune.engine.base.errors import InputError, UnsupportedModelError
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.header import Array
-from rigtune.engine.model.layouts import LAYOUTS, STEP_COLUMNS
+from rigtune.engine.model.layouts import LAYOUTS, SUB_BLOCK_COLUMNS
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operands import Activation, Buffer, Linear
 from rigtune.engine.plan.operations import Operation
@@ -84,10 +84,10 @@ class Builder:
             raise self.inconsistent(f"{self.key(name)} is {value}")
         return value or default or 0.0
 
-    def whole_steps(self, what: str, columns: int) -> int:
+    def whole_sub_blocks(self, what: str, columns: int) -> int:
         """For runs of columns that lie side by side in a row, with no padding between them."""
-        if columns <= 0 or columns % STEP_COLUMNS:
-            raise unsupported(f"{what} of {columns} columns, which is no multiple of {STEP_COLUMNS}")
+        if columns <= 0 or columns % SUB_BLOCK_COLUMNS:
+            raise unsupported(f"{what} of {columns} columns, which is no multiple of {SUB_BLOCK_COLUMNS}")
         return columns
 
     def has(self, name: str) -> bool:

@@ -92,7 +92,7 @@ def _add_experts(b: Builder, layer: int, dense: trunk.Destination) -> Buffer:
 def _per_layer_inputs(b: Builder) -> Buffer | None:
     if not (columns := b.count("embedding_length_per_layer_input", 0)):
         return None
-    wide = len(b.layers) * b.whole_steps("a per-layer embedding", columns)
+    wide = len(b.layers) * b.whole_sub_blocks("a per-layer embedding", columns)
     inputs = Buffer("layer inputs", wide)
     projected = Buffer("projected inputs", wide)
     linear = b.linear("per_layer_model_proj", b.width, wide)

@@ -14,7 +14,7 @@ from rigtune.engine.plan.operations import Agreement, Convolve, EmbedNgrams, Mul
 
 def build(b: Builder) -> None:
     count = b.count("hyper_connection.count")
-    b.residual = Buffer("residual", count * b.whole_steps("a stream", b.width))
+    b.residual = Buffer("residual", count * b.whole_sub_blocks("a stream", b.width))
     branch = trunk.branch(b)
     shares = Buffer("stream shares", count)
     join = Scatter(branch.buffer, shares, b.residual, scale=2.0)

@@ -96,11 +96,11 @@ def _of_floats(layout: FloatLayout) -> Callable[..., Any]:
 
 def _of_codes(layout: CodeLayout) -> Callable[..., Any]:
     # numba takes plain values from a closure as constants, and drops the branches that they rule out.
-    steps = layout.steps_per_block
+    sub_blocks = layout.sub_blocks_per_block
     block_bytes = layout.block_bytes
     header = layout.block_header_bytes
-    step_bytes = layout.step_bytes
-    groups = layout.groups_per_step
+    sub_block_bytes = layout.sub_block_bytes
+    groups = layout.groups_per_sub_block
     quads = layout.group_columns // 4
     factor_bytes = layout.group_factor_bytes
     factor_bits = layout.factor_bits
@@ -136,22 +136,24 @@ def _of_codes(layout: CodeLayout) -> Callable[..., Any]:
     ) -> Any:
         total = np.float32(0)
         for run in range(part, columns // 32, parts):
-            block = tile + run // steps * block_bytes
-            step = block + header + run % steps * step_bytes
+            block = tile + run // sub_blocks * block_bytes
+            sub_block = block + header + run % sub_blocks * sub_block_bytes
             for group in range(groups):
                 dot = plain = np.float32(0)
                 for quad in range(group * quads, (group + 1) * quads):
                     four = np.int64(0)
                     if has_book:
                         place = quad // per_index
-                        index = np.int64(bytes_[step + indices + place * 32 + lane])
+                        index = np.int64(bytes_[sub_block + indices + place * 32 + lane])
                         if high_bits:
-                            high = np.int64(bytes_[step + highs + place * high_bits // 8 * 32 + lane])
+                            high = np.int64(bytes_[sub_block + highs + place * high_bits // 8 * 32 + lane])
                             index |= (high >> place * high_bits % 8 & (1 << high_bits) - 1) << 8
                         four = np.int64(table[_BOOK + index]) >> 4 * (quad % per_index) & 0x0F0F0F0F
                     for width, below in ((low_width, 0), (high_width, low_width)):
                         if width:
-                            word = words[(step + codes + (below + quad * width // 8) * WORD_FIELD_BYTES) // 4 + lane]
+                            word = words[
+                                (sub_block + codes + (below + quad * width // 8) * WORD_FIELD_BYTES) // 4 + lane
+                            ]
                             bits = np.int64(word) >> quad * width % 8 & ((1 << width) - 1) * 0x01010101
                             four |= bits << (low_place + below)
                     for byte in range(4):
@@ -159,7 +161,7 @@ def _of_codes(layout: CodeLayout) -> Callable[..., Any]:
                         activation = x[row + 32 * run + 4 * quad + byte]
                         dot += np.float32(np.int32(table[code]) if has_levels else np.int32(code)) * activation
                         plain += activation
-                at = step + group * factor_bytes
+                at = sub_block + group * factor_bytes
                 factor = np.int64(1)
                 minimum_factor = np.int64(1)
                 if odd:

@@ -129,10 +129,8 @@ class ExpertCache:
             self._lost = True
             self.policy.slots.fill(-1)
             raise CacheLostError(f"{error} Check sudo dmesg.") from error
-        # All are counted before any upload, which would make hits of what this batch missed.
-        admitted = [self.policy.learn(choices) for choices in self.log[:decoded_tokens]]
-        for slots in admitted:
-            self._upload(slots)
+        if decoded_tokens:
+            self._upload(self.policy.learn(self.log[:decoded_tokens]))
         for executor in self.executors.values():
             self.policy.filled([executor.arrived.popleft() for _ in range(len(executor.arrived))])
 

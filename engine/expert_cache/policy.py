@@ -52,9 +52,10 @@ class Policy:
         ).packed()
 
     def learn(self, choices: NDArray[np.int32]) -> NDArray[np.int32]:
-        """Take one token's experts, layers x used, and return the slots that are now to be filled."""
-        LEARN(self._record.ctypes.data, choices.ctypes.data, self.most_uploading - self.uploading)
-        self.tokens += 1
+        """Take the experts of a token, layers x used, or of several. Returns the slots that are now to be filled."""
+        tokens = choices.size // len(self._candidates)
+        LEARN(self._record.ctypes.data, choices.ctypes.data, tokens, self.most_uploading - self.uploading)
+        self.tokens += tokens
         return self._started(self._admitted[: self._record["admitted_count"]].copy())
 
     def filled(self, slots: NDArray[np.int32] | list[int]) -> None:

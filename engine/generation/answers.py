@@ -1,6 +1,6 @@
 """What is asked of a model, and what comes back."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,7 +16,7 @@ class Question:
     prompt: list[int]
     sampling: Sampling
     limit: int | None = None  # in tokens
-    stops: Sequence[str] = ()
+    stops: Collection[str] = ()
 
 
 class Answer(msgspec.Struct):

@@ -11,10 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.registry import cpu_target
 
 from rigtune.engine.base.events import Notice, Progress, Report
 from rigtune.engine.base.files import cache_directory
@@ -37,7 +39,7 @@ _SOURCE_PATTERNS = (
     "base/units.py",
 )
 _SPARE_BYTES = 2**20
-_loaded: dict["Kernel", Any] = {}
+_loaded: dict["Kernel", "_Code"] = {}
 _compiling = threading.Lock()
 
 
@@ -72,6 +74,12 @@ class Kernel:
     def __call__(self, *integers: int) -> None:
         """Run it, without the GIL."""
         _callable(self.address, len(integers))(*integers)
+
+
+class _Code(NamedTuple):
+    address: Address
+    owner: Any  # of the memory at that address
+    from_disk: bool
 
 
 def prepare(kernels: Iterable[Kernel], report: Report) -> None:
@@ -111,10 +119,10 @@ def _directory() -> Path:
     return cache_directory() / "kernels" / digest.hexdigest()[:16]
 
 
-def _load(kernel: Kernel) -> Any:
+def _load(kernel: Kernel) -> _Code:
     with _compiling:
         if kernel not in _loaded:
-            _loaded[kernel] = _compile(kernel)
+            _loaded[kernel] = _read_or_compile(kernel)
         return _loaded[kernel]
 
 
@@ -133,24 +141,37 @@ def _numba_type(parameter: inspect.Parameter) -> Any:
     return numba.from_dtype(parameter.annotation.dtype) if is_record else numba.int64
 
 
-def _compile(kernel: Kernel) -> Any:
+def _read_or_compile(kernel: Kernel) -> _Code:
     function = _specialised(kernel)
     signature = numba.void(*map(_numba_type, inspect.signature(function).parameters.values()))
-    build = partial(numba.cfunc, signature, error_model="numpy", _nrt=False)
+    # Given a folder that it cannot write, numba would keep the kernel beside its source, under no key of ours.
+    if not _can_keep():
+        return _compile(function, signature, keep=False)
     callers_directory = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(_directory())
     try:
-        # Given a folder that it cannot write, numba would keep the kernel beside its source, under no key of ours.
-        cached_attempts = 2 if _can_keep() else 0
-        for _ in range(cached_attempts):
-            with suppress(Exception):  # a damaged file raises whatever unpickling it does
-                return build(cache=True)(function)
-            with suppress(OSError):
-                for damaged in _directory().glob(f"*/*.{kernel.name}-*"):
-                    damaged.unlink()
-        return build(cache=False)(function)
+        with suppress(Exception):  # a damaged file raises whatever unpickling it does
+            return _read(function, signature) or _compile(function, signature, keep=True)
+        with suppress(OSError):
+            for damaged in _directory().glob(f"*/*.{kernel.name}-*"):
+                damaged.unlink()
+            return _compile(function, signature, keep=True)
+        return _compile(function, signature, keep=False)
     finally:
         numba.config.CACHE_DIR = callers_directory
+
+
+def _read(function: Callable[..., Any], signature: Any) -> _Code | None:
+    """numba's own way to its cache first imports all that compiling needs, which would double the engine's start."""
+    kept = FunctionCache(function)._load_overload(signature, cpu_target.target_context)
+    if kept is None:
+        return None
+    return _Code(kept.library.get_pointer_to_function(kept.fndesc.llvm_cfunc_wrapper_name), kept, from_disk=True)
+
+
+def _compile(function: Callable[..., Any], signature: Any, keep: bool) -> _Code:
+    compiled = numba.cfunc(signature, cache=keep, error_model="numpy", _nrt=False)(function)
+    return _Code(compiled.address, compiled, from_disk=bool(compiled.cache_hits))
 
 
 def _can_keep() -> bool:

@@ -8,7 +8,7 @@ from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operations import Attention, Convolve, DeltaRule, EmbedNgrams, Index, Operation
 
 CHUNK_POSITIONS = 128
-SPANS = 32  # chunk n belongs to span n % SPANS at every depth, so a span can stay on one node
+KV_SPLITS = 32  # chunk n belongs to split n % KV_SPLITS at every depth, so a split can stay on one node
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ def chunk_count(context: int) -> int:
 
 
 def chunks_held(attention: Attention, context: int, batch: int) -> int:
-    """A sliding window uses its chunks over again, in a ring of whole rounds of the spans."""
+    """A sliding window uses its chunks over again, in a ring of whole rounds of the splits."""
     if not attention.window:
         return chunk_count(context)
-    ring = round_up(chunk_count(attention.window + batch) + 1, SPANS)
+    ring = round_up(chunk_count(attention.window + batch) + 1, KV_SPLITS)
     return min(chunk_count(context), ring)
 
 

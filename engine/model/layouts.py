@@ -3,8 +3,8 @@
 A matrix is a run of tiles of 32 rows, and each field of a tile holds one value per row, so that a vector lane is an
 output row and no sum runs across lanes. A float tile is its columns in order. A quantised tile is a run of blocks:
 
-    block:  scale (f16, or an exponent byte), [minimum (f16)], then one step per 32 columns
-    step:   [factors], [low bytes of indices, their high bits], then the codes in bit planes
+    block:      scale (f16, or an exponent byte), [minimum (f16)], then one sub-block per 32 columns
+    sub-block:  [factors], [low bytes of indices, their high bits], then the codes in bit planes
 
     weight = unit * scale * scale factor * (code - zero code) - minimum * minimum factor
 
@@ -20,8 +20,8 @@ from rigtune.engine.base.units import ceil_div, round_up
 from rigtune.engine.plan.tensor import Tensor
 
 TILE_ROWS = 32
-STEP_COLUMNS = 32
-QUADS_PER_STEP = STEP_COLUMNS // 4
+SUB_BLOCK_COLUMNS = 32
+QUADS_PER_SUB_BLOCK = SUB_BLOCK_COLUMNS // 4
 HALF_FIELD_BYTES = 2 * TILE_ROWS
 WORD_FIELD_BYTES = 4 * TILE_ROWS
 
@@ -59,8 +59,8 @@ class CodeLayout:
         return self.factor_bits == 4 and not self.minimums
 
     @property
-    def indices_per_step(self) -> int:
-        return STEP_COLUMNS // self.index_columns if self.index_bits else 0
+    def indices_per_sub_block(self) -> int:
+        return SUB_BLOCK_COLUMNS // self.index_columns if self.index_bits else 0
 
     @property
     def high_index_bits(self) -> int:
@@ -68,12 +68,12 @@ class CodeLayout:
         return round_up(max(0, self.index_bits - 8), 2)
 
     @property
-    def groups_per_step(self) -> int:
-        return STEP_COLUMNS // self.group_columns
+    def groups_per_sub_block(self) -> int:
+        return SUB_BLOCK_COLUMNS // self.group_columns
 
     @property
-    def steps_per_block(self) -> int:
-        return self.block_columns // STEP_COLUMNS
+    def sub_blocks_per_block(self) -> int:
+        return self.block_columns // SUB_BLOCK_COLUMNS
 
     @property
     def _fields_per_scale(self) -> int:
@@ -90,29 +90,29 @@ class CodeLayout:
 
     @property
     def indices_offset(self) -> int:
-        return self.groups_per_step * self.group_factor_bytes
+        return self.groups_per_sub_block * self.group_factor_bytes
 
     @property
     def high_bits_offset(self) -> int:
-        return self.indices_offset + self.indices_per_step * TILE_ROWS
+        return self.indices_offset + self.indices_per_sub_block * TILE_ROWS
 
     @property
     def codes_offset(self) -> int:
-        return self.high_bits_offset + self.indices_per_step * self.high_index_bits * TILE_ROWS // 8
+        return self.high_bits_offset + self.indices_per_sub_block * self.high_index_bits * TILE_ROWS // 8
 
     @property
-    def step_bytes(self) -> int:
+    def sub_block_bytes(self) -> int:
         return self.codes_offset + sum(self.planes) * WORD_FIELD_BYTES
 
     @property
     def block_bytes(self) -> int:
-        return self.block_header_bytes + self.steps_per_block * self.step_bytes
+        return self.block_header_bytes + self.sub_blocks_per_block * self.sub_block_bytes
 
     def tile_bytes(self, columns: int) -> int:
         return columns // self.block_columns * self.block_bytes
 
     def pieces(self, quad: int) -> list[tuple[int, int, int, int]]:
-        """Return, per plane, a quad's offset in the step, shift in the word, width, place in the code."""
+        """Return, per plane, a quad's offset in the sub-block, shift in the word, width, place in the code."""
         pieces = []
         book_bits = 3 if self.index_bits else 0  # the low bits of a code, which come from the book
         earlier_bits = 0  # in the planes before this one

@@ -20,7 +20,7 @@ _SEND_SECONDS = 0.06
 _SUMMED_FIELDS = ("prompt_tokens", "reused_tokens", "generated_tokens", "prompt_seconds", "decode_seconds")
 
 
-class Job:
+class QueuedRequest:
     """One request in the queue. The engine's thread calls `write` and `send`, and the event loop `receive`."""
 
     def __init__(self) -> None:
@@ -55,11 +55,11 @@ class RequestQueue:
     def __init__(self, scheduler: Scheduler, most_waiting: int, report: Report) -> None:
         self.totals: Counter[str] = Counter()
         self._scheduler = scheduler
-        self._most_jobs = scheduler.most_running + most_waiting
+        self._most_requests = scheduler.most_running + most_waiting
         self._most_waiting = most_waiting
         self._report = report
-        self._jobs: deque[Job] = deque()  # in order of arrival, including those being answered
-        self._answering: dict[Job, Generation] = {}  # only the engine's thread changes this
+        self._requests: deque[QueuedRequest] = deque()  # in order of arrival, including those being answered
+        self._answering: dict[QueuedRequest, Generation] = {}  # only the engine's thread changes this
         self._changed = threading.Condition()
         self._closed = False
 
@@ -70,43 +70,43 @@ class RequestQueue:
     @property
     def waiting(self) -> int:
         with self._changed:
-            return sum(job not in self._answering for job in self._jobs)
+            return sum(request not in self._answering for request in self._requests)
 
-    def reserve(self) -> Job:
+    def reserve(self) -> QueuedRequest:
         """The place is taken before the prompt is prepared, so that the limit bounds that work too."""
         with self._changed:
-            if len(self._jobs) >= self._most_jobs:
+            if len(self._requests) >= self._most_requests:
                 message = f"The queue of {self._most_waiting} requests is full. Try again, or raise --queue."
                 raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, message, "queue_full")
-            job = Job()
-            self._jobs.append(job)
-            return job
+            request = QueuedRequest()
+            self._requests.append(request)
+            return request
 
-    def submit(self, job: Job, question: Question, streamed: bool) -> None:
+    def submit(self, request: QueuedRequest, question: Question, streamed: bool) -> None:
         with self._changed:
-            job.question = question
-            job.streamed = streamed
+            request.question = question
+            request.streamed = streamed
             self._changed.notify()
 
-    def remove(self, job: Job) -> None:
-        """If the job is being answered, that stops."""
+    def remove(self, request: QueuedRequest) -> None:
+        """If the request is being answered, that stops."""
         with self._changed:
-            job.wanted = False
-            if job in self._jobs:
-                self._jobs.remove(job)
+            request.wanted = False
+            if request in self._requests:
+                self._requests.remove(request)
                 self._changed.notify()
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
-            for job in list(self._jobs):
-                job.send(Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "The server is stopping."))
-                self.remove(job)
+            for request in list(self._requests):
+                request.send(Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "The server is stopping."))
+                self.remove(request)
             self._changed.notify()
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        thread = threading.Thread(target=self._answer_jobs, name="rigtune-engine")
+        thread = threading.Thread(target=self._answer_requests, name="rigtune-engine")
         thread.start()
         try:
             yield
@@ -114,56 +114,67 @@ class RequestQueue:
             self.close()
             thread.join()
 
-    def _answer_jobs(self) -> None:
+    def _answer_requests(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._closed or self._answering or self._next_job())
+                self._changed.wait_for(lambda: self._closed or self._answering or self._next_request())
                 if self._closed:
                     return
             try:
                 self._step()
             except Exception as error:  # this thread must outlive any one request
-                cause = str(error) if isinstance(error, RigtuneError) else f"The engine failed: {error!r}."
-                for job in list(self._answering):
-                    self._end(job, Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, cause))
+                for request in list(self._answering):
+                    self._end(request, _failure(error))
 
-    def _next_job(self) -> Job | None:
+    def _next_request(self) -> QueuedRequest | None:
         """The oldest that waits, once its prompt is prepared."""
         with self._changed:
-            job = next((job for job in self._jobs if job not in self._answering), None)
-        return job if job and job.question else None
+            request = next((request for request in self._requests if request not in self._answering), None)
+        return request if request and request.question else None
 
     def _step(self) -> None:
-        for job in [job for job in self._answering if not job.wanted]:
+        for request in [request for request in self._answering if not request.wanted]:
             self.totals["abandoned"] += 1
-            self._end(job, None)
-        while self._scheduler.has_room and (ready := self._next_job()):
-            assert ready.question
-            self._answering[ready] = self._scheduler.start(ready.question)
+            self._end(request, None)
+        while self._scheduler.has_room and (ready := self._next_request()):
+            self._start(ready)
         if self._answering:
-            jobs = {generation: job for job, generation in self._answering.items()}
+            requests = {generation: request for request, generation in self._answering.items()}
             for update in self._scheduler.step():
-                self._deliver(jobs[update.generation], update)
+                self._deliver(requests[update.generation], update)
 
-    def _deliver(self, job: Job, update: Update) -> None:
+    def _start(self, request: QueuedRequest) -> None:
+        assert request.question
+        try:
+            self._answering[request] = self._scheduler.start(request.question)
+        except Exception as error:
+            self.remove(request)
+            request.send(_failure(error))
+
+    def _deliver(self, request: QueuedRequest, update: Update) -> None:
         match update.event:
-            case Text(text) if job.streamed:
-                job.write(text)
+            case Text(text) if request.streamed:
+                request.write(text)
             case Notice() as notice:
                 self._report(notice)
             case Answer() as answer:
                 self.totals.update({name: getattr(answer, name) for name in _SUMMED_FIELDS})
                 self.totals["answered"] += 1
-                self._end(job, answer)
+                self._end(request, answer)
             case RigtuneError() as error:
-                self._end(job, Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, str(error)))
+                self._end(request, _failure(error))
 
-    def _end(self, job: Job, outcome: Answer | Refusal | None) -> None:
+    def _end(self, request: QueuedRequest, outcome: Answer | Refusal | None) -> None:
         with self._changed:
-            self.remove(job)
-            generation = self._answering.pop(job)
+            self.remove(request)
+            generation = self._answering.pop(request)
         if generation in self._scheduler.running:
             self._scheduler.stop(generation)
-        job.write("", final=True)
+        request.write("", final=True)
         if outcome:
-            job.send(outcome)
+            request.send(outcome)
+
+
+def _failure(error: Exception) -> Refusal:
+    cause = str(error) if isinstance(error, RigtuneError) else f"The engine failed: {error!r}."
+    return Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, cause)

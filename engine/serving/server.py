@@ -27,7 +27,7 @@ from rigtune.engine.serving.metrics import exposition
 from rigtune.engine.serving.prompts import Prompter
 from rigtune.engine.serving.refusal import Refusal
 from rigtune.engine.serving.replies import Json, Reply
-from rigtune.engine.serving.request_queue import Job, RequestQueue
+from rigtune.engine.serving.request_queue import QueuedRequest, RequestQueue
 from rigtune.engine.serving.requests import Chat, Completion, parse
 from rigtune.engine.serving.uploads import HeaderTimeoutProtocol, read_body
 from rigtune.engine.text.tokenizer import Tokenizer
@@ -95,29 +95,29 @@ class Service:
 
     async def _answer(self, kind: type[Chat] | type[Completion], request: Request) -> Response:
         asked: Any = parse(await read_body(request), kind)
-        job = self.queue.reserve()
-        watcher = asyncio.create_task(self._cancel_on_disconnect(request, job))
+        queued = self.queue.reserve()
+        watcher = asyncio.create_task(self._cancel_on_disconnect(request, queued))
         self._watchers.add(watcher)
         watcher.add_done_callback(self._watchers.discard)
         try:
             question, markup = await asyncio.to_thread(self._prompter.prepare, asked)
         except BaseException:
-            self.queue.remove(job)
+            self.queue.remove(queued)
             raise
-        self.queue.submit(job, question, asked.stream)
+        self.queue.submit(queued, question, asked.stream)
         reply = Reply(asked, markup, self._runner.model.name)
         if asked.stream:
             headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-            return StreamingResponse(_events(job, reply), headers=headers, media_type="text/event-stream")
-        answer = await job.receive()
+            return StreamingResponse(_events(queued, reply), headers=headers, media_type="text/event-stream")
+        answer = await queued.receive()
         assert isinstance(answer, Answer)
         return JSONResponse(reply.whole(answer))
 
-    async def _cancel_on_disconnect(self, request: Request, job: Job) -> None:
+    async def _cancel_on_disconnect(self, request: Request, queued: QueuedRequest) -> None:
         while (await request.receive())["type"] != "http.disconnect":  # which also follows a whole response
             pass
-        self.queue.remove(job)
-        job.send(Refusal(_CLIENT_LEFT, "The client has left."))
+        self.queue.remove(queued)
+        queued.send(Refusal(_CLIENT_LEFT, "The client has left."))
 
 
 def server_config(routes: list[Route]) -> uvicorn.Config:
@@ -131,16 +131,16 @@ def server_config(routes: list[Route]) -> uvicorn.Config:
     )
 
 
-async def _events(job: Job, reply: Reply) -> AsyncIterator[bytes]:
+async def _events(queued: QueuedRequest, reply: Reply) -> AsyncIterator[bytes]:
     def encoded(chunks: Iterable[Json]) -> bytes:
         return b"".join(b"data: " + msgspec.json.encode(chunk) + b"\n\n" for chunk in chunks)
 
     yield encoded(reply.opening())
     try:
-        output = await job.receive()
+        output = await queued.receive()
         while not isinstance(output, Answer):
             yield encoded(reply.chunks(output))
-            output = await job.receive()
+            output = await queued.receive()
         yield encoded(reply.closing(output)) + b"data: [DONE]\n\n"
     except Refusal as refusal:
         yield encoded([refusal.body])

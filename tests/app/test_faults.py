@@ -26,7 +26,7 @@ from rigtune.engine.kernels import library
 from rigtune.engine.kernels.weights import repack
 kernel = library.Kernel(repack.expand, weight_type="F32")
 library.prepare([kernel], print)
-print(library._loaded[kernel].cache_hits)
+print(int(library._loaded[kernel].from_disk))
 """
 needs_mounts = pytest.mark.skipif(
     subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0, reason="no mount namespaces"

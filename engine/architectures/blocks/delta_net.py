@@ -18,7 +18,7 @@ def delta_net(
     b: Builder, layer: int, into: Destination, gating: Activation = Activation.SILU, neighbours_share_keys: bool = False
 ) -> None:
     prefix = f"blk.{layer}."
-    columns = b.whole_steps("a delta-net head", b.count("ssm.state_size"))
+    columns = b.whole_sub_blocks("a delta-net head", b.count("ssm.state_size"))
     heads = b.count("ssm.time_step_rank")
     key_heads = b.count("ssm.group_count")
     if heads % key_heads:

@@ -14,17 +14,17 @@ from rigtune.engine.plan.operations import Attention, Project
 def latent_attention(b: Builder, layer: int, into: Destination) -> None:
     prefix = f"blk.{layer}.attn"
     heads = b.count("attention.head_count")
-    rank = b.whole_steps("a latent row", b.count("attention.kv_lora_rank"))
+    rank = b.whole_sub_blocks("a latent row", b.count("attention.kv_lora_rank"))
     key_columns = b.count("attention.key_length_mla", 0) or b.count("attention.key_length")
     value_columns = b.count("attention.value_length_mla", 0) or b.count("attention.value_length")
     rotated = b.count("rope.dimension_count")
-    plain = b.whole_steps("a head", key_columns - rotated)
+    plain = b.whole_sub_blocks("a head", key_columns - rotated)
     query = Buffer("q", heads * rotated)
     query_rest = Buffer("q rest", heads * plain)
     key = Buffer("k", rotated)
     raw = Buffer("raw latent", rank)
     latent = Buffer("latent", rank)
-    attended = Buffer("attended", heads * b.whole_steps("a head", value_columns))
+    attended = Buffer("attended", heads * b.whole_sub_blocks("a head", value_columns))
 
     def query_parts(name: str, columns: int) -> tuple[tuple[Linear, Buffer], ...]:
         to_rest, to_query = split(b.linear(name, columns, heads * key_columns), (plain, rotated))

@@ -59,13 +59,13 @@ class LogArguments(Record):
     token_stride_bytes: int
 
 
-def log_choices(worker: Worker, step: LogArguments) -> None:
+def log_choices(worker: Worker, args: LogArguments) -> None:
     if worker.pool.rank:
         return
     for token in range(worker.first_token, worker.end_token):
-        choices = row_address(worker, step.choices, token)
-        for rank in range(step.used):
-            words_at(step.log + token * step.token_stride_bytes)[rank] = choice_of(choices, rank).expert
+        choices = row_address(worker, args.choices, token)
+        for rank in range(args.used):
+            words_at(args.log + token * args.token_stride_bytes)[rank] = choice_of(choices, rank).expert
 
 
 @compiled
@@ -101,21 +101,21 @@ class SubmitArguments(Record):
     exchange: Address
 
 
-def submit_hits(worker: Worker, step: SubmitArguments) -> None:
+def submit_hits(worker: Worker, args: SubmitArguments) -> None:
     if worker.pool.rank:
         return
-    exchange = _exchange_at(step.exchange)
+    exchange = _exchange_at(args.exchange)
     tokens = worker.end_token - worker.first_token
     first_hits = exchange.request + tokens * exchange.row_bytes
     hits = 0
     for index in range(tokens):
         token = worker.first_token + index
         row = exchange.request + index * exchange.row_bytes
-        vectors.copy(row, row_address(worker, step.source, token), exchange.row_bytes // FLOAT_BYTES)
+        vectors.copy(row, row_address(worker, args.source, token), exchange.row_bytes // FLOAT_BYTES)
         words_at(first_hits)[index] = hits
-        for rank in range(step.used):
-            choice = choice_of(row_address(worker, step.choices, token), rank)
-            slot = words_at(step.cache_slots)[choice.expert]
+        for rank in range(args.used):
+            choice = choice_of(row_address(worker, args.choices, token), rank)
+            slot = words_at(args.cache_slots)[choice.expert]
             if slot >= 0:
                 hit = first_hits + WORD_BYTES * (tokens + 1 + HIT_WORDS * hits)
                 words_at(hit)[HIT_TOKEN] = index
@@ -131,8 +131,8 @@ class WaitArguments(Record):
     link: Address
 
 
-def wait_for_gpu(worker: Worker, step: WaitArguments) -> None:
-    link = _link_at(step.link)
+def wait_for_gpu(worker: Worker, args: WaitArguments) -> None:
+    link = _link_at(args.link)
     if worker.pool.rank == 0 and link.busy:
         link.status = link.status or call_driver(link.synchronise, (link.stream,))
         link.busy = False

@@ -8,6 +8,7 @@ from rigtune.engine.kernels.codegen.addresses import bytes_at, floats_at, ints_a
 from rigtune.engine.kernels.codegen.records import Address, Float64, Record
 from rigtune.engine.kernels.codegen.staging import compiled
 
+_CHOICE_BYTES = 4
 _ABSENT = -(2**31)
 _RESCALE_ABOVE = 2.0**20
 
@@ -67,7 +68,6 @@ def _strongest(policy: PolicyState, count: int) -> int:
 def _admit(policy: PolicyState, count: int, room: int) -> None:
     candidates = words_at(policy.candidates)
     banks = ints_at(policy.layer_banks)
-    policy.admitted_count = 0
     while policy.admitted_count < room:
         item = _strongest(policy, count)
         if item < 0:
@@ -89,9 +89,8 @@ def _admit(policy: PolicyState, count: int, room: int) -> None:
         policy.admitted_count += 1
 
 
-def learn(policy_address: Address, choices: Address, room: int) -> None:
-    """Count the hits among one token's int32[layers][used] experts, and give slots to at most `room` of its misses."""
-    policy = _policy_at(policy_address)
+@compiled
+def _learn_token(policy: PolicyState, choices: Address, room: int) -> None:
     scores = floats_at(policy.scores)
     policy.weight *= policy.growth
     if policy.weight > _RESCALE_ABOVE:
@@ -103,11 +102,22 @@ def learn(policy_address: Address, choices: Address, room: int) -> None:
         for rank in range(policy.used):
             item = layer * policy.experts + words_at(choices)[layer * policy.used + rank]
             scores[item] += policy.weight
-            ints_at(policy.hits)[layer] += words_at(policy.slots)[item] >= 0
             if not bytes_at(policy.claimed)[item] and ints_at(policy.layer_banks)[layer] >= 0:
                 words_at(policy.candidates)[count] = item
                 count += 1
     _admit(policy, count, room)
+
+
+def learn(policy_address: Address, choices: Address, tokens: int, room: int) -> None:
+    """Count the hits among a batch's int32[tokens][layers][used] experts. Then give slots to at most `room` misses."""
+    policy = _policy_at(policy_address)
+    choices_per_token = policy.layers * policy.used
+    for index in range(tokens * choices_per_token):
+        layer = index // policy.used % policy.layers
+        ints_at(policy.hits)[layer] += words_at(policy.slots)[layer * policy.experts + words_at(choices)[index]] >= 0
+    policy.admitted_count = 0
+    for token in range(tokens):
+        _learn_token(policy, choices + _CHOICE_BYTES * token * choices_per_token, room)
 
 
 def replay_keeping_lowest(

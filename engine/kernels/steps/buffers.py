@@ -7,7 +7,7 @@ from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Address, Record
 from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.threads.worker import Worker
 from rigtune.engine.kernels.vectors import CODES_BYTES
-from rigtune.engine.model.layouts import STEP_COLUMNS
+from rigtune.engine.model.layouts import SUB_BLOCK_COLUMNS
 
 # Where a buffer lies.
 SHARED = 0
@@ -50,7 +50,7 @@ def write_row(worker: Worker, buffer: BufferView, row: int, column: int, floats:
     if buffer.has_floats:
         vectors.copy(address + FLOAT_BYTES * column, floats, count)
     if buffer.codes_offset_bytes != NO_CODES:
-        vectors.quantise(address + buffer.codes_offset_bytes + column // STEP_COLUMNS * CODES_BYTES, floats, count)
+        vectors.quantise(address + buffer.codes_offset_bytes + column // SUB_BLOCK_COLUMNS * CODES_BYTES, floats, count)
 
 
 @compiled

@@ -27,15 +27,15 @@ class EmbedArguments(Record):
     scale: float
 
 
-def embed(worker: Worker, step: EmbedArguments) -> None:
-    table = step.table
+def embed(worker: Worker, args: EmbedArguments) -> None:
+    table = args.table
     first, end = my_share(worker, worker.first_token, worker.end_token)
     for token in range(first, end):
         row = table.address + ints_at(worker.token_ids)[token] * table.row_bytes
-        out = row_address(worker, step.out, token)
-        for column in range(0, step.out.columns, table.columns):
+        out = row_address(worker, args.out, token)
+        for column in range(0, args.out.columns, table.columns):
             call_at(table.expand, (out + FLOAT_BYTES * column, row, table.columns))
-        vectors.scale(out, out, step.scale, step.out.padded_columns)
+        vectors.scale(out, out, args.scale, args.out.padded_columns)
 
 
 class EmbedNgramsArguments(Record):
@@ -52,39 +52,39 @@ class EmbedNgramsArguments(Record):
 
 
 @compiled
-def _token_id(worker: Worker, step: EmbedNgramsArguments, segment: SegmentView, position: int) -> int:
+def _token_id(worker: Worker, args: EmbedNgramsArguments, segment: SegmentView, position: int) -> int:
     if position >= segment.first_position:  # another worker may not have stored it yet
         return ints_at(worker.token_ids)[token_at(segment, position)]
-    return ints_at(segment.state + step.state_offset_bytes)[position]
+    return ints_at(segment.state + args.state_offset_bytes)[position]
 
 
 @compiled
-def _hash(worker: Worker, step: EmbedNgramsArguments, segment: SegmentView, position: int, length: int) -> int:
-    multipliers = ints_at(step.multipliers)
-    mixed = _token_id(worker, step, segment, position) * multipliers[0]
+def _hash(worker: Worker, args: EmbedNgramsArguments, segment: SegmentView, position: int, length: int) -> int:
+    multipliers = ints_at(args.multipliers)
+    mixed = _token_id(worker, args, segment, position) * multipliers[0]
     past_boundary = False
     for back in range(1, length):
-        earlier = step.boundary
+        earlier = args.boundary
         if not past_boundary and back <= position:
-            earlier = _token_id(worker, step, segment, position - back)
-        past_boundary = earlier == step.boundary
+            earlier = _token_id(worker, args, segment, position - back)
+        past_boundary = earlier == args.boundary
         mixed ^= earlier * multipliers[back]
     return mixed
 
 
-def embed_ngrams(worker: Worker, step: EmbedNgramsArguments) -> None:
-    table = step.table
-    first, end = my_share(worker, 0, worker.end_token * step.heads)  # each lookup may wait for the disk
+def embed_ngrams(worker: Worker, args: EmbedNgramsArguments) -> None:
+    table = args.table
+    first, end = my_share(worker, 0, worker.end_token * args.heads)  # each lookup may wait for the disk
     for task in range(first, end):
-        token, head = divmod(task, step.heads)
+        token, head = divmod(task, args.heads)
         segment_index, position = locate_token(worker, token)
         segment = segment_at(worker, segment_index)
-        ints_at(segment.state + step.state_offset_bytes)[position] = ints_at(worker.token_ids)[token]
+        ints_at(segment.state + args.state_offset_bytes)[position] = ints_at(worker.token_ids)[token]
 
-        mixed = _hash(worker, step, segment, position, head // step.heads_per_length + 2)
-        row = ints_at(step.first_rows)[head] + int64(uint64(mixed) % uint64(ints_at(step.row_counts)[head]))
-        out = float_address(worker, step.out, token, head * table.columns)
+        mixed = _hash(worker, args, segment, position, head // args.heads_per_length + 2)
+        row = ints_at(args.first_rows)[head] + int64(uint64(mixed) % uint64(ints_at(args.row_counts)[head]))
+        out = float_address(worker, args.out, token, head * table.columns)
         call_at(table.expand, (out, table.address + row * table.row_bytes, table.columns))
-        if step.scale:
+        if args.scale:
             for column in range(table.columns):
-                floats_at(out)[column] *= floats_at(step.scale)[0]
+                floats_at(out)[column] *= floats_at(args.scale)[0]

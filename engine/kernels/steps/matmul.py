@@ -13,7 +13,7 @@ from rigtune.engine.kernels.steps.routing import MAX_RUN_ROWS, SortedAssignments
 from rigtune.engine.kernels.threads.tasks import first_task, next_task
 from rigtune.engine.kernels.threads.worker import Worker
 from rigtune.engine.kernels.vectors import CODES_BYTES
-from rigtune.engine.model.layouts import STEP_COLUMNS, TILE_ROWS
+from rigtune.engine.model.layouts import SUB_BLOCK_COLUMNS, TILE_ROWS
 
 _PRODUCT_BYTES = FLOAT_BYTES * TILE_ROWS  # of one tile times one row
 
@@ -78,7 +78,7 @@ def _list_inputs(
     start = row_address(worker, source, 0)
     column = head * matrix.columns
     if matrix.reads_codes:
-        start += source.codes_offset_bytes + column // STEP_COLUMNS * CODES_BYTES
+        start += source.codes_offset_bytes + column // SUB_BLOCK_COLUMNS * CODES_BYTES
     else:
         start += FLOAT_BYTES * column
     out_rows_per_input = out.rows_per_token // source.rows_per_token  # a token's experts all read its one row
@@ -122,8 +122,8 @@ _part_at = viewer(Part)
 _PART_BYTES = Part.dtype.itemsize
 
 
-def project(worker: Worker, step: ProjectArguments) -> None:
-    scratch = worker.private + step.scratch
+def project(worker: Worker, args: ProjectArguments) -> None:
+    scratch = worker.private + args.scratch
     products = scratch + _PRODUCTS
     # Neighbouring tasks mostly have the same rows, which are then not listed again.
     listed_run = -1
@@ -131,31 +131,31 @@ def project(worker: Worker, step: ProjectArguments) -> None:
     expert = 0
     head = 0
     count = 0
-    task = first_task(worker, worker.matrix_group, _run_count(worker, step.runs) * step.heads * step.tiles)
+    task = first_task(worker, worker.matrix_group, _run_count(worker, args.runs) * args.heads * args.tiles)
     while task >= 0:
-        run, tile = divmod(task, step.tiles)
-        part = step.parts
+        run, tile = divmod(task, args.tiles)
+        part = args.parts
         while tile >= _part_at(part).matrix.tiles:
             tile -= _part_at(part).matrix.tiles
             part += _PART_BYTES
         matrix = _part_at(part).matrix
         out = _part_at(part).out
         if run != listed_run or part != listed_part:
-            head = run % step.heads
-            expert, count = _list_out_rows(worker, step.runs, run // step.heads, scratch)
-            _list_inputs(worker, step.source, out, matrix, head, count, scratch)
+            head = run % args.heads
+            expert, count = _list_out_rows(worker, args.runs, run // args.heads, scratch)
+            _list_inputs(worker, args.source, out, matrix, head, count, scratch)
             listed_run = run
             listed_part = part
 
         _multiply_tile(worker, matrix, expert + head, tile, count, scratch, products)
-        if step.scale != 1:
-            vectors.scale(products, products, step.scale, count * TILE_ROWS)
+        if args.scale != 1:
+            vectors.scale(products, products, args.scale, count * TILE_ROWS)
         activate(products, matrix.activation, matrix.limit, count * TILE_ROWS)
         column = head * matrix.padded_rows + (matrix.first_tile + tile) * TILE_ROWS
         for row in range(count):
             product = products + row * _PRODUCT_BYTES
             out_row = ints_at(scratch + _OUT_ROWS)[row]
-            if step.accumulate:
+            if args.accumulate:
                 vectors.add_scaled(float_address(worker, out, out_row, column), product, 1.0, TILE_ROWS)
             else:
                 write_row(worker, out, out_row, column, product, TILE_ROWS)
@@ -171,31 +171,31 @@ class GatedProjectArguments(Record):
     scratch: Scratch  # SCRATCH_BYTES
 
 
-def gated_project(worker: Worker, step: GatedProjectArguments) -> None:
-    scratch = worker.private + step.scratch
+def gated_project(worker: Worker, args: GatedProjectArguments) -> None:
+    scratch = worker.private + args.scratch
     gates = scratch + _PRODUCTS
     ups = scratch + _UP_PRODUCTS
-    read_other_forms = step.gate.reads_codes != step.up.reads_codes
+    read_other_forms = args.gate.reads_codes != args.up.reads_codes
     listed_run = -1
     expert = 0
     count = 0
-    task = first_task(worker, worker.matrix_group, _run_count(worker, step.runs) * step.gate.tiles)
+    task = first_task(worker, worker.matrix_group, _run_count(worker, args.runs) * args.gate.tiles)
     while task >= 0:
-        run, tile = divmod(task, step.gate.tiles)
+        run, tile = divmod(task, args.gate.tiles)
         if run != listed_run or read_other_forms:
-            expert, count = _list_out_rows(worker, step.runs, run, scratch)
-            _list_inputs(worker, step.source, step.out, step.gate, 0, count, scratch)
+            expert, count = _list_out_rows(worker, args.runs, run, scratch)
+            _list_inputs(worker, args.source, args.out, args.gate, 0, count, scratch)
             listed_run = run
-        _multiply_tile(worker, step.gate, expert, tile, count, scratch, gates)
+        _multiply_tile(worker, args.gate, expert, tile, count, scratch, gates)
         if read_other_forms:
-            _list_inputs(worker, step.source, step.out, step.up, 0, count, scratch)
-        _multiply_tile(worker, step.up, expert, tile, count, scratch, ups)
+            _list_inputs(worker, args.source, args.out, args.up, 0, count, scratch)
+        _multiply_tile(worker, args.up, expert, tile, count, scratch, ups)
 
-        activate(gates, step.gate.activation, step.gate.limit, count * TILE_ROWS)
-        activate(ups, step.up.activation, step.up.limit, count * TILE_ROWS)
+        activate(gates, args.gate.activation, args.gate.limit, count * TILE_ROWS)
+        activate(ups, args.up.activation, args.up.limit, count * TILE_ROWS)
         vectors.scale_by_weights(gates, gates, 1.0, ups, count * TILE_ROWS)
-        column = (step.gate.first_tile + tile) * TILE_ROWS
+        column = (args.gate.first_tile + tile) * TILE_ROWS
         for row in range(count):
             out_row = ints_at(scratch + _OUT_ROWS)[row]
-            write_row(worker, step.out, out_row, column, gates + row * _PRODUCT_BYTES, TILE_ROWS)
+            write_row(worker, args.out, out_row, column, gates + row * _PRODUCT_BYTES, TILE_ROWS)
         task = next_task(worker, worker.matrix_group)

@@ -46,46 +46,46 @@ class ConvolveArguments(Record):
 
 
 @compiled
-def _ring_row(step: ConvolveArguments, segment: SegmentView, position: int) -> Address:
-    rows_kept = (step.taps - 1) * step.dilation
-    return segment.state + step.state_offset_bytes + position % rows_kept * FLOAT_BYTES * step.source.padded_columns
+def _ring_row(args: ConvolveArguments, segment: SegmentView, position: int) -> Address:
+    rows_kept = (args.taps - 1) * args.dilation
+    return segment.state + args.state_offset_bytes + position % rows_kept * FLOAT_BYTES * args.source.padded_columns
 
 
 @compiled
-def _convolve_columns(worker: Worker, step: ConvolveArguments, segment: SegmentView, column: int) -> None:
-    width = step.source.padded_columns
+def _convolve_columns(worker: Worker, args: ConvolveArguments, segment: SegmentView, column: int) -> None:
+    width = args.source.padded_columns
     count = min(CONVOLVE_COLUMNS, width - column)
-    total = worker.private + step.row
+    total = worker.private + args.row
     for position in range(segment.first_position, segment.end_position):
         vectors.fill(total, 0.0, count)
-        for tap in range(step.taps):
-            earlier = position - (step.taps - 1 - tap) * step.dilation
+        for tap in range(args.taps):
+            earlier = position - (args.taps - 1 - tap) * args.dilation
             if earlier >= segment.first_position:
-                row = row_address(worker, step.source, token_at(segment, earlier))
+                row = row_address(worker, args.source, token_at(segment, earlier))
             elif earlier >= 0:
-                row = _ring_row(step, segment, earlier)
+                row = _ring_row(args, segment, earlier)
             else:
                 continue
-            weights = step.filter + FLOAT_BYTES * (tap * width + column)
+            weights = args.filter + FLOAT_BYTES * (tap * width + column)
             vectors.add_products(total, row + FLOAT_BYTES * column, 1.0, weights, count)
         activate(total, _SILU, 0.0, count)
-        out = float_address(worker, step.out, token_at(segment, position), column)
-        if step.accumulate:
+        out = float_address(worker, args.out, token_at(segment, position), column)
+        if args.accumulate:
             vectors.add_scaled(out, total, 1.0, count)
         else:
             vectors.copy(out, total, count)
 
-    first_kept = max(segment.first_position, segment.end_position - (step.taps - 1) * step.dilation)
+    first_kept = max(segment.first_position, segment.end_position - (args.taps - 1) * args.dilation)
     for position in range(first_kept, segment.end_position):
-        source = float_address(worker, step.source, token_at(segment, position), column)
-        vectors.copy(_ring_row(step, segment, position) + FLOAT_BYTES * column, source, count)
+        source = float_address(worker, args.source, token_at(segment, position), column)
+        vectors.copy(_ring_row(args, segment, position) + FLOAT_BYTES * column, source, count)
 
 
-def convolve(worker: Worker, step: ConvolveArguments) -> None:
-    first, end = my_share(worker, 0, (step.source.padded_columns + CONVOLVE_COLUMNS - 1) // CONVOLVE_COLUMNS)
+def convolve(worker: Worker, args: ConvolveArguments) -> None:
+    first, end = my_share(worker, 0, (args.source.padded_columns + CONVOLVE_COLUMNS - 1) // CONVOLVE_COLUMNS)
     for piece in range(first, end):
         for index in range(worker.segment_count):
-            _convolve_columns(worker, step, segment_at(worker, index), piece * CONVOLVE_COLUMNS)
+            _convolve_columns(worker, args, segment_at(worker, index), piece * CONVOLVE_COLUMNS)
 
 
 class DeltaRuleArguments(Record):
@@ -145,42 +145,42 @@ def _update_strip(
 
 
 @compiled
-def _advance_head(worker: Worker, step: DeltaRuleArguments, matrix: Address, token: int, head: int) -> None:
-    columns = step.columns
+def _advance_head(worker: Worker, args: DeltaRuleArguments, matrix: Address, token: int, head: int) -> None:
+    columns = args.columns
     head_bytes = FLOAT_BYTES * columns
-    query = worker.private + step.rows
+    query = worker.private + args.rows
     key = query + head_bytes
     out = key + head_bytes
 
-    key_head = head // (step.heads // step.key_heads) if step.neighbours_share_keys else head % step.key_heads
-    source = row_address(worker, step.source, token)
+    key_head = head // (args.heads // args.key_heads) if args.neighbours_share_keys else head % args.key_heads
+    source = row_address(worker, args.source, token)
     raw_query = source + key_head * head_bytes
-    raw_key = source + (step.key_heads + key_head) * head_bytes
-    value = source + (2 * step.key_heads + head) * head_bytes
-    vectors.scale(query, raw_query, inverse_rms(raw_query, 1, columns, step.epsilon) / columns**0.5, columns)
-    vectors.scale(key, raw_key, inverse_rms(raw_key, 1, columns, step.epsilon), columns)
+    raw_key = source + (args.key_heads + key_head) * head_bytes
+    value = source + (2 * args.key_heads + head) * head_bytes
+    vectors.scale(query, raw_query, inverse_rms(raw_query, 1, columns, args.epsilon) / columns**0.5, columns)
+    vectors.scale(key, raw_key, inverse_rms(raw_key, 1, columns, args.epsilon), columns)
 
-    alpha = floats_at(row_address(worker, step.alpha, token))[head] + floats_at(step.bias)[head]
+    alpha = floats_at(row_address(worker, args.alpha, token))[head] + floats_at(args.bias)[head]
     softplus = max(alpha, 0) + math.log1p(vectors.exp(-abs(alpha)))
-    decay = vectors.exp(floats_at(step.rate)[head] * softplus)
-    beta = floats_at(row_address(worker, step.beta, token))[head]
+    decay = vectors.exp(floats_at(args.rate)[head] * softplus)
+    beta = floats_at(row_address(worker, args.beta, token))[head]
     for offset in range(0, head_bytes, _STRIP_ROW_BYTES):
         _update_strip(out + offset, matrix + offset * columns, query, key, value + offset, columns, decay, beta)
 
-    vectors.scale_by_weights(out, out, inverse_rms(out, columns, columns, step.epsilon), step.norm, columns)
-    vectors.scale_by_weights(out, out, 1.0, float_address(worker, step.gate, token, head * columns), columns)
-    write_row(worker, step.out, token, head * columns, out, columns)
+    vectors.scale_by_weights(out, out, inverse_rms(out, columns, columns, args.epsilon), args.norm, columns)
+    vectors.scale_by_weights(out, out, 1.0, float_address(worker, args.gate, token, head * columns), columns)
+    write_row(worker, args.out, token, head * columns, out, columns)
 
 
-def delta_rule(worker: Worker, step: DeltaRuleArguments) -> None:
-    matrix_bytes = FLOAT_BYTES * step.columns * step.columns
-    first, end = my_share(worker, 0, worker.segment_count * step.heads)
+def delta_rule(worker: Worker, args: DeltaRuleArguments) -> None:
+    matrix_bytes = FLOAT_BYTES * args.columns * args.columns
+    first, end = my_share(worker, 0, worker.segment_count * args.heads)
     for task in range(first, end):
-        segment_index, head = divmod(task, step.heads)
+        segment_index, head = divmod(task, args.heads)
         segment = segment_at(worker, segment_index)
-        matrix = segment.state + step.state_offset_bytes + head * matrix_bytes
+        matrix = segment.state + args.state_offset_bytes + head * matrix_bytes
         worker.read_bytes += matrix_bytes
         if segment.first_position == 0:
-            vectors.fill(matrix, 0.0, step.columns * step.columns)
+            vectors.fill(matrix, 0.0, args.columns * args.columns)
         for position in range(segment.first_position, segment.end_position):
-            _advance_head(worker, step, matrix, token_at(segment, position), head)
+            _advance_head(worker, args, matrix, token_at(segment, position), head)

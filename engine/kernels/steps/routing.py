@@ -72,76 +72,78 @@ class RouteArguments(Record):
     groups: int
     groups_used: int
     expert_scales: Address  # float32[experts], or none
-    rows: Scratch  # float32[3][padded experts]: weights, merits, and the groups' strengths
+    rows: Scratch  # float32[3][padded experts]: weights, selection scores and group scores
 
 
 @compiled
-def _drop_weak_groups(step: RouteArguments, merits: Address, strengths: Address) -> None:
-    """A group's strength is the sum of its two best merits. Of equal ones, the earlier is kept."""
-    size = step.scores.columns // step.groups
-    merit = floats_at(merits)
-    strength = floats_at(strengths)
-    for group in range(step.groups):
+def _drop_weak_groups(args: RouteArguments, selection_scores: Address, group_scores: Address) -> None:
+    """A group's score is the sum of its two best selection scores. Of equal ones, the earlier is kept."""
+    size = args.scores.columns // args.groups
+    selection_score = floats_at(selection_scores)
+    group_score = floats_at(group_scores)
+    for group in range(args.groups):
         best = -math.inf
         second = -math.inf
         for expert in range(group * size, (group + 1) * size):
-            second = max(second, min(best, merit[expert]))
-            best = max(best, merit[expert])
-        strength[group] = best + second
-    for group in range(step.groups):
+            second = max(second, min(best, selection_score[expert]))
+            best = max(best, selection_score[expert])
+        group_score[group] = best + second
+    for group in range(args.groups):
         ahead = 0
-        for other in range(step.groups):
-            ahead += strength[other] > strength[group] or (strength[other] == strength[group] and other < group)
-        if ahead >= step.groups_used:
+        for other in range(args.groups):
+            ahead += group_score[other] > group_score[group] or (
+                group_score[other] == group_score[group] and other < group
+            )
+        if ahead >= args.groups_used:
             for expert in range(group * size, (group + 1) * size):
-                merit[expert] = -math.inf
+                selection_score[expert] = -math.inf
 
 
 @compiled
-def _choose_best(step: RouteArguments, merits: Address, choices: Address) -> None:
+def _choose_best(args: RouteArguments, selection_scores: Address, choices: Address) -> None:
     """An insertion sort that keeps only the best."""
-    merit = floats_at(merits)
-    for expert in range(step.scores.columns):
-        rank = min(expert, step.used)
-        while rank > 0 and merit[expert] > merit[choice_of(choices, rank - 1).expert]:
-            if rank < step.used:
+    selection_score = floats_at(selection_scores)
+    for expert in range(args.scores.columns):
+        rank = min(expert, args.used)
+        while rank > 0 and selection_score[expert] > selection_score[choice_of(choices, rank - 1).expert]:
+            if rank < args.used:
                 choice_of(choices, rank).expert = choice_of(choices, rank - 1).expert
             rank -= 1
-        if rank < step.used:
+        if rank < args.used:
             choice_of(choices, rank).expert = expert
 
 
-def route(worker: Worker, step: RouteArguments) -> None:
-    """Experts are chosen by merit, which may have a bias, and weighted by their scores alone."""
-    columns = step.scores.padded_columns
-    weights = worker.private + step.rows
+def route(worker: Worker, args: RouteArguments) -> None:
+    """Experts are chosen by a selection score, which may have a bias, and weighted by their plain scores."""
+    columns = args.scores.padded_columns
+    weights = worker.private + args.rows
     first, end = my_share(worker, worker.first_token, worker.end_token)
     for token in range(first, end):
-        merits = row_address(worker, step.scores, token)
-        vectors.copy(weights, merits, columns)
-        if step.softmax:
-            vectors.show_only(weights, 0, step.scores.columns, columns)
+        selection_scores = row_address(worker, args.scores, token)
+        vectors.copy(weights, selection_scores, columns)
+        if args.softmax:
+            vectors.show_only(weights, 0, args.scores.columns, columns)
             total = vectors.exponentiate(weights, vectors.largest(weights, -math.inf, columns), columns)
             vectors.scale(weights, weights, 1 / total, columns)
-        if step.bias or step.groups > 1:
-            merits = weights + FLOAT_BYTES * columns
-            vectors.copy(merits, weights, columns)
-            if step.bias:
-                vectors.add_scaled(merits, step.bias, 1.0, columns)
-            if step.groups > 1:
-                _drop_weak_groups(step, merits, merits + FLOAT_BYTES * columns)
+        if args.bias or args.groups > 1:
+            selection_scores = weights + FLOAT_BYTES * columns
+            vectors.copy(selection_scores, weights, columns)
+            if args.bias:
+                vectors.add_scaled(selection_scores, args.bias, 1.0, columns)
+            if args.groups > 1:
+                _drop_weak_groups(args, selection_scores, selection_scores + FLOAT_BYTES * columns)
 
-        choices = row_address(worker, step.choices, token)
-        _choose_best(step, merits, choices)
+        choices = row_address(worker, args.choices, token)
+        _choose_best(args, selection_scores, choices)
         total = float32(0)
-        for rank in range(step.used):
+        for rank in range(args.used):
             total += floats_at(weights)[choice_of(choices, rank).expert]
-        divisor = max(total, _SMALLEST_TOTAL) if step.normalise else 1
-        for rank in range(step.used):
+        divisor = max(total, _SMALLEST_TOTAL) if args.normalise else 1
+        for rank in range(args.used):
             choice = choice_of(choices, rank)
             choice.weight = floats_at(weights)[choice.expert] / divisor
-            if step.expert_scales:
-                choice.weight *= floats_at(step.expert_scales)[choice.expert]
+            if args.expert_scales:
+                choice.weight *= floats_at(args.expert_scales)[choice.expert]
 
 
 class SortArguments(Record):
@@ -153,38 +155,38 @@ class SortArguments(Record):
     counts: Scratch  # int64[experts]
 
 
-def sort_by_expert(worker: Worker, step: SortArguments) -> None:
+def sort_by_expert(worker: Worker, args: SortArguments) -> None:
     """A counting sort of the CPU's assignments, so that each expert's weights are read once for all its tokens."""
-    counts = ints_at(worker.private + step.counts)
-    for expert in range(step.experts):
+    counts = ints_at(worker.private + args.counts)
+    for expert in range(args.experts):
         counts[expert] = 0
     for token in range(worker.first_token, worker.end_token):
-        choices = row_address(worker, step.choices, token)
-        for rank in range(step.used):
+        choices = row_address(worker, args.choices, token)
+        for rank in range(args.used):
             expert = choice_of(choices, rank).expert
-            counts[expert] += not _is_on_a_gpu(step.cache_slots, expert)
+            counts[expert] += not _is_on_a_gpu(args.cache_slots, expert)
 
     start = 0
     run_count = 0
-    for expert in range(step.experts):
+    for expert in range(args.experts):
         end = start + counts[expert]
         counts[expert] = start  # from here on, where its next assignment goes
         while start < end:
-            run = expert_run(worker, step.by_expert, run_count)
+            run = expert_run(worker, args.by_expert, run_count)
             run.expert = expert
             run.first = start
             run.count = min(MAX_RUN_ROWS, end - start)
             run_count += 1
             start += run.count
-    ints_at(worker.private + step.by_expert.runs)[0] = run_count
+    ints_at(worker.private + args.by_expert.runs)[0] = run_count
 
-    assignments = ints_at(worker.private + step.by_expert.assignments)
+    assignments = ints_at(worker.private + args.by_expert.assignments)
     for token in range(worker.first_token, worker.end_token):
-        choices = row_address(worker, step.choices, token)
-        for rank in range(step.used):
+        choices = row_address(worker, args.choices, token)
+        for rank in range(args.used):
             expert = choice_of(choices, rank).expert
-            if not _is_on_a_gpu(step.cache_slots, expert):
-                assignments[counts[expert]] = token * step.used + rank
+            if not _is_on_a_gpu(args.cache_slots, expert):
+                assignments[counts[expert]] = token * args.used + rank
                 counts[expert] += 1
 
 
@@ -199,26 +201,26 @@ class CombineArguments(Record):
     gpu_answers: Address  # float32[the step's tokens][padded columns]: the weighted sums of the experts on a GPU
 
 
-def combine(worker: Worker, step: CombineArguments) -> None:
-    columns = step.out.padded_columns
+def combine(worker: Worker, args: CombineArguments) -> None:
+    columns = args.out.padded_columns
     pieces = (columns + _COMBINE_COLUMNS - 1) // _COMBINE_COLUMNS
     first, end = my_share(worker, worker.first_token * pieces, worker.end_token * pieces)
     for piece in range(first, end):
         token = piece // pieces
         column = piece % pieces * _COMBINE_COLUMNS
         count = min(_COMBINE_COLUMNS, columns - column)
-        out = float_address(worker, step.out, token, column)
-        choices = row_address(worker, step.choices, token)
-        if not step.accumulate:
+        out = float_address(worker, args.out, token, column)
+        choices = row_address(worker, args.choices, token)
+        if not args.accumulate:
             vectors.fill(out, 0.0, count)
         any_on_a_gpu = False
-        for rank in range(step.used):
+        for rank in range(args.used):
             choice = choice_of(choices, rank)
-            if _is_on_a_gpu(step.cache_slots, choice.expert):
+            if _is_on_a_gpu(args.cache_slots, choice.expert):
                 any_on_a_gpu = True
                 continue
-            answer = float_address(worker, step.source, token * step.used + rank, column)
-            vectors.add_scaled(out, answer, step.scale * choice.weight, count)
+            answer = float_address(worker, args.source, token * args.used + rank, column)
+            vectors.add_scaled(out, answer, args.scale * choice.weight, count)
         if any_on_a_gpu:
-            answer = step.gpu_answers + FLOAT_BYTES * ((token - worker.first_token) * columns + column)
-            vectors.add_scaled(out, answer, step.scale, count)
+            answer = args.gpu_answers + FLOAT_BYTES * ((token - worker.first_token) * columns + column)
+            vectors.add_scaled(out, answer, args.scale, count)

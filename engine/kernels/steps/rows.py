@@ -23,22 +23,22 @@ class NormaliseArguments(Record):
     row: Scratch  # float32[padded columns]
 
 
-def normalise(worker: Worker, step: NormaliseArguments) -> None:
-    result = worker.private + step.row
-    columns = step.source.columns // step.groups
-    padded_columns = step.source.padded_columns // step.groups
-    first, end = my_share(worker, worker.first_token * step.groups, worker.end_token * step.groups)
+def normalise(worker: Worker, args: NormaliseArguments) -> None:
+    result = worker.private + args.row
+    columns = args.source.columns // args.groups
+    padded_columns = args.source.padded_columns // args.groups
+    first, end = my_share(worker, worker.first_token * args.groups, worker.end_token * args.groups)
     for task in range(first, end):
-        token, group = divmod(task, step.groups)
-        source = float_address(worker, step.source, token, group * columns)
-        weights = step.weights + FLOAT_BYTES * group * step.weight_stride
-        factor = step.scale * inverse_rms(source, columns, padded_columns, step.epsilon)
+        token, group = divmod(task, args.groups)
+        source = float_address(worker, args.source, token, group * columns)
+        weights = args.weights + FLOAT_BYTES * group * args.weight_stride
+        factor = args.scale * inverse_rms(source, columns, padded_columns, args.epsilon)
         vectors.scale_by_weights(result, source, factor, weights, padded_columns)
-        if step.accumulate:
-            vectors.add_scaled(result, float_address(worker, step.out, token, group * columns), 1.0, padded_columns)
-        if step.out_scale:
-            vectors.scale(result, result, floats_at(step.out_scale)[0], padded_columns)
-        write_row(worker, step.out, token, group * columns, result, padded_columns)
+        if args.accumulate:
+            vectors.add_scaled(result, float_address(worker, args.out, token, group * columns), 1.0, padded_columns)
+        if args.out_scale:
+            vectors.scale(result, result, floats_at(args.out_scale)[0], padded_columns)
+        write_row(worker, args.out, token, group * columns, result, padded_columns)
 
 
 class MultiplyArguments(Record):
@@ -50,22 +50,22 @@ class MultiplyArguments(Record):
     row: Scratch  # float32[padded columns]
 
 
-def multiply(worker: Worker, step: MultiplyArguments) -> None:
+def multiply(worker: Worker, args: MultiplyArguments) -> None:
     """Without factors, it only copies plain floats into the forms that a matrix product reads."""
-    product = worker.private + step.row
-    columns = step.out.padded_columns
-    streams = step.source.columns // step.out.columns
+    product = worker.private + args.row
+    columns = args.out.padded_columns
+    streams = args.source.columns // args.out.columns
     stream_bytes = FLOAT_BYTES * columns
     first, end = my_share(worker, worker.first_token, worker.end_token)
     for token in range(first, end):
-        row = row_address(worker, step.source, token)
-        if step.has_factors:
-            factors = float_address(worker, step.factors, token, step.first_factor)
+        row = row_address(worker, args.source, token)
+        if args.has_factors:
+            factors = float_address(worker, args.factors, token, args.first_factor)
             vectors.scale_by_weights(product, row, 1 / streams, factors, columns)
             for start in range(stream_bytes, stream_bytes * streams, stream_bytes):
                 vectors.add_products(product, row + start, 1 / streams, factors + start, columns)
             row = product
-        write_row(worker, step.out, token, 0, row, columns)
+        write_row(worker, args.out, token, 0, row, columns)
 
 
 class ScatterArguments(Record):
@@ -76,16 +76,16 @@ class ScatterArguments(Record):
     accumulate: bool
 
 
-def scatter(worker: Worker, step: ScatterArguments) -> None:
-    streams = step.gates.columns
-    columns = step.source.padded_columns
+def scatter(worker: Worker, args: ScatterArguments) -> None:
+    streams = args.gates.columns
+    columns = args.source.padded_columns
     first, end = my_share(worker, worker.first_token * streams, worker.end_token * streams)
     for task in range(first, end):
         token, stream = divmod(task, streams)
-        source = row_address(worker, step.source, token)
-        out = float_address(worker, step.out, token, stream * columns)
-        factor = step.scale * floats_at(row_address(worker, step.gates, token))[stream]
-        if step.accumulate:
+        source = row_address(worker, args.source, token)
+        out = float_address(worker, args.out, token, stream * columns)
+        factor = args.scale * floats_at(row_address(worker, args.gates, token))[stream]
+        if args.accumulate:
             vectors.add_scaled(out, source, factor, columns)
         else:
             vectors.scale(out, source, factor, columns)
@@ -97,14 +97,14 @@ class AgreementArguments(Record):
     out: BufferView  # [tokens][streams]
 
 
-def agreement(worker: Worker, step: AgreementArguments) -> None:
-    streams = step.out.columns
-    columns = step.key.columns // streams
+def agreement(worker: Worker, args: AgreementArguments) -> None:
+    streams = args.out.columns
+    columns = args.key.columns // streams
     first, end = my_share(worker, worker.first_token, worker.end_token)
     for token in range(first, end):
         for stream in range(streams):
-            key = float_address(worker, step.key, token, stream * columns)
-            query = float_address(worker, step.query, token, stream * columns)
+            key = float_address(worker, args.key, token, stream * columns)
+            query = float_address(worker, args.query, token, stream * columns)
             score = vectors.dot(key, query, columns) / math.sqrt(columns)
             root = math.copysign(math.sqrt(max(abs(score), 1e-6)), score)
-            floats_at(row_address(worker, step.out, token))[stream] = 1 / (1 + vectors.exp(-root))
+            floats_at(row_address(worker, args.out, token))[stream] = 1 / (1 + vectors.exp(-root))

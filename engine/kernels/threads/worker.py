@@ -9,7 +9,7 @@ class Job(Record):
     token_ids: Address  # int64[token_count]
     token_count: int  # 0 tells the workers to stop
     first_output: int  # the first token whose logits are wanted
-    segments: Address  # Segment[segment_count]
+    segments: Address  # SegmentView[segment_count]
     segment_count: int
     logits: Address  # float32[token_count - first_output][padded vocabulary]
     timed: bool  # whether to time each step

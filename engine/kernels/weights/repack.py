@@ -14,8 +14,8 @@ from rigtune.engine.model.header import TENSOR_TYPES
 from rigtune.engine.model.layouts import (
     HALF_FIELD_BYTES,
     LAYOUTS,
-    QUADS_PER_STEP,
-    STEP_COLUMNS,
+    QUADS_PER_SUB_BLOCK,
+    SUB_BLOCK_COLUMNS,
     TILE_ROWS,
     CodeLayout,
     FloatLayout,
@@ -51,8 +51,8 @@ def _repack(type_index: int, tiles: Pointer, rows: Pointer, row_count: Int, colu
     with loop(row_count, TILE_ROWS) as first_row, loop(blocks) as index, loop(blocks.like(TILE_ROWS), LANES) as lane:
         block = tiles + (first_row // TILE_ROWS * blocks + index) * layout.block_bytes
         source = strip_at(rows + index * file_bytes, file_bytes, blocks * file_bytes, first_row + lane, row_count)
-        for step in range(layout.steps_per_block):
-            _store_step(layout, block, lane, step, UNPACKERS[name](source, step))
+        for sub_block in range(layout.sub_blocks_per_block):
+            _store_sub_block(layout, block, lane, sub_block, UNPACKERS[name](source, sub_block))
 
 
 def _repack_floats(layout: FloatLayout, tiles: Pointer, rows: Pointer, row_count: Value, columns: Value) -> None:
@@ -73,26 +73,26 @@ def _repack_floats(layout: FloatLayout, tiles: Pointer, rows: Pointer, row_count
             (tile + start * TILE_ROWS + lane * size).store(weight)
 
 
-def _store_step(layout: CodeLayout, block: Pointer, lane: Value, step_index: int, unpacked: Unpacked) -> None:
+def _store_sub_block(layout: CodeLayout, block: Pointer, lane: Value, sub_block_index: int, unpacked: Unpacked) -> None:
     """Write the strip of rows that starts at `lane`."""
-    step = block + (layout.block_header_bytes + step_index * layout.step_bytes)
+    sub_block = block + (layout.block_header_bytes + sub_block_index * layout.sub_block_bytes)
     words: dict[int, Value] = {}
     for index, quad in enumerate(unpacked.quads):
         for offset, shift, width, place in layout.pieces(index):
             bits = ((quad >> place) & each_byte(2**width - 1)) << shift
             words[offset] = words[offset] | bits if offset in words else bits
     for offset, word in words.items():
-        (step + offset + lane * 4).store(word)
+        (sub_block + offset + lane * 4).store(word)
     high_fields: dict[int, Value] = {}
     for place, entry in enumerate(unpacked.indices):
-        (step + (layout.indices_offset + place * TILE_ROWS) + lane).store(entry.convert("trunc", I8))
+        (sub_block + (layout.indices_offset + place * TILE_ROWS) + lane).store(entry.convert("trunc", I8))
         field, shift = divmod(place * layout.high_index_bits, 8)
         high_fields[field] = (entry >> 8 << shift) | high_fields.get(field, 0)
     if layout.high_index_bits:
         for field, bits in high_fields.items():
-            (step + (layout.high_bits_offset + field * TILE_ROWS) + lane).store(bits.convert("trunc", I8))
+            (sub_block + (layout.high_bits_offset + field * TILE_ROWS) + lane).store(bits.convert("trunc", I8))
     for group, factors in enumerate(unpacked.factors):
-        at = step + group * layout.group_factor_bytes
+        at = sub_block + group * layout.group_factor_bytes
         if layout.odd_factors:
             nibble = factors[0] >> 1
             pair = at + lane % 16
@@ -100,7 +100,7 @@ def _store_step(layout: CodeLayout, block: Pointer, lane: Value, step_index: int
             continue
         for index, byte in enumerate([factors[0] | (factors[1] << 4)] if layout.factor_bits == 4 else factors):
             (at + index * TILE_ROWS + lane).store(byte)
-    if step_index == 0:
+    if sub_block_index == 0:
         for index, scale in enumerate(unpacked.scales):
             (block + index * HALF_FIELD_BYTES + lane * (1 if layout.exponent_scale else 2)).store(scale)
 
@@ -113,10 +113,10 @@ def _expand(type_index: int, floats: Pointer, row: Pointer, columns: Int) -> Non
             (floats + column * FLOAT_BYTES).store(simd.load_floats(layout, row + column * layout.weight_bytes))
         return
     with loop(columns // layout.block_columns) as block:
-        for step in range(layout.steps_per_block):
-            unpacked = UNPACKERS[name](row + block * _FILE_BLOCK_BYTES[name], step)
+        for sub_block in range(layout.sub_blocks_per_block):
+            unpacked = UNPACKERS[name](row + block * _FILE_BLOCK_BYTES[name], sub_block)
             entries = [TARGET.gather(book(name), index) for index in unpacked.indices]
-            for index in range(QUADS_PER_STEP):
+            for index in range(QUADS_PER_SUB_BLOCK):
                 entry = entries[4 * index // layout.index_columns] if entries else None
                 quad = final_codes(name, unpacked.quads[index] if layout.planes else None, entry, index)
                 terms = list(map(simd.from_exponents if layout.exponent_scale else simd.from_halves, unpacked.scales))
@@ -125,5 +125,5 @@ def _expand(type_index: int, floats: Pointer, row: Pointer, columns: Int) -> Non
                     terms = [term * factor.convert("sitofp", F32) for term, factor in zip(terms, factors, strict=True)]
                 codes = quad.spread(1).bits_as(I8).convert("uitofp", F32) - float(layout.zero_code)
                 weights = codes * float(layout.unit) * terms[0]
-                column = block * layout.block_columns + (step * STEP_COLUMNS + 4 * index)
+                column = block * layout.block_columns + (sub_block * SUB_BLOCK_COLUMNS + 4 * index)
                 (floats + column * FLOAT_BYTES).store(weights - terms[1] if layout.minimums else weights)

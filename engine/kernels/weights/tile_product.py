@@ -30,7 +30,14 @@ from rigtune.engine.kernels.codegen.staging import (
 from rigtune.engine.kernels.codegen.target import TARGET
 from rigtune.engine.kernels.vectors import CODES_BYTES, CODES_HALF_SUMS, CODES_SCALE, CODES_SUM
 from rigtune.engine.kernels.weights.code_books import book, final_codes
-from rigtune.engine.model.layouts import HALF_FIELD_BYTES, LAYOUTS, QUADS_PER_STEP, TILE_ROWS, CodeLayout, FloatLayout
+from rigtune.engine.model.layouts import (
+    HALF_FIELD_BYTES,
+    LAYOUTS,
+    QUADS_PER_SUB_BLOCK,
+    TILE_ROWS,
+    CodeLayout,
+    FloatLayout,
+)
 
 _QUAD_BYTES = 4
 
@@ -111,27 +118,33 @@ def _sum_codes(name: str, layout: CodeLayout, work: _Pass) -> None:
     with loop(work.columns // layout.block_columns) as block_index:
         block = work.tile + block_index * layout.block_bytes
         work.prefetch.ahead_of(block, layout.block_header_bytes)
-        with loop(work.columns.like(layout.steps_per_block)) as step_index:
-            step = block + layout.block_header_bytes + step_index * layout.step_bytes
-            offset = (block_index * layout.steps_per_block + step_index) * CODES_BYTES
+        with loop(work.columns.like(layout.sub_blocks_per_block)) as sub_block_index:
+            sub_block = block + layout.block_header_bytes + sub_block_index * layout.sub_block_bytes
+            offset = (block_index * layout.sub_blocks_per_block + sub_block_index) * CODES_BYTES
             activations = [source + offset for source in work.sources]
-            for group in range(layout.groups_per_step):
-                _sum_group(name, layout, work, block, step, group, activations)
+            for group in range(layout.groups_per_sub_block):
+                _sum_group(name, layout, work, block, sub_block, group, activations)
 
 
 def _sum_group(
-    name: str, layout: CodeLayout, work: _Pass, block: Pointer, step: Pointer, group: int, activations: list[Pointer]
+    name: str,
+    layout: CodeLayout,
+    work: _Pass,
+    block: Pointer,
+    sub_block: Pointer,
+    group: int,
+    activations: list[Pointer],
 ) -> None:
     """Sum the products of a group's codes as integers, and then apply its scales once."""
-    zeros = constant(step, I32, 0, LANES)
+    zeros = constant(sub_block, I32, 0, LANES)
     dots = [[TARGET.dot_product(zeros, layout.code_bits) for _ in work.strips] for _ in activations]
     quads_per_group = layout.group_columns // 4
     for quad in range(group * quads_per_group, (group + 1) * quads_per_group):
-        work.prefetch.ahead_of(step, layout.step_bytes, quad, QUADS_PER_STEP)
+        work.prefetch.ahead_of(sub_block, layout.sub_block_bytes, quad, QUADS_PER_SUB_BLOCK)
         if 4 * quad % layout.index_columns == 0:
-            entries = [_load_book_entry(name, layout, step, strip, quad) for strip in work.strips]
+            entries = [_load_book_entry(name, layout, sub_block, strip, quad) for strip in work.strips]
         codes = [
-            final_codes(name, _load_planes(layout, step + strip * _QUAD_BYTES, quad), entry, quad)
+            final_codes(name, _load_planes(layout, sub_block + strip * _QUAD_BYTES, quad), entry, quad)
             for strip, entry in zip(work.strips, entries, strict=True)
         ]
         for token_codes, token_dots in zip(activations, dots, strict=True):
@@ -139,9 +152,9 @@ def _sum_group(
             for strip_codes, dot in zip(codes, token_dots, strict=True):
                 dot.add(strip_codes, in_every_lane)
 
-    factors = step + group * layout.group_factor_bytes
+    factors = sub_block + group * layout.group_factor_bytes
     scales = [_load_scales(layout, block, factors, strip) for strip in work.strips]
-    sum_offset = CODES_SUM if layout.groups_per_step == 1 else CODES_HALF_SUMS + FLOAT_BYTES * group
+    sum_offset = CODES_SUM if layout.groups_per_sub_block == 1 else CODES_HALF_SUMS + FLOAT_BYTES * group
     for token_codes, token_dots, token_totals in zip(activations, dots, work.totals, strict=True):
         activation_scale = (token_codes + CODES_SCALE).load(F32)
         minus_sum = (token_codes + sum_offset).load(F32)
@@ -154,21 +167,21 @@ def _load_bytes(field: Pointer) -> Value:
     return field.load(I8, LANES).convert("zext", I32)
 
 
-def _load_book_entry(name: str, layout: CodeLayout, step: Pointer, strip: Value, quad: int) -> Value | None:
+def _load_book_entry(name: str, layout: CodeLayout, sub_block: Pointer, strip: Value, quad: int) -> Value | None:
     if not layout.index_bits:
         return None
     place = 4 * quad // layout.index_columns
-    index = _load_bytes(step + (layout.indices_offset + place * TILE_ROWS) + strip)
+    index = _load_bytes(sub_block + (layout.indices_offset + place * TILE_ROWS) + strip)
     if width := layout.high_index_bits:
         field, shift = divmod(place * width, 8)
-        high = _load_bytes(step + (layout.high_bits_offset + field * TILE_ROWS) + strip)
+        high = _load_bytes(sub_block + (layout.high_bits_offset + field * TILE_ROWS) + strip)
         index |= (high << (8 - shift)) & ((2**width - 1) << 8)
     return TARGET.gather(book(name), index)
 
 
-def _load_planes(layout: CodeLayout, step: Pointer, quad: int) -> Value | None:
+def _load_planes(layout: CodeLayout, sub_block: Pointer, quad: int) -> Value | None:
     def piece(offset: int, shift: int, width: int, place: int) -> Value:
-        word = (step + offset).load(I32, LANES)
+        word = (sub_block + offset).load(I32, LANES)
         moved = word >> (shift - place) if shift >= place else word << (place - shift)
         return moved & each_byte((2**width - 1) << place)
 

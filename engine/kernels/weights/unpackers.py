@@ -44,44 +44,46 @@ def _scale_and_added_minimum(block: Source) -> list[Value]:
     return [block.load(I16), (block + 2).load(I16) ^ 0x8000]  # layouts subtract their minimum
 
 
-def _six_bit_factors(at: Source, step: int) -> list[Value]:
+def _six_bit_factors(at: Source, sub_block: int) -> list[Value]:
     """Twelve bytes: four scales and four minimums, whose top bits complete the nibbles of the other four pairs."""
-    if step < 4:
-        return [(at + step + 4 * which).load(I8) & 63 for which in range(2)]
-    nibbles = (at + step + 4).load(I8)
-    return [((nibbles >> 4 * which) & 15) | ((at + (step - 4 + 4 * which)).load(I8) >> 6 << 4) for which in range(2)]
+    if sub_block < 4:
+        return [(at + sub_block + 4 * which).load(I8) & 63 for which in range(2)]
+    nibbles = (at + sub_block + 4).load(I8)
+    return [
+        ((nibbles >> 4 * which) & 15) | ((at + (sub_block - 4 + 4 * which)).load(I8) >> 6 << 4) for which in range(2)
+    ]
 
 
-def _q4_0(block: Source, step: int) -> Unpacked:
+def _q4_0(block: Source, sub_block: int) -> Unpacked:
     return Unpacked([block.load(I16)], _nibble_pairs(block + 2))
 
 
-def _q4_1(block: Source, step: int) -> Unpacked:
+def _q4_1(block: Source, sub_block: int) -> Unpacked:
     return Unpacked(_scale_and_added_minimum(block), _nibble_pairs(block + 4))
 
 
-def _q5_0(block: Source, step: int) -> Unpacked:
+def _q5_0(block: Source, sub_block: int) -> Unpacked:
     return Unpacked([block.load(I16)], _joined(_nibble_pairs(block + 6), _bit_per_column((block + 2).load(I32)), 4))
 
 
-def _q5_1(block: Source, step: int) -> Unpacked:
+def _q5_1(block: Source, sub_block: int) -> Unpacked:
     return Unpacked(
         _scale_and_added_minimum(block), _joined(_nibble_pairs(block + 8), _bit_per_column((block + 4).load(I32)), 4)
     )
 
 
-def _q8_0(block: Source, step: int) -> Unpacked:
+def _q8_0(block: Source, sub_block: int) -> Unpacked:
     return Unpacked([block.load(I16)], [quad ^ each_byte(128) for quad in _bits(block + 2, 0, 8)])
 
 
-def _q2_k(block: Source, step: int) -> Unpacked:
+def _q2_k(block: Source, sub_block: int) -> Unpacked:
     """16 bytes of factors, 64 of codes, scale, minimum."""
-    pairs = [(block + (2 * step + group)).load(I8) for group in range(2)]
-    quads = _bits(block + (16 + step // 4 * 32), step % 4 * 2, 2)
+    pairs = [(block + (2 * sub_block + group)).load(I8) for group in range(2)]
+    quads = _bits(block + (16 + sub_block // 4 * 32), sub_block % 4 * 2, 2)
     return Unpacked([(block + 80).load(I16), (block + 82).load(I16)], quads, [[pair & 15, pair >> 4] for pair in pairs])
 
 
-def _q3_k(block: Source, step: int) -> Unpacked:
+def _q3_k(block: Source, sub_block: int) -> Unpacked:
     """32 bytes of high bits, 64 of low bits, 12 of six-bit factors, scale."""
 
     def factor(group: int) -> Value:
@@ -89,41 +91,41 @@ def _q3_k(block: Source, step: int) -> Unpacked:
         high = ((block + (104 + group % 4)).load(I8) >> group // 4 * 2) & 3
         return (low | (high << 4)) - 32
 
-    quads = _joined(_bits(block + (32 + step // 4 * 32), step % 4 * 2, 2), _bits(block, step, 1), 2)
-    return Unpacked([(block + 108).load(I16)], quads, [[factor(2 * step)], [factor(2 * step + 1)]])
+    quads = _joined(_bits(block + (32 + sub_block // 4 * 32), sub_block % 4 * 2, 2), _bits(block, sub_block, 1), 2)
+    return Unpacked([(block + 108).load(I16)], quads, [[factor(2 * sub_block)], [factor(2 * sub_block + 1)]])
 
 
-def _q4_k(block: Source, step: int) -> Unpacked:
+def _q4_k(block: Source, sub_block: int) -> Unpacked:
     """Scale, minimum, 12 bytes of factors, 128 of codes."""
-    quads = _bits(block + (16 + step // 2 * 32), step % 2 * 4, 4)
-    return Unpacked([block.load(I16), (block + 2).load(I16)], quads, [_six_bit_factors(block + 4, step)])
+    quads = _bits(block + (16 + sub_block // 2 * 32), sub_block % 2 * 4, 4)
+    return Unpacked([block.load(I16), (block + 2).load(I16)], quads, [_six_bit_factors(block + 4, sub_block)])
 
 
-def _q5_k(block: Source, step: int) -> Unpacked:
+def _q5_k(block: Source, sub_block: int) -> Unpacked:
     """Scale, minimum, 12 bytes of factors, 32 of high bits, 128 of low bits."""
-    quads = _joined(_bits(block + (48 + step // 2 * 32), step % 2 * 4, 4), _bits(block + 16, step, 1), 4)
-    return Unpacked([block.load(I16), (block + 2).load(I16)], quads, [_six_bit_factors(block + 4, step)])
+    quads = _joined(_bits(block + (48 + sub_block // 2 * 32), sub_block % 2 * 4, 4), _bits(block + 16, sub_block, 1), 4)
+    return Unpacked([block.load(I16), (block + 2).load(I16)], quads, [_six_bit_factors(block + 4, sub_block)])
 
 
-def _q6_k(block: Source, step: int) -> Unpacked:
+def _q6_k(block: Source, sub_block: int) -> Unpacked:
     """128 bytes of low bits, 64 of high bits, 16 of factors, scale."""
-    half, quarter = divmod(step, 4)
+    half, quarter = divmod(sub_block, 4)
     low = _bits(block + (64 * half + quarter % 2 * 32), quarter // 2 * 4, 4)
     high = _bits(block + (128 + 32 * half), quarter * 2, 2)
-    factors = [[(block + (192 + 2 * step + group)).load(I8)] for group in range(2)]
+    factors = [[(block + (192 + 2 * sub_block + group)).load(I8)] for group in range(2)]
     return Unpacked([(block + 208).load(I16)], _joined(low, high, 4), factors)
 
 
-def _mxfp4(block: Source, step: int) -> Unpacked:
+def _mxfp4(block: Source, sub_block: int) -> Unpacked:
     return Unpacked([block.load(I8)], _nibble_pairs(block + 1))
 
 
-def _iq4_xs(block: Source, step: int) -> Unpacked:
+def _iq4_xs(block: Source, sub_block: int) -> Unpacked:
     """Scale, 2 bytes of the factors' high bits, 4 of their low bits, 128 of codes."""
-    low = _field(block + 4, 4, step)
-    high = _field(block + 2, 2, step)
+    low = _field(block + 4, 4, sub_block)
+    high = _field(block + 2, 2, sub_block)
     factor = ((low | (high << 4)) - 32).convert("trunc", I8)
-    return Unpacked([block.load(I16)], _nibble_pairs(block + (8 + 16 * step)), [[factor]])
+    return Unpacked([block.load(I16)], _nibble_pairs(block + (8 + 16 * sub_block)), [[factor]])
 
 
 def _field(at: Source, width: int, index: int) -> Value:
@@ -153,58 +155,64 @@ def _signs_and_factor(at: Source) -> tuple[list[Value], list[list[Value]]]:
     return _even_signs([at.load(I32) >> 7 * index for index in range(4)]), _odd(at.load(I32) >> 28)
 
 
-def _iq2_xxs(block: Source, step: int) -> Unpacked:
-    """Scale, then for each step 4 indices and a word of signs and factor."""
-    at = block + (2 + 8 * step)
+def _iq2_xxs(block: Source, sub_block: int) -> Unpacked:
+    """Scale, then for each sub-block 4 indices and a word of signs and factor."""
+    at = block + (2 + 8 * sub_block)
     return Unpacked([block.load(I16)], *_signs_and_factor(at + 4), [_field(at, 8, index) for index in range(4)])
 
 
-def _iq2_xs(block: Source, step: int) -> Unpacked:
+def _iq2_xs(block: Source, sub_block: int) -> Unpacked:
     """Scale, 32 times a 9-bit index under 7 signs, 8 bytes of factors."""
-    words = [(block + (2 + 8 * step + 2 * index)).load(I16).convert("zext", I32) for index in range(4)]
-    factors = _odd(*(_field(block + 66, 4, 2 * step + group) for group in range(2)))
+    words = [(block + (2 + 8 * sub_block + 2 * index)).load(I16).convert("zext", I32) for index in range(4)]
+    factors = _odd(*(_field(block + 66, 4, 2 * sub_block + group) for group in range(2)))
     return Unpacked([block.load(I16)], _even_signs([word >> 9 for word in words]), factors, [w & 511 for w in words])
 
 
-def _iq2_s(block: Source, step: int) -> Unpacked:
+def _iq2_s(block: Source, sub_block: int) -> Unpacked:
     """Scale, 32 low bytes of indices, 32 of signs, 8 of high bits, 8 of factors."""
-    indices = [_field(block + 2, 8, at) | (_field(block + 66, 2, at) << 8) for at in range(4 * step, 4 * step + 4)]
-    factors = _odd(*(_field(block + 74, 4, 2 * step + group) for group in range(2)))
-    return Unpacked([block.load(I16)], _signs((block + (34 + 4 * step)).load(I32)), factors, indices)
+    indices = [
+        _field(block + 2, 8, at) | (_field(block + 66, 2, at) << 8) for at in range(4 * sub_block, 4 * sub_block + 4)
+    ]
+    factors = _odd(*(_field(block + 74, 4, 2 * sub_block + group) for group in range(2)))
+    return Unpacked([block.load(I16)], _signs((block + (34 + 4 * sub_block)).load(I32)), factors, indices)
 
 
-def _iq3_xxs(block: Source, step: int) -> Unpacked:
+def _iq3_xxs(block: Source, sub_block: int) -> Unpacked:
     """Scale, 64 indices, 8 words of signs and factor."""
-    indices = [_field(block + 2, 8, at) for at in range(8 * step, 8 * step + 8)]
-    return Unpacked([block.load(I16)], *_signs_and_factor(block + (66 + 4 * step)), indices)
+    indices = [_field(block + 2, 8, at) for at in range(8 * sub_block, 8 * sub_block + 8)]
+    return Unpacked([block.load(I16)], *_signs_and_factor(block + (66 + 4 * sub_block)), indices)
 
 
-def _iq3_s(block: Source, step: int) -> Unpacked:
+def _iq3_s(block: Source, sub_block: int) -> Unpacked:
     """Scale, 64 low bytes of indices, 8 of high bits, 32 of signs, 4 of factors. Magnitudes are odd, up to 15."""
-    indices = [_field(block + 2, 8, at) | (_field(block + 66, 1, at) << 8) for at in range(8 * step, 8 * step + 8)]
-    negatives = _bit_per_column((block + (74 + 4 * step)).load(I32))
+    indices = [
+        _field(block + 2, 8, at) | (_field(block + 66, 1, at) << 8) for at in range(8 * sub_block, 8 * sub_block + 8)
+    ]
+    negatives = _bit_per_column((block + (74 + 4 * sub_block)).load(I32))
     quads = [
         (TARGET.gather(book("IQ3_S"), index) | each_byte(8)) ^ (negative * 15)
         for index, negative in zip(indices, negatives, strict=True)
     ]
-    return Unpacked([block.load(I16)], quads, _odd(_field(block + 106, 4, step)))
+    return Unpacked([block.load(I16)], quads, _odd(_field(block + 106, 4, sub_block)))
 
 
-def _iq1_s(block: Source, step: int) -> Unpacked:
-    """Scale, 32 low bytes of indices, then for each step 4 times 3 high bits, a factor and the shift's sign."""
-    rest = (block + (34 + 2 * step)).load(I16).convert("zext", I32)
+def _iq1_s(block: Source, sub_block: int) -> Unpacked:
+    """Scale, 32 low bytes of indices, then for each sub-block 4 times 3 high bits, a factor and the shift's sign."""
+    rest = (block + (34 + 2 * sub_block)).load(I16).convert("zext", I32)
     indices = [
-        _field(block + 2, 8, 4 * step + at) | (((rest >> 3 * at) & 7) << 8) | (rest >> 15 << 11) for at in range(4)
+        _field(block + 2, 8, 4 * sub_block + at) | (((rest >> 3 * at) & 7) << 8) | (rest >> 15 << 11) for at in range(4)
     ]
     return Unpacked([block.load(I16)], [], _odd((rest >> 12) & 7), indices)
 
 
-def _iq1_m(block: Source, step: int) -> Unpacked:
+def _iq1_m(block: Source, sub_block: int) -> Unpacked:
     """32 low bytes of indices, 16 of high bits and shifts' signs, 4 words of factors under a nibble of the scale."""
     words = [(block + (48 + 2 * index)).load(I16) for index in range(4)]
     scale = reduce(or_, (word >> 12 << 4 * index for index, word in enumerate(words)))
-    factors = _odd(*((words[step // 2] >> (6 * (step % 2) + 3 * group)) & 7 for group in range(2)))
-    indices = [_field(block, 8, at) | (_field(block + 32, 4, at) << 8) for at in range(4 * step, 4 * step + 4)]
+    factors = _odd(*((words[sub_block // 2] >> (6 * (sub_block % 2) + 3 * group)) & 7 for group in range(2)))
+    indices = [
+        _field(block, 8, at) | (_field(block + 32, 4, at) << 8) for at in range(4 * sub_block, 4 * sub_block + 4)
+    ]
     return Unpacked([scale], [], factors, indices)
 
 

@@ -38,8 +38,8 @@ class _Binding(NamedTuple):
 _ATTENTION_STEPS: list[Callable[..., None]] = [
     prompt.store_prompt,
     prompt.attend_prompt,
-    decode.attend_spans,
-    decode.merge_spans,
+    decode.attend_splits,
+    decode.merge_splits,
     rows.multiply,
 ]
 _BINDINGS = {

@@ -1,4 +1,4 @@
-"""The KV cache's memory. Each span of each head lives on the node whose threads read it while decoding."""
+"""The KV cache's memory. Each split of each head lives on the node whose threads read it while decoding."""
 
 from collections import Counter
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigtune.engine.machine.arrangement import Arrangement
-from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, F16, SPANS, KvFormat, chunk_count, chunks_held
+from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, F16, KV_SPLITS, KvFormat, chunk_count, chunks_held
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operations import Attention
 from rigtune.engine.runtime.memory.regions import Allocator
@@ -22,7 +22,7 @@ class KvCache:
         # How many positions can be undone before some window's past has been overwritten.
         self.undoable_positions = context
         threads_by_node = Counter(thread.memory_node for thread in arrangement.decode)
-        most_units = SPANS * max(attention.kv_heads for attention in plan.attentions)
+        most_units = KV_SPLITS * max(attention.kv_heads for attention in plan.attentions)
         self._node_of_unit = _deal(threads_by_node, most_units)
 
         self._first_entries: dict[int | None, int] = {}  # by layer
@@ -55,12 +55,12 @@ class KvCache:
         return self._first_entries[attention.cache_layer]
 
     def units_on(self, node: int, attention: Attention) -> NDArray[np.int64]:
-        """A unit is one span of one KV head, numbered span * kv_heads + head."""
-        return np.flatnonzero(self._node_of_unit[: SPANS * attention.kv_heads] == node)
+        """A unit is one split of one KV head, numbered split * kv_heads + head."""
+        return np.flatnonzero(self._node_of_unit[: KV_SPLITS * attention.kv_heads] == node)
 
     def _place_chunks(self, attention: Attention, chunks: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Return the node of each chunk of each head, and its offset among a sequence's bytes on that node."""
-        nodes = np.resize(self._node_of_unit[: SPANS * attention.kv_heads], chunks * attention.kv_heads)
+        nodes = np.resize(self._node_of_unit[: KV_SPLITS * attention.kv_heads], chunks * attention.kv_heads)
         offsets = np.zeros(len(nodes), np.int64)
         chunk_bytes = self.format.chunk_bytes(attention)
         for node, used_bytes in self._sequence_bytes.items():

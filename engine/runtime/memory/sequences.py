@@ -21,29 +21,29 @@ class Sequence:
         self._checkpoints: dict[int, NDArray[np.uint8]] = {}  # by the number of tokens
         self._longest = 0  # since it was last empty
 
-    def shared_length(self, tokens: list[int]) -> int:
-        """How many of its first tokens are also these tokens' first."""
+    def reusable_length(self, tokens: list[int]) -> int:
+        """How many of these tokens it would hold after rewinding to where they part from its own."""
+        shared = min(len(self.tokens), len(tokens))
         for position, (own, other) in enumerate(zip(self.tokens, tokens, strict=False)):
             if own != other:
-                return position
-        return min(len(self.tokens), len(tokens))
+                shared = position
+                break
+        return self._reachable_length(shared)
 
     def checkpoint(self) -> None:
         """Keep a recurrent model's state, so that `rewind` can come back here."""
+        if len(self.tokens) in self._checkpoints:
+            return
         for stale in sorted(self._checkpoints)[: 1 - _CHECKPOINTS_KEPT]:
             del self._checkpoints[stale]
         self._checkpoints[len(self.tokens)] = self._recurrent_state.copy()
 
     def rewind(self, length: int) -> None:
         """Keep so many tokens, or fewer if the model cannot go back to exactly there."""
-        self._longest = max(self._longest, len(self.tokens))
-        if len(self._recurrent_state) and length < len(self.tokens):
-            length = max((saved for saved in self._checkpoints if saved <= length), default=0)
-            if length:
-                self._recurrent_state[:] = self._checkpoints[length]
-        if length == 0 or self._longest - length > self._undoable_positions:
-            length = 0
-            self._longest = 0
+        length = self._reachable_length(length)
+        if 0 < length < len(self.tokens) and len(self._recurrent_state):
+            self._recurrent_state[:] = self._checkpoints[length]
+        self._longest = max(self._longest, len(self.tokens)) if length else 0
         self._checkpoints = {saved: state for saved, state in self._checkpoints.items() if saved <= length}
         del self.tokens[length:]
 
@@ -51,13 +51,19 @@ class Sequence:
         """Go back without restoring anything. The next tokens cost what they should, but their logits may be wrong."""
         del self.tokens[length:]
 
+    def _reachable_length(self, length: int) -> int:
+        if len(self._recurrent_state) and length < len(self.tokens):
+            length = max((saved for saved in self._checkpoints if saved <= length), default=0)
+        window_is_overwritten = max(self._longest, len(self.tokens)) - length > self._undoable_positions
+        return 0 if window_is_overwritten else length
+
 
 class SequencePool:
     """A sequence that is given back keeps its tokens, so that a later prompt can go on from them."""
 
     def __init__(self, count: int, kv_cache: KvCache, states: States) -> None:
         self._all = [Sequence(index, kv_cache, states) for index in range(count)]
-        self._idle = list(self._all)
+        self._idle = list(self._all)  # the least recently used first
 
     def __contains__(self, sequence: Sequence) -> bool:
         return sequence in self._all
@@ -71,12 +77,14 @@ class SequencePool:
         wanted = prefix or []
 
         def tokens_kept_less_lost(sequence: Sequence) -> int:
-            kept = sequence.shared_length(wanted)
+            kept = sequence.reusable_length(wanted)
             return kept - (len(sequence.tokens) - kept)
 
         sequence = max(self._idle, key=tokens_kept_less_lost)
+        if tokens_kept_less_lost(sequence) <= 0:  # then it is another conversation, which may only open alike
+            sequence = self._idle[0]
         self._idle.remove(sequence)
-        sequence.rewind(sequence.shared_length(wanted))
+        sequence.rewind(sequence.reusable_length(wanted))
         return sequence
 
     def release(self, sequence: Sequence) -> None:

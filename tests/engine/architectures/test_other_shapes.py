@@ -46,7 +46,7 @@ def test_more_tokens_to_an_expert_than_one_group_holds(tmp_path):
 
 
 @pytest.mark.parametrize("batch", [1, 500])
-def test_a_context_long_enough_that_spans_hold_several_chunks(batch, tmp_path):
+def test_a_context_long_enough_that_splits_hold_several_chunks(batch, tmp_path):
     assert error_of(random_model(layers=1, heads=2, kv_heads=1, width=32), tmp_path, batch, count=4400) <= 1e-5
 
 

@@ -70,6 +70,25 @@ def test_two_sequences_keep_two_conversations_that_open_alike(name, sampled_logi
     assert converse(file, prompts, sampled_logits, context=100, parallel=2) == [0, 0, 65, 35]
 
 
+def test_a_conversation_that_cannot_be_rewound_is_not_given_up_for_an_empty_sequence(sampled_logits, tmp_path):
+    system = [4] * 60
+    prompts = [[*system, 10, 10, BOS], [*system, 20, BOS], [*system, 10, 10, 7, BOS]]
+    file = with_a_vocabulary(reference("qwen35")[0], tmp_path)
+    assert converse(file, prompts, sampled_logits, context=100, parallel=2) == [0, 0, 62]
+
+
+def test_the_conversation_that_was_used_least_recently_makes_room(sampled_logits, tmp_path):
+    prompts = [[3] * 80, [10] * 20, [20] * 20, [10] * 20, [20] * 20]
+    file = with_a_vocabulary(reference("qwen3")[0], tmp_path)
+    assert converse(file, prompts, sampled_logits, context=100, parallel=2) == [0, 0, 0, 19, 19]
+
+
+def test_asking_again_keeps_the_checkpoint_where_the_turn_opens(sampled_logits, tmp_path):
+    prompts = [[*[4] * 30, BOS, 5, 6]] * 4 + [[*[4] * 30, 9, 9]]
+    file = with_a_vocabulary(reference("qwen35")[0], tmp_path)
+    assert converse(file, prompts, sampled_logits, context=100) == [0, 30, 32, 32, 30]
+
+
 def run_all(scheduler, questions):
     """Start each question as soon as there is room, and return every step's updates."""
     waiting, generations, steps = list(questions), [], []

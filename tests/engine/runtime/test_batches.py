@@ -74,7 +74,7 @@ def test_quantised_weights_do_too(pretend, chat_model):
 
 
 @pytest.mark.parametrize("window", [0, 150])
-def test_decoding_is_the_same_where_spans_hold_several_chunks_or_a_window_has_wrapped(window, tmp_path):
+def test_decoding_is_the_same_where_splits_hold_several_chunks_or_a_window_has_wrapped(window, tmp_path):
     path = model_file("small_gemma") if window else random_model(layers=1, width=32).write(tmp_path / "m.gguf")
     tokens = some_tokens(4232)
     with Runner(open_model(path), Settings(context=len(tokens), parallel=2)) as runner:

@@ -1,4 +1,4 @@
-"""What both phases of attention share: storing a token, and a running softmax over the cache, a chunk at a time.
+"""What both phases of attention share: storing a token, and an online softmax over the cache, a chunk at a time.
 
 A chunk's keys are tiles whose rows are positions, and its values are tiles whose columns are positions, so both
 products are the ordinary tile product. A bundle is the query heads of one KV head that pass over a chunk together.
@@ -25,8 +25,8 @@ from rigtune.engine.model.layouts import TILE_ROWS
 SCORE_ROW_BYTES = FLOAT_BYTES * CHUNK_POSITIONS
 NO_SCORE = -1e30
 # After a partial result's values.
-PEAK = 0
-TOTAL = 1
+MAX = 0
+SUM = 1
 
 
 class KvView(Record):
@@ -79,50 +79,50 @@ class AttentionArguments(Record):
 
 
 @compiled
-def first_chunk(step: AttentionArguments, position: int) -> int:
+def first_chunk(args: AttentionArguments, position: int) -> int:
     """The first that a position sees."""
-    return max(0, position + 1 - step.window) // CHUNK_POSITIONS if step.window else 0
+    return max(0, position + 1 - args.window) // CHUNK_POSITIONS if args.window else 0
 
 
 @compiled
-def _chunk_address(step: AttentionArguments, segment: SegmentView, chunk: int, kv_head: int) -> Address:
-    return ints_at(segment.kv_chunks)[step.cache.first_entry + chunk * step.kv_heads + kv_head]
+def _chunk_address(args: AttentionArguments, segment: SegmentView, chunk: int, kv_head: int) -> Address:
+    return ints_at(segment.kv_chunks)[args.cache.first_entry + chunk * args.kv_heads + kv_head]
 
 
 @compiled
 def _gather_head(
-    worker: Worker, step: AttentionArguments, first: BufferView, rest: BufferView, token: int, head: int, out: Address
+    worker: Worker, args: AttentionArguments, first: BufferView, rest: BufferView, token: int, head: int, out: Address
 ) -> None:
-    columns = step.head.columns - step.rest_columns
+    columns = args.head.columns - args.rest_columns
     start = head * columns % first.columns  # a shared head is everyone's
     copy_padded(out, float_address(worker, first, token, start), columns, columns)
-    rest_row = float_address(worker, rest, token, head * step.rest_columns)
-    copy_padded(out + FLOAT_BYTES * columns, rest_row, step.rest_columns, step.head.padded_columns - columns)
+    rest_row = float_address(worker, rest, token, head * args.rest_columns)
+    copy_padded(out + FLOAT_BYTES * columns, rest_row, args.rest_columns, args.head.padded_columns - columns)
 
 
 @compiled
-def store_position(worker: Worker, step: AttentionArguments, segment: SegmentView, position: int, kv_head: int) -> None:
-    row = worker.private + step.row
+def store_position(worker: Worker, args: AttentionArguments, segment: SegmentView, position: int, kv_head: int) -> None:
+    row = worker.private + args.row
     token = token_at(segment, position)
     chunk, place = divmod(position, CHUNK_POSITIONS)
-    address = _chunk_address(step, segment, chunk, kv_head)
+    address = _chunk_address(args, segment, chunk, kv_head)
 
-    _gather_head(worker, step, step.key, step.key_rest, token, kv_head, row)
-    normalise_and_rotate(step.head, row, step.key_norm, position)
-    call_at(step.cache.store_key, (address, place, row, step.head.columns, step.head.padded_columns))
+    _gather_head(worker, args, args.key, args.key_rest, token, kv_head, row)
+    normalise_and_rotate(args.head, row, args.key_norm, position)
+    call_at(args.cache.store_key, (address, place, row, args.head.columns, args.head.padded_columns))
 
-    columns = step.value_columns
-    padded_columns = step.padded_value_columns
-    copy_padded(row, float_address(worker, step.value, token, kv_head * columns), columns, padded_columns)
-    if step.value_norm:
-        vectors.scale(row, row, inverse_rms(row, columns, padded_columns, step.head.epsilon), padded_columns)
-    call_at(step.cache.store_value, (address + step.cache.values_offset_bytes, place, row, padded_columns))
+    columns = args.value_columns
+    padded_columns = args.padded_value_columns
+    copy_padded(row, float_address(worker, args.value, token, kv_head * columns), columns, padded_columns)
+    if args.value_norm:
+        vectors.scale(row, row, inverse_rms(row, columns, padded_columns, args.head.epsilon), padded_columns)
+    call_at(args.cache.store_value, (address + args.cache.values_offset_bytes, place, row, padded_columns))
 
 
 @compiled
 def begin_queries(
     worker: Worker,
-    step: AttentionArguments,
+    args: AttentionArguments,
     segment: SegmentView,
     first_position: int,
     query_count: int,
@@ -131,42 +131,51 @@ def begin_queries(
 ) -> None:
     """Set up the queries of one bundle for a run of positions, each with an empty partial result."""
     for index in range(query_count):
-        position = first_position + index // step.bundle
-        head = first_head + index % step.bundle
-        query = worker.private + step.queries + FLOAT_BYTES * index * step.head.padded_columns
-        _gather_head(worker, step, step.query, step.query_rest, token_at(segment, position), head, query)
-        normalise_and_rotate(step.head, query, step.query_norm, position)
-        vectors.scale(query, query, step.scale, step.head.padded_columns)
-        ints_at(worker.private + step.query_list)[index] = query
-        ints_at(worker.private + step.score_list)[index] = worker.private + step.scores + index * SCORE_ROW_BYTES
-        partial = partials + index * step.partial_bytes
-        vectors.fill(partial, 0.0, step.partial_bytes // FLOAT_BYTES)
-        floats_at(partial)[step.padded_value_columns + PEAK] = NO_SCORE
+        position = first_position + index // args.bundle
+        head = first_head + index % args.bundle
+        query = worker.private + args.queries + FLOAT_BYTES * index * args.head.padded_columns
+        _gather_head(worker, args, args.query, args.query_rest, token_at(segment, position), head, query)
+        normalise_and_rotate(args.head, query, args.query_norm, position)
+        vectors.scale(query, query, args.scale, args.head.padded_columns)
+        ints_at(worker.private + args.query_list)[index] = query
+        ints_at(worker.private + args.score_list)[index] = worker.private + args.scores + index * SCORE_ROW_BYTES
+        partial = partials + index * args.partial_bytes
+        vectors.fill(partial, 0.0, args.partial_bytes // FLOAT_BYTES)
+        floats_at(partial)[args.padded_value_columns + MAX] = NO_SCORE
+
+
+@compiled
+def _blocks_seen(args: AttentionArguments, position: int, chunk: int) -> range:
+    """The indexer's blocks that reach into a chunk, up to a position."""
+    end = min((chunk + 1) * CHUNK_POSITIONS, position + 1)
+    return range(chunk * CHUNK_POSITIONS // args.block_positions, (end - 1) // args.block_positions + 1)
+
+
+@compiled
+def _has_kept_block(worker: Worker, args: AttentionArguments, segment: SegmentView, position: int, chunk: int) -> bool:
+    kept = bytes_at(row_address(worker, args.kept_blocks, token_at(segment, position)))
+    count = 0
+    for block in _blocks_seen(args, position, chunk):
+        count += kept[block]
+    return count > 0
 
 
 @compiled
 def _hide_dropped_blocks(
-    worker: Worker, step: AttentionArguments, segment: SegmentView, position: int, chunk: int, scores: Address
-) -> bool:
-    """Hide the blocks that the indexer left out, if `scores` is given. Returns whether the chunk has any other."""
-    kept = bytes_at(row_address(worker, step.kept_blocks, token_at(segment, position)))
-    size = step.block_positions
-    start = chunk * CHUNK_POSITIONS
-    end = min(start + CHUNK_POSITIONS, position + 1)
-    any_kept = False
-    for block in range(start // size, (end + size - 1) // size):
-        if kept[block]:
-            any_kept = True
-        elif scores:
-            for hidden in range(max(start, block * size), min(end, (block + 1) * size)):
-                floats_at(scores)[hidden - start] = -math.inf
-    return any_kept
+    worker: Worker, args: AttentionArguments, segment: SegmentView, position: int, chunk: int, scores: Address
+) -> None:
+    kept = bytes_at(row_address(worker, args.kept_blocks, token_at(segment, position)))
+    for block in _blocks_seen(args, position, chunk):
+        if not kept[block]:
+            start = block * args.block_positions - chunk * CHUNK_POSITIONS
+            for place in range(max(0, start), min(CHUNK_POSITIONS, start + args.block_positions)):
+                floats_at(scores)[place] = -math.inf
 
 
 @compiled
 def absorb_chunk(
     worker: Worker,
-    step: AttentionArguments,
+    args: AttentionArguments,
     segment: SegmentView,
     first_position: int,
     query_count: int,
@@ -175,64 +184,64 @@ def absorb_chunk(
     chunk: int,
 ) -> None:
     """Bring one chunk into the partial results of the queries that `begin_queries` set up."""
-    is_sparse = step.block_positions > 0
-    one_position = query_count == step.bundle
-    if is_sparse and one_position and not _hide_dropped_blocks(worker, step, segment, first_position, chunk, 0):
+    is_sparse = args.block_positions > 0
+    one_position = query_count == args.bundle
+    if is_sparse and one_position and not _has_kept_block(worker, args, segment, first_position, chunk):
         return
-    cache = step.cache
-    columns = step.padded_value_columns
-    keys = _chunk_address(step, segment, chunk, kv_head)
+    cache = args.cache
+    columns = args.padded_value_columns
+    keys = _chunk_address(args, segment, chunk, kv_head)
     values = keys + cache.values_offset_bytes
     # These three count positions from the chunk's start.
-    first_sees = first_position + 1 - chunk * CHUNK_POSITIONS
-    filled = min(CHUNK_POSITIONS, first_sees + (query_count - 1) // step.bundle)
+    first_visible_end = first_position + 1 - chunk * CHUNK_POSITIONS
+    filled = min(CHUNK_POSITIONS, first_visible_end + (query_count - 1) // args.bundle)
     scored = (filled + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS
     worker.read_bytes += scored // TILE_ROWS * cache.key_tile_bytes
     worker.read_bytes += columns // TILE_ROWS * cache.value_tile_bytes * filled // CHUNK_POSITIONS
 
-    scores = worker.private + step.scores
-    queries = worker.private + step.query_list
+    scores = worker.private + args.scores
+    queries = worker.private + args.query_list
     for tile in range(scored // TILE_ROWS):
         tile_keys = keys + tile * cache.key_tile_bytes
         tile_scores = scores + FLOAT_BYTES * TILE_ROWS * tile
-        call_at(cache.multiply, (tile_keys, step.head.columns, queries, query_count, tile_scores, SCORE_ROW_BYTES))
+        call_at(cache.multiply, (tile_keys, args.head.columns, queries, query_count, tile_scores, SCORE_ROW_BYTES))
 
     for index in range(query_count):
         own_scores = scores + index * SCORE_ROW_BYTES
-        sees = first_sees + index // step.bundle
-        since = sees - step.window if step.window else 0
-        if sees < scored or since > 0:
-            vectors.show_only(own_scores, since, sees, scored)
+        visible_end = first_visible_end + index // args.bundle
+        visible_start = visible_end - args.window if args.window else 0
+        if visible_end < scored or visible_start > 0:
+            vectors.show_only(own_scores, visible_start, visible_end, scored)
         if is_sparse:
-            _hide_dropped_blocks(worker, step, segment, first_position + index // step.bundle, chunk, own_scores)
-        partial = partials + index * step.partial_bytes
+            _hide_dropped_blocks(worker, args, segment, first_position + index // args.bundle, chunk, own_scores)
+        partial = partials + index * args.partial_bytes
         running = floats_at(partial + FLOAT_BYTES * columns)
-        peak = vectors.largest(own_scores, running[PEAK], scored)
-        if peak > running[PEAK]:
-            shrink = vectors.exp(running[PEAK] - peak)
-            vectors.scale(partial, partial, shrink, columns)
-            running[PEAK] = peak
-            running[TOTAL] *= shrink
-        running[TOTAL] += vectors.exponentiate(own_scores, peak, scored)
+        peak = vectors.largest(own_scores, running[MAX], scored)
+        if peak > running[MAX]:
+            rescale = vectors.exp(running[MAX] - peak)
+            vectors.scale(partial, partial, rescale, columns)
+            running[MAX] = peak
+            running[SUM] *= rescale
+        running[SUM] += vectors.exponentiate(own_scores, peak, scored)
 
-    weights = worker.private + step.score_list
-    products = worker.private + step.products
+    weights = worker.private + args.score_list
+    products = worker.private + args.products
     product_bytes = FLOAT_BYTES * columns
     for tile in range(columns // TILE_ROWS):
         tile_values = values + tile * cache.value_tile_bytes
         tile_products = products + FLOAT_BYTES * TILE_ROWS * tile
         call_at(cache.multiply, (tile_values, filled, weights, query_count, tile_products, product_bytes))
     for index in range(query_count):
-        vectors.add_scaled(partials + index * step.partial_bytes, products + index * product_bytes, 1.0, columns)
+        vectors.add_scaled(partials + index * args.partial_bytes, products + index * product_bytes, 1.0, columns)
 
 
 @compiled
 def write_result(
-    worker: Worker, step: AttentionArguments, token: int, head: int, weighted_sum: Address, peak: float, total: float
+    worker: Worker, args: AttentionArguments, token: int, head: int, weighted_sum: Address, peak: float, total: float
 ) -> None:
-    if step.sinks:
-        total += vectors.exp(floats_at(step.sinks)[head] - peak)
-    out = floats_at(float_address(worker, step.out, token, head * step.value_columns))
+    if args.sinks:
+        total += vectors.exp(floats_at(args.sinks)[head] - peak)
+    out = floats_at(float_address(worker, args.out, token, head * args.value_columns))
     factor = float32(1 / total)
-    for column in range(step.value_columns):
+    for column in range(args.value_columns):
         out[column] = floats_at(weighted_sum)[column] * factor

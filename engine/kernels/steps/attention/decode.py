@@ -1,6 +1,6 @@
-"""Attention for decoding. Chunks are dealt into fixed spans, so that more workers than heads can share one token.
+"""Attention for decoding. Chunks are dealt into fixed splits, so that more workers than heads can share one token.
 
-A unit is one span of one KV head, numbered span * kv_heads + head. All its chunks lie on one node.
+A unit is one split of one KV head, numbered split * kv_heads + head. All its chunks lie on one node.
 """
 
 from numba import float32
@@ -10,9 +10,9 @@ from rigtune.engine.kernels.codegen.addresses import floats_at, ints_at
 from rigtune.engine.kernels.codegen.records import Address, Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.steps.attention.chunks import (
+    MAX,
     NO_SCORE,
-    PEAK,
-    TOTAL,
+    SUM,
     AttentionArguments,
     absorb_chunk,
     begin_queries,
@@ -24,75 +24,75 @@ from rigtune.engine.kernels.steps.buffers import BufferView, row_address
 from rigtune.engine.kernels.steps.segments import locate_token, segment_at, token_at
 from rigtune.engine.kernels.threads.tasks import first_task, my_share, next_task
 from rigtune.engine.kernels.threads.worker import Worker
-from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, SPANS
+from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, KV_SPLITS
 
 
 class DecodeArguments(Record):
     attention: AttentionArguments
-    partials: BufferView  # [tokens * SPANS * heads] partial results
+    partials: BufferView  # [tokens * KV_SPLITS * heads] partial results
     node_units: Address  # int64[node_unit_count], rising: the units that this worker's node holds
     node_unit_count: int
     work: Scratch  # int64[segments * node_unit_count][2]: a segment's index, and a unit that it sees
 
 
 @compiled
-def _first_chunk_of_span(attention: AttentionArguments, position: int, span: int) -> int:
+def _first_chunk_of_split(attention: AttentionArguments, position: int, split: int) -> int:
     first = first_chunk(attention, position)
-    return first + (span - first) % SPANS
+    return first + (split - first) % KV_SPLITS
 
 
 @compiled
-def _partial(worker: Worker, step: DecodeArguments, token: int, span: int, head: int) -> Address:
-    return row_address(worker, step.partials, (token * SPANS + span) * step.attention.heads + head)
+def _partial(worker: Worker, args: DecodeArguments, token: int, split: int, head: int) -> Address:
+    return row_address(worker, args.partials, (token * KV_SPLITS + split) * args.attention.heads + head)
 
 
 @compiled
-def _list_work(worker: Worker, step: DecodeArguments) -> int:
+def _list_work(worker: Worker, args: DecodeArguments) -> int:
     """Return how many pairs of a segment and a unit this node has."""
-    work = ints_at(worker.private + step.work)
+    work = ints_at(worker.private + args.work)
     count = 0
     for index in range(worker.segment_count):
         segment = segment_at(worker, index)
         last_chunk = (segment.end_position - 1) // CHUNK_POSITIONS
-        for place in range(step.node_unit_count):
-            unit = ints_at(step.node_units)[place]
-            span = unit // step.attention.kv_heads
-            if span > last_chunk:
+        for place in range(args.node_unit_count):
+            unit = ints_at(args.node_units)[place]
+            split = unit // args.attention.kv_heads
+            if split > last_chunk:
                 break
-            if _first_chunk_of_span(step.attention, segment.first_position, span) <= last_chunk:
+            if _first_chunk_of_split(args.attention, segment.first_position, split) <= last_chunk:
                 work[2 * count] = index
                 work[2 * count + 1] = unit
                 count += 1
     return count
 
 
-def attend_spans(worker: Worker, step: DecodeArguments) -> None:
+def attend_splits(worker: Worker, args: DecodeArguments) -> None:
     """A task is one bundle of heads over one unit, for each position of a segment in turn."""
-    attention = step.attention
+    attention = args.attention
     heads_per_kv_head = attention.heads // attention.kv_heads
     bundles = heads_per_kv_head // attention.bundle
-    work = ints_at(worker.private + step.work)
-    task = first_task(worker, worker.node_group, _list_work(worker, step) * bundles)
+    work = ints_at(worker.private + args.work)
+    task = first_task(worker, worker.node_group, _list_work(worker, args) * bundles)
     while task >= 0:
         pair, bundle_index = divmod(task, bundles)
         segment = segment_at(worker, work[2 * pair])
-        span, kv_head = divmod(work[2 * pair + 1], attention.kv_heads)
+        split, kv_head = divmod(work[2 * pair + 1], attention.kv_heads)
         first_head = kv_head * heads_per_kv_head + bundle_index * attention.bundle
         for position in range(segment.first_position, segment.end_position):
             last_chunk = position // CHUNK_POSITIONS
             # Every bundle writes the same bytes, and so waits for no other.
-            if attention.stores and span == last_chunk % SPANS:
+            if attention.stores and split == last_chunk % KV_SPLITS:
                 store_position(worker, attention, segment, position, kv_head)
-            partials = _partial(worker, step, token_at(segment, position), span, first_head)
+            partials = _partial(worker, args, token_at(segment, position), split, first_head)
             begin_queries(worker, attention, segment, position, attention.bundle, first_head, partials)
-            for chunk in range(_first_chunk_of_span(attention, position, span), last_chunk + 1, SPANS):
+            for chunk in range(_first_chunk_of_split(attention, position, split), last_chunk + 1, KV_SPLITS):
                 absorb_chunk(worker, attention, segment, position, attention.bundle, kv_head, partials, chunk)
         task = next_task(worker, worker.node_group)
 
 
-def merge_spans(worker: Worker, step: DecodeArguments) -> None:
+def merge_splits(worker: Worker, args: DecodeArguments) -> None:
     """Join each query's partial results, in an order that no thread count changes."""
-    attention = step.attention
+    attention = args.attention
     columns = attention.padded_value_columns
     merged = worker.private + attention.row
     first, end = my_share(worker, 0, worker.end_token * attention.heads)
@@ -100,16 +100,16 @@ def merge_spans(worker: Worker, step: DecodeArguments) -> None:
         token, head = divmod(task, attention.heads)
         _, position = locate_token(worker, token)
         start = first_chunk(attention, position)
-        stop = min(start + SPANS, position // CHUNK_POSITIONS + 1)  # one chunk of each span in use
+        stop = min(start + KV_SPLITS, position // CHUNK_POSITIONS + 1)  # one chunk of each split in use
 
         peak = float32(NO_SCORE)
         for chunk in range(start, stop):
-            peak = max(peak, floats_at(_partial(worker, step, token, chunk % SPANS, head))[columns + PEAK])
+            peak = max(peak, floats_at(_partial(worker, args, token, chunk % KV_SPLITS, head))[columns + MAX])
         total = float32(0)
         vectors.fill(merged, 0.0, columns)
         for chunk in range(start, stop):
-            partial = _partial(worker, step, token, chunk % SPANS, head)
-            weight = vectors.exp(floats_at(partial)[columns + PEAK] - peak)
+            partial = _partial(worker, args, token, chunk % KV_SPLITS, head)
+            weight = vectors.exp(floats_at(partial)[columns + MAX] - peak)
             vectors.add_scaled(merged, partial, weight, columns)
-            total += weight * floats_at(partial)[columns + TOTAL]
+            total += weight * floats_at(partial)[columns + SUM]
         write_result(worker, attention, token, head, merged, peak, total)

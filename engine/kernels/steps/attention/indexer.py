@@ -38,47 +38,47 @@ class IndexArguments(Record):
 
 
 @compiled
-def _store_block(worker: Worker, step: IndexArguments, segment: SegmentView, block: int) -> None:
-    size = step.block_positions
-    columns = step.head.padded_columns
-    mean = worker.private + step.queries
+def _store_block(worker: Worker, args: IndexArguments, segment: SegmentView, block: int) -> None:
+    size = args.block_positions
+    columns = args.head.padded_columns
+    mean = worker.private + args.queries
     vectors.fill(mean, 0.0, columns)
     for position in range(block * size, min((block + 1) * size, segment.end_position)):
-        raw_key = segment.state + step.raw_keys_offset_bytes + FLOAT_BYTES * position * columns
+        raw_key = segment.state + args.raw_keys_offset_bytes + FLOAT_BYTES * position * columns
         if position >= segment.first_position:
-            vectors.copy(raw_key, row_address(worker, step.key, token_at(segment, position)), columns)
+            vectors.copy(raw_key, row_address(worker, args.key, token_at(segment, position)), columns)
         vectors.add_scaled(mean, raw_key, 1 / size, columns)
-    normalise_and_rotate(step.head, mean, step.key_norm, block * size)
-    call_at(step.store_key, (segment.state + step.block_keys_offset_bytes, block, mean, step.head.columns, columns))
+    normalise_and_rotate(args.head, mean, args.key_norm, block * size)
+    call_at(args.store_key, (segment.state + args.block_keys_offset_bytes, block, mean, args.head.columns, columns))
 
 
-def store_blocks(worker: Worker, step: IndexArguments) -> None:
-    size = step.block_positions
+def store_blocks(worker: Worker, args: IndexArguments) -> None:
+    size = args.block_positions
     for index in range(worker.segment_count):
         segment = segment_at(worker, index)
         first, end = my_share(worker, segment.first_position // size, (segment.end_position - 1) // size + 1)
         for block in range(first, end):
-            _store_block(worker, step, segment, block)
+            _store_block(worker, args, segment, block)
 
 
 @compiled
-def _score_blocks(worker: Worker, step: IndexArguments, segment: SegmentView, position: int, blocks: int) -> None:
-    head = step.head
-    queries = worker.private + step.query_list
-    for index in range(step.heads):
-        query = worker.private + step.queries + FLOAT_BYTES * index * head.padded_columns
-        source = float_address(worker, step.query, token_at(segment, position), index * head.columns)
+def _score_blocks(worker: Worker, args: IndexArguments, segment: SegmentView, position: int, blocks: int) -> None:
+    head = args.head
+    queries = worker.private + args.query_list
+    for index in range(args.heads):
+        query = worker.private + args.queries + FLOAT_BYTES * index * head.padded_columns
+        source = float_address(worker, args.query, token_at(segment, position), index * head.columns)
         copy_padded(query, source, head.columns, head.padded_columns)
-        normalise_and_rotate(head, query, step.query_norm, position)
+        normalise_and_rotate(head, query, args.query_norm, position)
         ints_at(queries)[index] = query
 
-    products = worker.private + step.products
+    products = worker.private + args.products
     for block in range(0, blocks, TILE_ROWS):
-        keys = segment.state + step.block_keys_offset_bytes + HALF_BYTES * block * head.columns
-        call_at(step.multiply, (keys, head.columns, queries, step.heads, products, _PRODUCT_BYTES))
-        scores = worker.private + step.scores + FLOAT_BYTES * block
+        keys = segment.state + args.block_keys_offset_bytes + HALF_BYTES * block * head.columns
+        call_at(args.multiply, (keys, head.columns, queries, args.heads, products, _PRODUCT_BYTES))
+        scores = worker.private + args.scores + FLOAT_BYTES * block
         vectors.fill(scores, 0.0, TILE_ROWS)
-        for index in range(step.heads):
+        for index in range(args.heads):
             vectors.add_positive(scores, products + index * _PRODUCT_BYTES, TILE_ROWS)
     worker.read_bytes += HALF_BYTES * blocks * head.columns
 
@@ -105,16 +105,16 @@ def _keep_best(scores: Address, blocks: int, wanted: int, kept: Address) -> None
         bytes_at(kept)[block] = score > least or (score == least and ties_left >= 0)
 
 
-def choose_blocks(worker: Worker, step: IndexArguments) -> None:
+def choose_blocks(worker: Worker, args: IndexArguments) -> None:
     task = first_task(worker, worker.pool, worker.end_token - worker.first_token)
     while task >= 0:
         token = worker.first_token + task
         segment_index, position = locate_token(worker, token)
-        whole_blocks = (position + 1) // step.block_positions
-        kept = row_address(worker, step.kept_blocks, token)
+        whole_blocks = (position + 1) // args.block_positions
+        kept = row_address(worker, args.kept_blocks, token)
         for block in range(whole_blocks + 1):
             bytes_at(kept)[block] = 1
-        if whole_blocks > step.blocks_kept:
-            _score_blocks(worker, step, segment_at(worker, segment_index), position, whole_blocks)
-            _keep_best(worker.private + step.scores, whole_blocks, step.blocks_kept, kept)
+        if whole_blocks > args.blocks_kept:
+            _score_blocks(worker, args, segment_at(worker, segment_index), position, whole_blocks)
+            _keep_best(worker.private + args.scores, whole_blocks, args.blocks_kept, kept)
         task = next_task(worker, worker.pool)

@@ -4,8 +4,8 @@ from rigtune.engine.kernels.codegen.addresses import floats_at
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.steps.attention.chunks import (
-    PEAK,
-    TOTAL,
+    MAX,
+    SUM,
     AttentionArguments,
     absorb_chunk,
     begin_queries,
@@ -21,45 +21,45 @@ from rigtune.engine.model.kv_layout import CHUNK_POSITIONS
 
 class PromptArguments(Record):
     attention: AttentionArguments
-    run_positions: int  # that one task attends for
+    task_positions: int  # that one task attends for
     partials: Scratch  # a partial result for each query
 
 
-def store_prompt(worker: Worker, step: PromptArguments) -> None:
-    first, end = my_share(worker, 0, step.attention.kv_heads * worker.end_token)
+def store_prompt(worker: Worker, args: PromptArguments) -> None:
+    first, end = my_share(worker, 0, args.attention.kv_heads * worker.end_token)
     for task in range(first, end):
         kv_head, token = divmod(task, worker.end_token)
         segment_index, position = locate_token(worker, token)
-        store_position(worker, step.attention, segment_at(worker, segment_index), position, kv_head)
+        store_position(worker, args.attention, segment_at(worker, segment_index), position, kv_head)
 
 
 @compiled
-def _run_count(worker: Worker, step: PromptArguments, segment: SegmentView) -> int:
+def _piece_count(worker: Worker, args: PromptArguments, segment: SegmentView) -> int:
     positions = segment.end_position - first_position_of(worker, segment)
-    return (positions + step.run_positions - 1) // step.run_positions
+    return (positions + args.task_positions - 1) // args.task_positions
 
 
-def attend_prompt(worker: Worker, step: PromptArguments) -> None:
-    """A task is one bundle of heads for one run of a segment's positions."""
-    attention = step.attention
+def attend_prompt(worker: Worker, args: PromptArguments) -> None:
+    """A task is one bundle of heads for one piece of a segment's positions."""
+    attention = args.attention
     bundle = attention.bundle
-    partials = worker.private + step.partials
-    runs = 0
+    partials = worker.private + args.partials
+    pieces = 0
     for index in range(worker.segment_count):
-        runs += _run_count(worker, step, segment_at(worker, index))
+        pieces += _piece_count(worker, args, segment_at(worker, index))
 
-    task = first_task(worker, worker.pool, attention.heads // bundle * runs)
+    task = first_task(worker, worker.pool, attention.heads // bundle * pieces)
     while task >= 0:
-        first_head = task // runs * bundle
+        first_head = task // pieces * bundle
         kv_head = first_head * attention.kv_heads // attention.heads
-        run = runs - 1 - task % runs  # late positions cost most, so they go first
+        piece = pieces - 1 - task % pieces  # late positions cost most, so they go first
         index = 0
-        while run >= _run_count(worker, step, segment_at(worker, index)):
-            run -= _run_count(worker, step, segment_at(worker, index))
+        while piece >= _piece_count(worker, args, segment_at(worker, index)):
+            piece -= _piece_count(worker, args, segment_at(worker, index))
             index += 1
         segment = segment_at(worker, index)
-        first = first_position_of(worker, segment) + run * step.run_positions
-        end = min(segment.end_position, first + step.run_positions)
+        first = first_position_of(worker, segment) + piece * args.task_positions
+        end = min(segment.end_position, first + args.task_positions)
         query_count = (end - first) * bundle
 
         begin_queries(worker, attention, segment, first, query_count, first_head, partials)
@@ -69,5 +69,5 @@ def attend_prompt(worker: Worker, step: PromptArguments) -> None:
             partial = partials + query * attention.partial_bytes
             running = floats_at(partial + FLOAT_BYTES * attention.padded_value_columns)
             token = token_at(segment, first + query // bundle)
-            write_result(worker, attention, token, first_head + query % bundle, partial, running[PEAK], running[TOTAL])
+            write_result(worker, attention, token, first_head + query % bundle, partial, running[MAX], running[SUM])
         task = next_task(worker, worker.pool)

@@ -8,7 +8,7 @@ from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps.attention import chunks, decode, f16_store, indexer, prompt
 from rigtune.engine.kernels.steps.attention.heads import Head
 from rigtune.engine.kernels.weights.tile_product import tile_product
-from rigtune.engine.model.kv_layout import F16, SPANS, KvFormat, raw_key_bytes
+from rigtune.engine.model.kv_layout import F16, KV_SPLITS, KvFormat, raw_key_bytes
 from rigtune.engine.model.layouts import TILE_ROWS
 from rigtune.engine.plan.operands import Buffer
 from rigtune.engine.plan.operations import Attention, Index, Multiply
@@ -42,12 +42,12 @@ def bind_attention(b: Binder, op: Attention) -> None:
 
 
 def _bind_prompt(b: Binder, op: Attention, results: Buffer) -> None:
-    run_positions = min(b.capacity, _QUERIES_PER_TASK // _bundle(op))
-    query_count = run_positions * _bundle(op)
+    task_positions = min(b.capacity, _QUERIES_PER_TASK // _bundle(op))
+    query_count = task_positions * _bundle(op)
     attention = _attention_arguments(b, op, results, query_count)
     arguments = prompt.PromptArguments(
         attention=attention,
-        run_positions=run_positions,
+        task_positions=task_positions,
         partials=b.scratch("partial results", query_count * attention.partial_bytes),
     )
     if op.stores:
@@ -57,9 +57,9 @@ def _bind_prompt(b: Binder, op: Attention, results: Buffer) -> None:
 
 
 def _bind_decode(b: Binder, op: Attention, results: Buffer) -> None:
-    partials = b.temporary(Buffer("partial results", _partial_columns(op), SPANS * op.heads))
+    partials = b.temporary(Buffer("partial results", _partial_columns(op), KV_SPLITS * op.heads))
     units = b.loaded.kv_cache.units_on(b.node, op)
-    most_work = b.loaded.sequence_count * SPANS * op.kv_heads  # the same on every node, as their layouts must be
+    most_work = b.loaded.sequence_count * KV_SPLITS * op.kv_heads  # the same on every node, as their layouts must be
     arguments = decode.DecodeArguments(
         attention=_attention_arguments(b, op, results, query_count=_bundle(op)),
         partials=b.write(partials),
@@ -67,8 +67,8 @@ def _bind_decode(b: Binder, op: Attention, results: Buffer) -> None:
         node_unit_count=len(units),
         work=b.scratch("attention work", 2 * INT_BYTES * most_work),
     )
-    b.add("attention", decode.attend_spans, arguments)
-    b.add("attention merge", decode.merge_spans, arguments)
+    b.add("attention", decode.attend_splits, arguments)
+    b.add("attention merge", decode.merge_splits, arguments)
 
 
 def _bundle(op: Attention) -> int:
@@ -77,7 +77,7 @@ def _bundle(op: Attention) -> int:
 
 
 def _partial_columns(op: Attention) -> int:
-    return padded(op.value_columns) + 2  # the peak and the total
+    return padded(op.value_columns) + 2  # the largest score, and the sum of the weights
 
 
 def _attention_arguments(b: Binder, op: Attention, results: Buffer, query_count: int) -> chunks.AttentionArguments:

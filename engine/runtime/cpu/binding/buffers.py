@@ -4,7 +4,7 @@ from rigtune.engine.base.units import round_up
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, LINE_BYTES, Scratch
 from rigtune.engine.kernels.steps.buffers import LOGITS, NO_CODES, PRIVATE, SHARED, BufferView
 from rigtune.engine.kernels.vectors import CODES_BYTES
-from rigtune.engine.model.layouts import LAYOUTS, STEP_COLUMNS, CodeLayout
+from rigtune.engine.model.layouts import LAYOUTS, SUB_BLOCK_COLUMNS, CodeLayout
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operands import Buffer
 from rigtune.engine.plan.operations import GatedProject, Product
@@ -16,7 +16,7 @@ def reads_codes(matrix: Tensor) -> bool:
 
 
 def padded(columns: int) -> int:
-    return round_up(columns, STEP_COLUMNS)
+    return round_up(columns, SUB_BLOCK_COLUMNS)
 
 
 def row_stride_bytes(row_bytes: int) -> int:
@@ -74,7 +74,7 @@ class Buffers:
         has_codes = buffer in self._read_as_codes
         has_floats = buffer in self._read_as_floats or not has_codes
         float_bytes = FLOAT_BYTES * padded(columns) if has_floats else 0
-        code_bytes = padded(columns) // STEP_COLUMNS * CODES_BYTES if has_codes else 0
+        code_bytes = padded(columns) // SUB_BLOCK_COLUMNS * CODES_BYTES if has_codes else 0
         if buffer == self._logits:
             memory = LOGITS
             stride_bytes = float_bytes
