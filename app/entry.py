@@ -4,11 +4,14 @@ import io
 import os
 import sys
 
+from rigtune.engine.base.garbage import collect_garbage_seldom
+
 
 def main() -> None:
     if not sys.platform.startswith("linux"):
         sys.exit("rigtune: Rigtune needs Linux, whose NUMA calls and /sys it is built on.")
     _use_utf8()
+    collect_garbage_seldom()
     from rigtune.app.cli import main as commands
 
     commands.main()
