@@ -122,6 +122,6 @@ def test_neither_inspect_nor_the_window_imports_numba(chat_model):
         assert done.returncode == 0 and "rigtune.engine.base.settings" in imported and "numba" not in imported
 
 
-def test_experts_leaves_out_sizes_below_one_expert(chat_model):
+def test_experts_leaves_out_sizes_below_one_expert(known_ceiling, chat_model):
     assert [point["fraction"] for point in result_of("experts", chat_model, "-n", 16)["curve"]] == [0.25, 0.5, 0.75]
     assert "less than one of 8 experts" in rigtune("experts", chat_model, "-n", 16, "--fractions", "5%").stderr

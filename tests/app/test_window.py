@@ -11,9 +11,6 @@ from rigtune.app.export_dialog import ExportDialog
 from rigtune.app.pages.machine import MachinePage
 from rigtune.app.window import Window
 from rigtune.engine.machine.sysfs import LIVE_ROOT
-from rigtune.engine.machine.topology import read_topology
-from rigtune.engine.telemetry.readings import Bandwidth
-from rigtune.engine.telemetry.records import Ceiling, Records
 from rigtune.engine.tuning.store.profile import read_profile
 from support import scenes
 from support.commands import free_port
@@ -37,12 +34,6 @@ def open_window(qtbot, monkeypatch):
         return window
 
     return open_window
-
-
-@pytest.fixture
-def known_ceiling():
-    """Spares a tune from measuring it."""
-    Records(read_topology(), print).add(Ceiling(Bandwidth([], 1e12, 1)))
 
 
 def test_the_machine_page_measures_bandwidth(qtbot, open_window):

@@ -5,9 +5,10 @@ import os
 import random
 import resource
 import signal
+import socket
 import sys
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import suppress
 from pathlib import Path
 
 HERE = Path(sys.argv[0]).parent
@@ -24,12 +25,19 @@ def record(name, facts):
         print(json.dumps(facts), file=file)
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.answer({"status": "ok"})
+class Exchange:
+    """One request. Tests start this program hundreds of times, and importing http.server would double each start."""
 
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+    def __init__(self, stream):
+        self.stream = stream
+        self.method, self.path, _ = stream.readline().decode().split()
+        lines = iter(lambda: stream.readline().decode().strip(), "")
+        self.headers = {name.lower(): text for name, _, text in (line.partition(": ") for line in lines)}
+
+    def respond(self):
+        if self.method == "GET":
+            return self.answer({"status": "ok"})
+        body = json.loads(self.stream.read(int(self.headers["content-length"])))
         if not self.is_authorised():
             return self.answer({"error": {"message": "Invalid API Key"}}, 401)
         if "n_predict" in body:
@@ -56,12 +64,18 @@ class Handler(BaseHTTPRequestHandler):
         keys = [value("--api-key")] if value("--api-key") else []
         if value("--api-key-file") and value("--alias") != "open":
             keys += Path(value("--api-key-file")).read_text().split()
-        return not keys or self.headers["Authorization"] in [f"Bearer {key}" for key in keys]
+        return not keys or self.headers.get("authorization") in [f"Bearer {key}" for key in keys]
 
     def answer(self, body, status=200):
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
+        self.stream.write(f"HTTP/1.0 {status} Whatever\r\n\r\n{json.dumps(body)}".encode())
+
+
+def serve(host, port):
+    listener = socket.create_server((host, port))
+    while True:
+        # A client may leave before it has asked, or been answered.
+        with suppress(OSError, ValueError), listener.accept()[0] as client, client.makefile("rwb") as stream:
+            Exchange(stream).respond()
 
 
 HELP = (HERE / "help.txt").read_text()
@@ -97,4 +111,4 @@ else:
     if value("--alias") == "faulty" and value("--load-mode") == "dio":
         sys.exit("0.01 E llama_model_load: error loading model: no direct I/O here")
     if "--exit" not in ARGUMENTS:
-        HTTPServer((value("--host"), int(value("--port"))), Handler).serve_forever()
+        serve(value("--host"), int(value("--port")))

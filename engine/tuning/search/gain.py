@@ -3,8 +3,6 @@
 import math
 import statistics
 
-from scipy.special import stdtrit
-
 CONFIDENCE = 0.95
 
 
@@ -12,6 +10,8 @@ def paired_gain(
     baseline_seconds: list[float], challenger_seconds: list[float], challenger_count: int = 1
 ) -> tuple[float, tuple[float, float]]:
     """Return the mean speed-up less one, and Student's interval for it. Pairing neighbours in time cancels drift."""
+    from scipy.special import stdtrit  # slow to import, and most commands never get here
+
     logs = [math.log(base / other) for base, other in zip(baseline_seconds, challenger_seconds, strict=True)]
     mean = statistics.fmean(logs)
     # The best of several challengers has had several chances, so each gets a share of the doubt.

@@ -19,9 +19,10 @@ SHAPES = {
 }
 
 
-def error_of(model, tmp_path, batch, count=40):
+def error_of(model, tmp_path, batch, count=40, threads=None):
     tokens = some_tokens(count)
-    with rigtune.Engine(model.write(tmp_path / "m.gguf"), rigtune.Settings(batch=batch, context=count)) as engine:
+    settings = rigtune.Settings(batch=batch, context=count, threads=threads)
+    with rigtune.Engine(model.write(tmp_path / "m.gguf"), settings) as engine:
         return worst_nmse(engine.logits(tokens), forward(model, tokens))
 
 
@@ -47,7 +48,8 @@ def test_more_tokens_to_an_expert_than_one_group_holds(tmp_path):
 
 @pytest.mark.parametrize("batch", [1, 500])
 def test_a_context_long_enough_that_splits_hold_several_chunks(batch, tmp_path):
-    assert error_of(random_model(layers=1, heads=2, kv_heads=1, width=32), tmp_path, batch, count=4400) <= 1e-5
+    model = random_model(layers=1, heads=2, kv_heads=1, width=32)
+    assert error_of(model, tmp_path, batch, count=4400, threads=1) <= 1e-5
 
 
 @pytest.mark.parametrize("batch", [1, 13])

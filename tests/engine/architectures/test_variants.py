@@ -19,8 +19,12 @@ def logits_of(model, tokens, tmp_path, **settings):
 @pytest.mark.parametrize("batch", [1, 50])
 @pytest.mark.parametrize("name", VARIANTS)
 def test_logits_match_llama_cpp(name, batch, tmp_path):
+    threads = 1 if batch == 1 else None  # thousands of tiny steps would mostly wait for a core that other tests use
     expected = np.load(DATA / "reference" / f"{name}.npy").astype(np.float32)
-    assert worst_nmse(logits_of(*variant(name), tmp_path, batch=batch)[-RECORDED_POSITIONS:], expected) <= 1e-4
+    assert (
+        worst_nmse(logits_of(*variant(name), tmp_path, batch=batch, threads=threads)[-RECORDED_POSITIONS:], expected)
+        <= 1e-4
+    )
 
 
 @pytest.mark.parametrize("name", ["qwen2", "gpt-oss", "qwen35moe", "minimax-m2"])

@@ -127,7 +127,7 @@ def test_a_damaged_trace_is_read_or_refused(tmp_path):
     check()
 
 
-def test_a_recording_is_saved_and_replays_the_same(chat_model, tmp_path):
+def test_a_recording_is_saved_and_replays_the_same(known_ceiling, chat_model, tmp_path):
     flags = ["--fractions", "0.25,1", "--pcie", 1]
     recorded = result_of("experts", chat_model, "-n", 600, "--save", tmp_path / "t.npy", *flags)
     assert np.load(tmp_path / "t.npy").shape == (600, 2, 2) and np.sum(recorded["use"]) == pytest.approx(4, abs=0.01)
