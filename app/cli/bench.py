@@ -95,7 +95,7 @@ def _bench_embedded(
     with Runner(choice.model, settings, output.report) as runner:
         with reporting_rates(runner, output.report):
             bench = Bench(runner, workload, output.report)
-            meter = RateMeter(runner.experts)
+            meter = RateMeter(runner.expert_cache)
             speeds = bench.measure(repeats, breakdown)
             experts = meter.read()
         evidence = gather_evidence(runner, choice.comparison)

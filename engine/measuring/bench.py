@@ -41,7 +41,7 @@ class Bench:
         self._tokens = [tokens[index * workload.context : (index + 1) * workload.context] for index in range(count)]
         # Where a cache may be compared, decoding reads on through real text: repeated tokens would be all hits.
         self._text: list[int] | None = None
-        if runner.experts and (runner.topology.gpus or runner.settings.expert_cache != "off"):
+        if runner.expert_cache and (runner.topology.gpus or runner.settings.expert_cache != "off"):
             self._text = sample_tokens(runner.model, vocabulary, _TEXT_TOKENS)[0]
 
         self._fill_to_depth()
@@ -74,7 +74,7 @@ class Bench:
     def _warm_up(self) -> None:
         self._prompt(self._workload.prompt_tokens)
         self._decode(min(self._workload.decode_tokens, _WARM_UP_DECODE_TOKENS))
-        cache = self._runner.experts
+        cache = self._runner.expert_cache
         if cache and self._runner.settings.expert_cache != "off":
             length = max(1, self._workload.decode_tokens)
             for _ in range(0, _CACHE_WARM_UP_TOKENS, length):

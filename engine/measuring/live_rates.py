@@ -42,7 +42,7 @@ def reporting_rates(runner: Runner, report: Report, interval_seconds: float = 1.
 
     def watch() -> None:
         before = _Totals.of(runner, located)
-        meter = RateMeter(runner.experts)
+        meter = RateMeter(runner.expert_cache)
         with posting() as post:
             while not stopped.wait(interval_seconds):
                 now = _Totals.of(runner, located)

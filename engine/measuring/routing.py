@@ -17,7 +17,7 @@ _BATCH = 128
 def record_routing(model: ModelFile, tokens: list[int], settings: Settings, report: Report) -> Trace:
     choices = []
     with Runner(model, replace(settings, batch=_BATCH, context=_PASSAGE_TOKENS), report) as runner:
-        assert runner.experts
+        assert runner.expert_cache
         sequence = runner.sequences.acquire()
         for start in range(0, len(tokens), _BATCH):
             report(Progress("Recording the routing", start, len(tokens)))
@@ -25,7 +25,7 @@ def record_routing(model: ModelFile, tokens: list[int], settings: Settings, repo
                 sequence.rewind(0)
             batch = tokens[start : start + _BATCH]
             runner.evaluate(sequence, batch, outputs=len(batch))  # or the last layer would not route them all
-            choices.append(runner.experts.log[: len(batch)].copy())
+            choices.append(runner.expert_cache.log[: len(batch)].copy())
         report(Progress("Recording the routing", len(tokens), len(tokens)))
-        mixtures = runner.experts.mixtures
+        mixtures = runner.expert_cache.mixtures
     return Trace(np.concatenate(choices), mixtures[0].routing.experts, [mixture.layer for mixture in mixtures])

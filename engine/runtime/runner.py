@@ -114,13 +114,13 @@ class Runner:
     @contextmanager
     def remembering_experts(self) -> Iterator[None]:
         """For real use, as against benchmarks: start the cache with the experts that were hot last time."""
-        if self.experts:
-            self.experts.load_hot_set()
+        if self.expert_cache:
+            self.expert_cache.load_hot_set()
         try:
             yield
         finally:
-            if self.experts:
-                self.experts.save_hot_set()
+            if self.expert_cache:
+                self.expert_cache.save_hot_set()
 
     def check_open(self) -> None:
         if not self._stop.alive:
@@ -130,7 +130,7 @@ class Runner:
         """Stop the workers and give the memory back."""
         if self._stop.alive:
             self._stop()
-            del self.weights, self.kv_cache, self.sequences, self.experts
+            del self.weights, self.kv_cache, self.sequences, self.expert_cache
 
     def __enter__(self) -> Self:
         return self
@@ -144,10 +144,11 @@ class Runner:
         self.context = context_of(self.plan, arrangement.settings)
         self.settings = replace(arrangement.settings, context=self.context)
         self.capacities = batch_capacities(self.settings, self.context)
-        self.experts: ExpertCache | None = None
+        # A mixture has one even with the setting off: it then only counts the hits that there would be.
+        self.expert_cache: ExpertCache | None = None
         if self.settings.expert_cache != "off" or mixtures_of(self.plan):
             cache = ExpertCache(self.model, self.plan, self.settings, max(self.capacities.values()))
-            self.experts = self._running.enter_context(closing(cache))
+            self.expert_cache = self._running.enter_context(closing(cache))
 
     def _start(self, allocator: Allocator) -> None:
         arrangement = self.arrangement
@@ -158,8 +159,8 @@ class Runner:
         self.kv_cache = KvCache(self.plan, self.context, arrangement, allocator)
         states = States(self.plan, self.context, arrangement, allocator)
         self.sequences = SequencePool(self.settings.sequence_count, self.kv_cache, states)
-        if self.experts:
-            self.experts.start(self.weights, arrangement, self.topology, allocator, self._report)
+        if self.expert_cache:
+            self.expert_cache.start(self.weights, arrangement, self.topology, allocator, self._report)
 
         loaded = LoadedModel(
             plan=self.plan,
@@ -169,7 +170,7 @@ class Runner:
             kv_cache=self.kv_cache,
             states=states,
             rope_tables=rope_tables(self.plan, self.context, self.weights),
-            experts=self.experts,
+            expert_cache=self.expert_cache,
             prefetch=self._prefetch,
         )
         self._running.callback(_close_all, self.pools)
@@ -185,8 +186,8 @@ class Runner:
         for segment in batch.segments:
             segment.sequence.tokens += segment.tokens
         self.evaluated_tokens[batch.phase] += batch.token_count
-        if self.experts:
-            self.experts.after_batch(decoded_tokens=batch.token_count if batch.phase is Phase.DECODE else 0)
+        if self.expert_cache:
+            self.expert_cache.after_batch(decoded_tokens=batch.token_count if batch.phase is Phase.DECODE else 0)
 
     def _check(self, batch: Batch) -> None:
         """Kernels trust what they are given, so nothing wrong may reach them."""

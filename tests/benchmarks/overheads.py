@@ -44,14 +44,14 @@ def served_over_bench(path):
 def policy_share(path):
     model, spent = open_model(path), []
     with Runner(model, Settings(expert_cache="25%", gpus="none")) as runner:
-        after_batch = runner.experts.after_batch
+        after_batch = runner.expert_cache.after_batch
 
         def timed(decoded_tokens):
             started = time.perf_counter()
             after_batch(decoded_tokens)
             spent.append(time.perf_counter() - started)
 
-        runner.experts.after_batch = timed
+        runner.expert_cache.after_batch = timed
         tokens = sample_tokens(model, runner.plan.logits.columns, 4 * TOKENS)[0]
         sequence = runner.sequences.acquire()
         started = time.perf_counter()

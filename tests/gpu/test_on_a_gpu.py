@@ -14,7 +14,7 @@ pytestmark = pytest.mark.gpu
 def error_with_cache(path, **settings):
     with open_runner(path, **settings) as cached, open_runner(path) as plain:
         error = typical_error(logits_of(cached), logits_of(plain))
-        assert cached.experts.executors and cached.experts.policy.hits.any()
+        assert cached.expert_cache.executors and cached.expert_cache.policy.hits.any()
     return error
 
 

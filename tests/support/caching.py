@@ -20,7 +20,7 @@ def decode(runner, sequence, tokens):
     for count, token in enumerate(tokens):
         logits.append(runner.evaluate(sequence, [token]))
         if count % 2:
-            runner.experts.settle()
+            runner.expert_cache.settle()
     return np.vstack(logits)
 
 

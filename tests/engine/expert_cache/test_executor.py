@@ -51,7 +51,7 @@ def plain_logits(path):
 )
 def test_the_cache_changes_no_logit(cuda, float_model, settings):
     with open_runner(float_model, **settings) as runner:
-        meter, cuda.launches = RateMeter(runner.experts), [0, 0]
+        meter, cuda.launches = RateMeter(runner.expert_cache), [0, 0]
         assert worst_nmse(logits_of(runner), plain_logits(float_model)) < 1e-6
         rates = meter.read()
     assert [bool(count) for count in cuda.launches] == [settings.get("gpus") != gpu for gpu in "10"]
@@ -64,7 +64,7 @@ def test_every_kind_of_mixture_is_cached(cuda, name, tmp_path):
     model, tokens, expected = reference(name)
     with open_runner(model.write(tmp_path / "m.gguf"), expert_cache="50%") as runner:
         assert worst_nmse(decode(runner, runner.sequences.acquire(), tokens), expected) <= 1e-4
-        assert runner.experts.policy.hits.sum() > len(tokens)
+        assert runner.expert_cache.policy.hits.sum() > len(tokens)
 
 
 @pytest.mark.parametrize("placement", ["row-split", "mirror"])
@@ -77,7 +77,7 @@ def test_quantised_experts_are_gathered_from_every_node(cuda, pretend, placement
         Settings(expert_cache="60%", placement=placement, threads=2),
         topology=made_up_machine(2, 1, 1, 1, cpu_quota=1.0),
     ) as runner:
-        assert len(runner.weights.regions) == len(runner.experts.banks) == 2
+        assert len(runner.weights.regions) == len(runner.expert_cache.banks) == 2
         assert 0 < typical_error(logits_of(runner), plain_logits(path)) < 1e-3
 
 
@@ -89,14 +89,14 @@ def test_sequences_that_are_decoded_together_share_the_cache(cuda, float_model):
             tokens = TOKENS[position::20]
             segments = [Segment(sequence, [token]) for sequence, token in zip(sequences, tokens, strict=True)]
             logits.append(runner.run(Batch(Phase.DECODE, segments)))
-            runner.experts.settle()
+            runner.expert_cache.settle()
         return np.vstack(logits)
 
     with open_runner(float_model, parallel=3) as runner:
         expected = decode_together(runner)
     with open_runner(float_model, parallel=3, batch=1, expert_cache="50%") as runner:
         assert worst_nmse(decode_together(runner), expected) < 1e-6
-        assert runner.experts.policy.tokens == 60 and runner.experts.policy.hits.sum() > 60
+        assert runner.expert_cache.policy.tokens == 60 and runner.expert_cache.policy.hits.sum() > 60
 
 
 def test_no_token_waits_for_an_upload_or_uses_an_unfinished_one(cuda, float_model):
@@ -104,7 +104,7 @@ def test_no_token_waits_for_an_upload_or_uses_an_unfinished_one(cuda, float_mode
         cuda.uploads_may_end.clear()
         sequence = runner.sequences.acquire()
         logits = np.vstack([runner.evaluate(sequence, [token]) for token in TOKENS[:40]])
-        assert runner.experts.policy.uploading and not runner.experts.policy.hits.any()
+        assert runner.expert_cache.policy.uploading and not runner.expert_cache.policy.hits.any()
         cuda.uploads_may_end.set()
     np.testing.assert_array_equal(logits, plain_logits(float_model)[:40])
 
@@ -112,13 +112,13 @@ def test_no_token_waits_for_an_upload_or_uses_an_unfinished_one(cuda, float_mode
 def test_prompts_leave_the_cache_as_it_is_and_the_next_start_is_warm(cuda, float_model):
     with open_runner(float_model, expert_cache="30%") as runner, runner.remembering_experts():
         logits_of(runner)
-        runner.experts.settle()
-        held, scores = runner.experts.policy.holders.copy(), runner.experts.policy.current_scores()
+        runner.expert_cache.settle()
+        held, scores = runner.expert_cache.policy.holders.copy(), runner.expert_cache.policy.current_scores()
         runner.evaluate(runner.sequences.acquire(), TOKENS)
-        np.testing.assert_array_equal(runner.experts.policy.holders, held)
+        np.testing.assert_array_equal(runner.expert_cache.policy.holders, held)
     with open_runner(float_model, expert_cache="30%", gpus="0") as runner, runner.remembering_experts():
-        runner.experts.settle()
-        cached = runner.experts.policy.slots >= 0
+        runner.expert_cache.settle()
+        cached = runner.expert_cache.policy.slots >= 0
         assert cached.sum() == 7 and scores[cached].min() >= scores[~cached].max()
 
 
@@ -172,6 +172,6 @@ def test_a_dense_model_a_missing_extra_and_no_driver_are_named(cuda, float_model
     with pytest.raises(InputError, match="--gpus none"):
         open_runner(float_model, expert_cache="10%")
     with open_runner(float_model, expert_cache="30%", gpus="none") as runner:
-        meter = RateMeter(runner.experts)
+        meter = RateMeter(runner.expert_cache)
         logits_of(runner)
         assert (rates := meter.read()).source.startswith("estimated: what") and rates.pcie_bytes_per_second is None

@@ -43,7 +43,7 @@ def test_a_loaded_model_takes_another_size_and_is_measured_warm(chat_model, monk
     cuda = FakeCuda(monkeypatch)
     with open_runner(chat_model) as runner:
         runner.rearrange(Settings(expert_cache="100%"))
-        bench, policy = Bench(runner, Workload(8, 32), ignore), runner.experts.policy
+        bench, policy = Bench(runner, Workload(8, 32), ignore), runner.expert_cache.policy
         hits, uploads = policy.hits.sum(), policy.uploads
         bench.measure(1)
         assert policy.hits.sum() - hits > 100 and policy.uploads - uploads < 2

@@ -38,7 +38,7 @@ class LoadedModel:
     kv_cache: KvCache
     states: States
     rope_tables: dict[Rope, NDArray[np.float32]]
-    experts: ExpertCache | None
+    expert_cache: ExpertCache | None
     prefetch: Prefetch
 
 
@@ -64,7 +64,8 @@ class Binder:
         self.capacity = capacity  # the most tokens in a batch
         self.home = home
         self.node = node
-        self.buffers = Buffers(loaded.plan, capacity, offloads=bool(loaded.experts and loaded.experts.executors))
+        offloads = bool(loaded.expert_cache and loaded.expert_cache.executors)
+        self.buffers = Buffers(loaded.plan, capacity, offloads)
         self.steps: list[BoundStep] = []
 
         self._tables: list[NDArray[Any]] = []

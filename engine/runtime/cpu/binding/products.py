@@ -67,7 +67,7 @@ def bind_route(b: Binder, op: Route) -> None:
     )
     b.add("routing", routing.route, choosing, repeated=b.decoding)
 
-    cache = b.loaded.experts
+    cache = b.loaded.expert_cache
     assert cache
     logging = offload.LogArguments(
         choices=b.read(op.routing.choices),
@@ -107,7 +107,7 @@ def bind_combine(b: Binder, op: Combine) -> None:
 
 
 def _offload(b: Binder, op: Operation) -> Offload | None:
-    return b.loaded.experts.offload_of(op.layer) if b.loaded.experts else None
+    return b.loaded.expert_cache.offload_of(op.layer) if b.loaded.expert_cache else None
 
 
 def _matrix(b: Binder, linear: Linear) -> matmul.Matrix:
