@@ -21,7 +21,8 @@ def read_rope(b: Builder, head_columns: int, split_halves: bool, interleaved_sec
     scaling = b.option("rope.scaling.type", str, "linear")
     if scaling not in ("none", "linear", "yarn"):
         raise unsupported(f"{scaling!r} RoPE scaling")
-    factor, magnitude = scaling_factor(b), b.number("rope.scaling.attn_factor", 1.0)
+    factor = scaling_factor(b)
+    magnitude = b.number("rope.scaling.attn_factor", 1.0)
     slowed = [1.0] * (columns // 2)
     if scaling == "yarn":
         slowed = _yarn_ramp(b, columns, base)
@@ -67,5 +68,6 @@ def _yarn_ramp(b: Builder, columns: int, base: float) -> list[float]:
     first = max(0, pair_that_turns(_YARN_FAST_TURNS))
     last = min(columns - 1, pair_that_turns(_YARN_SLOW_TURNS))
     if b.option("rope.scaling.yarn_truncate", bool, True):
-        first, last = math.floor(first), math.ceil(last)
+        first = math.floor(first)
+        last = math.ceil(last)
     return [min(1.0, max(0.0, (pair - first) / max(last - first, 1e-3))) for pair in range(columns // 2)]
