@@ -56,6 +56,13 @@ def test_row_split_reads_in_proportion_to_threads(model, cores):
     np.testing.assert_allclose(read / read.sum(), [home.share for home in arranged.homes], rtol=0.05)
 
 
+def test_each_node_holds_the_share_of_the_kv_cache_that_its_threads_read(pretend, model):
+    with Runner(model, Settings(cores="0-2,10", threads=4, context=4096, parallel=2), topology=MACHINE) as runner:
+        held = {node: region.size_bytes for node, region in runner.kv_cache.regions.items()}
+        units = [len(runner.kv_cache.units_on(node, runner.plan.attentions[0])) for node in held]
+    assert held[0] == 3 * held[1] and units == [48, 16]
+
+
 def needs(model, **settings):
     arranged = arrange(made_up_machine(), Settings(context=128, **settings))
     return footprint(build_plan(model), arranged), arranged.settings
