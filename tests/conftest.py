@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from rigtune.engine.base.events import ignore
+from rigtune.engine.machine.blas import idle_own_blas
 from rigtune.engine.machine.memory.free_memory import FreeMemory
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.telemetry.readings import Bandwidth
@@ -23,6 +24,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A script's background job ignores Ctrl-C, and the programs under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    idle_own_blas()  # for the processes that tests start, and those that share out the tests
     # Hundreds of processes import the same modules.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Compiled kernels are kept from one run to the next, apart from the user's own.

@@ -13,6 +13,9 @@ from support.commands import RIGTUNE, events_of, free_port, refusal_of, result_o
 from support.llama import REAL_SERVER, asking, fake_server, needs_real_server, starts_in
 from support.models import write_chat_model
 
+# For tests that are not about the search itself.
+FEW_TRIALS = [f"--pin={name}" for name in ("load_mode", "cpus", "batch", "micro_batch")]
+
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
@@ -53,7 +56,7 @@ def test_trials_that_fail_are_rows_with_their_causes(pasted):
 
 
 def test_a_hung_trial_is_ended(pasted):
-    result = result_of("tune", "--from", pasted("-a hanging -t 2"), "--budget", "10m")
+    result = result_of("tune", "--from", pasted("-a hanging -t 2"), "--budget", "10m", *FEW_TRIALS)
     assert result["verdict"] == "faster" and any("hung" in (trial["error"] or "") for trial in result["trials"])
 
 
@@ -67,7 +70,7 @@ def children_with(flag, pid):
 
 
 def test_a_killed_run_leaves_no_server_and_is_resumed(pasted, tmp_path):
-    command = [*RIGTUNE, "tune", "--json", "--from", pasted("-a hanging -t 2")]
+    command = [*RIGTUNE, "tune", "--json", "--from", pasted("-a hanging -t 2"), *FEW_TRIALS]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as tuner:
         events = []
         while not events or events[-1].get("stage") != "Tuning: flash attention":
@@ -77,7 +80,7 @@ def test_a_killed_run_leaves_no_server_and_is_resumed(pasted, tmp_path):
         tuner.send_signal(signal.SIGKILL)
     assert all(server.status() == "zombie" for server in psutil.wait_procs(servers, timeout=5)[1])
     assert result_of("history")["runs"][0]["state"] == "interrupted"
-    program = tmp_path / "llama-server"
+    program = tmp_path / "serving.py"
     program.write_text(program.read_text().replace('"hanging"', "None"))  # waiting out a hang is tested above
     *later, result = events_of("tune", "--resume")
     ended = [event["trial"] for event in events if event["event"] == "trial"]
@@ -99,10 +102,10 @@ def test_a_process_that_maps_the_model_is_named_and_left_alone(pasted, model):
 
 
 def test_both_engines_are_ranked_in_the_same_rounds(known_ceiling, tmp_path, model):
-    (program := fake_server(tmp_path)).write_text(
-        program.read_text().replace("/ 20 *", "* 20 *").replace(") / 20,", "),")
-    )
-    result = result_of("tune", "--backend", "both", "--from", f"{program} -m {model} -t 2 --jinja", "-p", 64, "-n", 8)
+    program, serving = fake_server(tmp_path), tmp_path / "serving.py"
+    serving.write_text(serving.read_text().replace("/ 20 *", "* 20 *").replace(") / 20,", "),"))
+    flags = ["--backend", "both", "-p", 64, "-n", 8, "--pin", "huge_pages", *FEW_TRIALS]
+    result = result_of("tune", "--from", f"{program} -m {model} -t 2 --jinja", *flags)
     assert (result["verdict"], result["profile"]["backend"]) == ("faster", "embedded")
     assert [trial["backend"] for trial in result["runners_up"]] == ["llama.cpp"]
     assert any("lacks: --jinja" in note for note in result["notes"])
@@ -110,7 +113,7 @@ def test_both_engines_are_ranked_in_the_same_rounds(known_ceiling, tmp_path, mod
 
 def test_history_commands_and_the_plan(pasted):
     assert result_of("tune", "--plan", "--from", pasted(""))["trials"] > 3 and result_of("history")["runs"] == []
-    result_of("tune", "--from", pasted(""), "--goal", "decode")
+    result_of("tune", "--from", pasted(""), "--goal", "decode", *FEW_TRIALS)
     assert result_of("tune", "--rerun", 1)["goal"] == "decode"
     assert result_of("history", "--compare", 1, 2)["warning"] is None
     assert [run["note"] for run in result_of("history", "--note", 1, "new fan", "--delete", 2)["runs"]] == ["new fan"]
@@ -118,7 +121,7 @@ def test_history_commands_and_the_plan(pasted):
 
 
 @needs_real_server
-def test_a_real_server_is_tuned_and_its_exports_answer(model, tmp_path):
+def test_a_real_server_is_tuned_and_its_exports_answer(known_ceiling, model, tmp_path):
     port = free_port()
     pasted = shlex.join(
         [REAL_SERVER, "-m", str(model), "-t", "1", "-ub", "4", "-c", "512", "--no-mmap", "--port", str(port)]

@@ -1,6 +1,7 @@
 """Runs the rigtune program as a person or a script would."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -9,10 +10,15 @@ import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+from support.warm_start import run_warm
+
 RIGTUNE = [sys.executable, "-P", "-m", "rigtune"]
 
 
 def rigtune(*arguments, **options):
+    """Benchmarks, and tests that set anything of the process but its input, get a whole start."""
+    if "PYTEST_CURRENT_TEST" in os.environ and options.keys() <= {"input"}:
+        return run_warm([*map(str, arguments)], **options)
     return subprocess.run([*RIGTUNE, *map(str, arguments)], capture_output=True, text=True, **options)
 
 

@@ -1,4 +1,4 @@
-"""What `llama.fake_server` installs. It is fastest with one decode thread and large micro-batches."""
+"""The serving half of `llama.fake_server`. It is fastest with one decode thread and large micro-batches."""
 
 import json
 import os
@@ -13,7 +13,6 @@ from pathlib import Path
 
 HERE = Path(sys.argv[0]).parent
 ARGUMENTS = sys.argv[1:]
-CONFIG = Path(os.environ.get("XDG_CONFIG_HOME", "/nonexistent"), "llama.cpp/config.ini")
 
 
 def value(flag, default=""):
@@ -78,37 +77,21 @@ def serve(host, port):
             Exchange(stream).respond()
 
 
-HELP = (HERE / "help.txt").read_text()
-if "--models-preset" in HELP and CONFIG.exists():
-    print("using config file:", CONFIG)
-if "--help" in ARGUMENTS:
-    print(HELP)
-elif unknown := [word for word in ARGUMENTS if word.startswith(("--absent", "stray"))]:
-    sys.exit(f"error: invalid argument: {unknown[0]}")
-elif "--version" in ARGUMENTS:
-    print("version: 1 (fake)")
-elif "--list-devices" in ARGUMENTS:
-    print("Available devices:", (HERE / "devices.txt").read_text(), sep="\n")
-elif "--dry-run" in ARGUMENTS:
-    sys.exit((HERE / "devices.txt").read_text() + "\nllama_model_load_from_file: failed to load model")
-else:
-    memory_maps = Path("/proc/self/numa_maps")
-    start = {
-        "pid": os.getpid(),
-        "arguments": ARGUMENTS,
-        "environment": dict(os.environ),
-        "directory": str(Path.cwd()),
-        "victim": Path("/proc/self/oom_score_adj").read_text(),
-        "cpus": sorted(os.sched_getaffinity(0)),
-        "memory_policy": memory_maps.read_text().partition(" file=")[0].partition(" ")[2]
-        if memory_maps.exists()
-        else "",
-        "priority": [os.nice(0), os.sched_getscheduler(0)],
-        "locked_bytes": resource.getrlimit(resource.RLIMIT_MEMLOCK)[0],
-    }
-    record("starts.jsonl", start)
-    print("system_info: n_threads = 1 | CPU : SSE3 = 1 |\nllama_context: n_ctx = 8192", flush=True)
-    if value("--alias") == "faulty" and value("--load-mode") == "dio":
-        sys.exit("0.01 E llama_model_load: error loading model: no direct I/O here")
-    if "--exit" not in ARGUMENTS:
-        serve(value("--host"), int(value("--port")))
+memory_maps = Path("/proc/self/numa_maps")
+start = {
+    "pid": os.getpid(),
+    "arguments": ARGUMENTS,
+    "environment": dict(os.environ),
+    "directory": str(Path.cwd()),
+    "victim": Path("/proc/self/oom_score_adj").read_text(),
+    "cpus": sorted(os.sched_getaffinity(0)),
+    "memory_policy": memory_maps.read_text().partition(" file=")[0].partition(" ")[2] if memory_maps.exists() else "",
+    "priority": [os.nice(0), os.sched_getscheduler(0)],
+    "locked_bytes": resource.getrlimit(resource.RLIMIT_MEMLOCK)[0],
+}
+record("starts.jsonl", start)
+print("system_info: n_threads = 1 | CPU : SSE3 = 1 |\nllama_context: n_ctx = 8192", flush=True)
+if value("--alias") == "faulty" and value("--load-mode") == "dio":
+    sys.exit("0.01 E llama_model_load: error loading model: no direct I/O here")
+if "--exit" not in ARGUMENTS:
+    serve(value("--host"), int(value("--port")))

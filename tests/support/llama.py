@@ -44,7 +44,8 @@ def fake_server(folder, dialect="new", devices=""):
     (folder / "help.txt").write_text(help_text)
     (folder / "devices.txt").write_text(devices)
     program = folder / "llama-server"
-    program.write_text(f"#!{sys.executable} -IS\n" + Path(__file__).with_name("fake_llama_server.py").read_text())
+    program.write_text(f"#!{sys.executable} -IS\n" + Path(__file__).with_name("fake_llama_front.py").read_text())
+    shutil.copy(Path(__file__).with_name("fake_llama_server.py"), folder / "serving.py")
     program.chmod(0o755)
     return program
 
