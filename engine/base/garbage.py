@@ -3,7 +3,7 @@
 import atexit
 import gc
 
-_ALLOCATIONS_PER_COLLECTION = 100_000
+_ALLOCATIONS_PER_COLLECTION = 10_000  # more would let a server hold the cycles of too many requests
 
 
 def collect_garbage_seldom() -> None:
