@@ -51,6 +51,31 @@ class Serving(Event, tag="serving", frozen=True):
     """The model is loaded, and requests will be answered."""
 
     url: str
+    model: str = ""  # its name in /v1/models
+    context: int | None = None  # in tokens, for each request
+
+
+class RequestStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """One request to the server, with none of its text. A figure is None until it is known."""
+
+    number: int  # counts from 1, in order of arrival
+    protocol: Literal["chat", "completions", "responses", "messages"]
+    state: Literal["waiting", "reading", "writing", "answered", "abandoned", "failed"]
+    seconds: float  # from its arrival until now, or until its end
+    prompt_tokens: int | None = None
+    reused_tokens: int | None = None  # of the prompt, found in the cache
+    read_tokens: int | None = None  # of the prompt so far, with those reused
+    generated_tokens: int = 0
+    prompt_tps: float | None = None
+    decode_tps: float | None = None
+
+
+class Requests(Event, tag="requests", frozen=True):
+    """The server's whole list, at most once a second, while it changes."""
+
+    running: list[RequestStatus]
+    waiting: list[RequestStatus]  # the next to run is first
+    recent: list[RequestStatus]  # the last to end is first
 
 
 class Error(Event, tag="error", frozen=True):

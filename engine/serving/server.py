@@ -64,7 +64,7 @@ class Service:
                 super().handle_exit(sig, frame)
 
         with queue.running(), suppress(KeyboardInterrupt):
-            self._report(Serving(self._listener.url))
+            self._report(Serving(self._listener.url, self._runner.model.name, self._runner.context))
             Server(server_config(routes)).run([self._listener.socket])
 
     def _route(
