@@ -12,6 +12,7 @@ from rigtune.engine.base.settings import Settings
 from rigtune.engine.base.units import counted, format_bytes
 from rigtune.engine.measuring.placement import Observation
 from rigtune.engine.measuring.speeds import StepCost, Workload
+from rigtune.engine.tuning.llama.findings import AnswerChange, Layout
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.stages import HELD_OUT_STAGES, TrialStage
 
@@ -66,6 +67,7 @@ class Trial(msgspec.Struct, kw_only=True):
     decode_runs: list[float] = []
     memory_bytes: int | None = None  # the trial process's resident memory
     disk_bytes_per_token: int | None = None
+    draft_acceptance: float | None = None  # the share of drafted tokens that were kept
     observed_placement: str | None = None
     breakdown: dict[str, list[StepCost]] = {}
     marks: list[str] = []  # what may have distorted it
@@ -108,6 +110,9 @@ class Outcome(msgspec.Struct, kw_only=True):
     runners_up: list[Trial] = []  # the other back end's best, from the same rounds
     contributions: list[Contribution] = []
     ceiling_share: float | None = None  # estimated: the best's decoding, of what plain reads reach
+    baseline_layout: Layout | None = None  # of a llama-server that has GPUs
+    best_layout: Layout | None = None
+    answer_change: AnswerChange | None = None  # of the challenger, if it has a setting that can change answers
     notes: list[str] = []
     workload: Workload
     trials: list[Trial] = []
@@ -142,7 +147,7 @@ class Outcome(msgspec.Struct, kw_only=True):
 
     def remarks(self) -> list[str]:
         """What a reader of the verdict should know."""
-        remarks = []
+        remarks = [self.answer_change.describe()] if self.answer_change else []
         sequence_count = self.baseline.settings.sequence_count
         if sequence_count > 1:
             remarks.append(f"Decode speeds are sums over {sequence_count} sequences, each of which gets an equal part.")

@@ -20,6 +20,10 @@ class TrialStage(StrEnum):
     HUGE_PAGES = "huge pages"
     FLASH_ATTENTION = "flash attention"
     LAZY_LOADING = "lazy loading"
+    SPECULATION = "speculation"
+    OFFLOADING = "offloading"  # the batch size at which prompts go to the GPU
+    POLLING = "polling"
+    KERNELS = "kernels"  # fusing, repacking, and the form of latent attention
 
     # The checks of what the search found.
     FULL_CONTEXT = "full context"  # a trial that only has to survive
