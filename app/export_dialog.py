@@ -12,7 +12,7 @@ from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.base.files import write_text
 from rigtune.engine.export import FORMATS
 from rigtune.engine.tuning.store.profile import Profile, profile_text
-from rigtune.widgets.banner import Banner
+from rigtune.widgets.parts.banner import Banner
 
 
 class _Exported(msgspec.Struct):

@@ -38,13 +38,13 @@ def open_window(sysroot: Path, theme: str, host_name: str | None, host_program: 
         return _run(sysroot, theme, host)
 
 
-def _run(sysroot: Path, theme: str, host: Host) -> int:
+def _run(sysroot: Path, scheme: str, host: Host) -> int:
     from PySide6.QtCore import QtMsgType, qInstallMessageHandler
     from PySide6.QtGui import QIcon
     from PySide6.QtWidgets import QApplication
 
     from rigtune.app.window import Window
-    from rigtune.widgets.theme import palette_of
+    from rigtune.widgets.theme import theme
 
     def leave_if_fatal(kind: QtMsgType, context: object, message: str) -> None:
         if kind == QtMsgType.QtFatalMsg:  # Qt would dump core
@@ -55,9 +55,7 @@ def _run(sysroot: Path, theme: str, host: Host) -> int:
     application = QApplication(["rigtune"])
     qInstallMessageHandler(None)
     application.setDesktopFileName("rigtune")
-    application.setStyle("Fusion")
-    if theme != "system":
-        application.setPalette(palette_of(dark=theme == "dark"))
+    theme.apply(dark=scheme != "light")
     application.setWindowIcon(QIcon(str(RESOURCES / "rigtune.svg")))
     # Python's handlers do not run inside Qt's loop. Jobs die with the window, and write their files atomically.
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QFileDialog, QFrame, QGridLayout, QLabel, QLineEdi
 
 from rigtune.app.jobs import Job, JobQueue
 from rigtune.engine.measuring.description import Description
-from rigtune.widgets.banner import Banner
+from rigtune.widgets.parts.banner import Banner
 from rigtune.widgets.text import label
 
 _BUILT_IN = "With no file, the built-in model is used. It is synthetic: random weights, good only for measuring."

@@ -13,7 +13,6 @@ from rigtune.app.hosts import Host, Local
 from rigtune.app.jobs import JobQueue
 from rigtune.app.model_bar import ModelBar
 from rigtune.app.pages.machine import MachinePage
-from rigtune.engine.base.files import RESOURCES
 
 if TYPE_CHECKING:
     from rigtune.app.pages.experts import ExpertsPage
@@ -35,7 +34,6 @@ class Window(QWidget):
     def __init__(self, sysroot: Path, host: Host | None = None) -> None:
         super().__init__()
         self.setWindowTitle(f"Rigtune on {host.name}" if host and host.name else "Rigtune")
-        self.setStyleSheet((RESOURCES / "style.qss").read_text(encoding="utf-8"))
         self.resize(1280, 720)
         self._sysroot, self.jobs = sysroot, JobQueue(self, host or Local())
         self.model_bar, self.footer = ModelBar(self.jobs), Footer(self.jobs)

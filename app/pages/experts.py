@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QFileDialog, QPushButton, QVBoxLayout, QWidget
 
 from rigtune.app.jobs import Job, JobQueue
 from rigtune.engine.expert_cache.hit_curve import Study
-from rigtune.widgets.banner import Banner
 from rigtune.widgets.expert_charts import ExpertCharts
+from rigtune.widgets.parts.banner import Banner
 from rigtune.widgets.table import Table
 from rigtune.widgets.text import label, row_of
 
@@ -20,7 +20,7 @@ class ExpertsPage(QWidget):
         self.headline, self.problem = label("See what a GPU cache of experts would buy.", "headline"), Banner()
         self.remarks = label("Recording runs the model over 4,096 tokens of text. It needs no GPU.")
         self.record_button, self._open_button = QPushButton("&Record routing"), QPushButton("Open &trace…")
-        self.record_button.setProperty("role", "primary")
+        self.record_button.setProperty("kind", "primary")
         self.record_button.clicked.connect(lambda: self.study(model_arguments()))
         self._open_button.clicked.connect(self._choose_trace)
         self.charts, self.table, column = ExpertCharts(), Table(), QVBoxLayout(self)

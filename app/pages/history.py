@@ -10,7 +10,7 @@ from rigtune.app.hosts import Host, Remote
 from rigtune.app.remote_history import RemoteHistory
 from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.tuning.store.history import COLUMNS, History, Run, compare
-from rigtune.widgets.banner import Banner
+from rigtune.widgets.parts.banner import Banner
 from rigtune.widgets.table import Table
 from rigtune.widgets.text import label
 

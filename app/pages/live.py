@@ -19,10 +19,10 @@ from rigtune.engine.telemetry.monitor.series import PANELS, CsvLog, Tallies, fig
 from rigtune.engine.telemetry.monitor.timeline import Timeline
 from rigtune.engine.telemetry.readings import MachineSample
 from rigtune.engine.tuning.results import TrialEnded
-from rigtune.widgets.banner import Banner
 from rigtune.widgets.heat_strips import HeatStrips
 from rigtune.widgets.layer_strip import LayerStrip
 from rigtune.widgets.live_charts import LiveCharts
+from rigtune.widgets.parts.banner import Banner
 from rigtune.widgets.table import Table
 from rigtune.widgets.text import label
 

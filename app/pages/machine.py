@@ -13,8 +13,8 @@ from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
 from rigtune.engine.telemetry.monitor.series import PANELS
 from rigtune.engine.telemetry.readings import Bandwidth, MachineSample
 from rigtune.widgets.bandwidth_view import BandwidthView
-from rigtune.widgets.banner import Banner
 from rigtune.widgets.findings import Findings
+from rigtune.widgets.parts.banner import Banner
 from rigtune.widgets.text import label, row_of
 from rigtune.widgets.topology_map import TopologyMap
 

@@ -12,8 +12,8 @@ from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.base.files import data_directory
 from rigtune.engine.tuning.results import Outcome, describe_changes, placement_label
 from rigtune.engine.tuning.store.profile import Profile, read_profile
-from rigtune.widgets.banner import Banner
 from rigtune.widgets.breakdown_chart import BreakdownChart
+from rigtune.widgets.parts.banner import Banner
 from rigtune.widgets.table import Table
 from rigtune.widgets.text import label, row_of
 from rigtune.widgets.thread_curve import ThreadCurve
@@ -32,7 +32,7 @@ class ResultsPage(QWidget):
         self.verdict = label("No result yet. Tune a model, or open a profile.", "headline")
         self.problem, self.origin, self.remarks = Banner(), label(role="quiet"), label()
         self.save_button, open_button = QPushButton("&Export…"), QPushButton("Open &profile…")
-        self.save_button.setProperty("role", "primary")
+        self.save_button.setProperty("kind", "primary")
         self.save_button.setEnabled(False)
         self.save_button.clicked.connect(lambda: ExportDialog(self._profile, jobs.host, self).open())
         open_button.clicked.connect(self._choose_profile)

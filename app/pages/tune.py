@@ -17,7 +17,7 @@ from rigtune.engine.tuning.results import (
     describe_changes,
 )
 from rigtune.engine.tuning.stages import HELD_OUT_STAGES
-from rigtune.widgets.banner import Banner
+from rigtune.widgets.parts.banner import Banner
 from rigtune.widgets.text import label, row_of
 from rigtune.widgets.trial_plot import TrialPlot
 from rigtune.widgets.trial_table import TrialTable
@@ -31,7 +31,7 @@ class TunePage(QWidget):
         self._jobs, self._model_arguments = jobs, model_arguments
         self.trials: list[Trial] = []
         self.start_button, self.plan_button = QPushButton("&Tune"), QPushButton("Show &plan")
-        self.start_button.setProperty("role", "primary")
+        self.start_button.setProperty("kind", "primary")
         self.start_button.clicked.connect(lambda: self.start([]))
         self.plan_button.clicked.connect(self._plan)
         self.form = TuneForm(self.plan_button, self.start_button)
