@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,10 @@ _SYNTHETIC_TOKENS = 64  # random weights never decide to stop
 @click.option("--system", help="A system message.")
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
 @click.option("-n", "--max-tokens", type=Number(1), metavar="N", help="Default: until the model stops.")
-@click.option("--temperature", type=float, help="0 always takes the likeliest token. Default: 0.8.")
-@click.option("--top-k", type=int, help="0 keeps every token. Default: 40.")
-@click.option("--top-p", type=float, help="Default: 0.95.")
-@click.option("--min-p", type=float, help="Default: 0.05.")
+@click.option("--temperature", type=float, help="0 always takes the likeliest token. Default: the model's, or 0.8.")
+@click.option("--top-k", type=int, help="0 keeps every token. Default: the model's, or 40.")
+@click.option("--top-p", type=float, help="Default: the model's, or 0.95.")
+@click.option("--min-p", type=float, help="Default: the model's, or 0.05.")
 @click.option("--seed", type=int, help="Makes the answer repeatable.")
 @json_option
 @click.pass_obj
@@ -42,14 +43,18 @@ def command(
     """Answer a prompt, with the tuned profile if there is one."""
     from rigtune.app.cli.choice import choose
     from rigtune.engine.architectures import build_plan
+    from rigtune.engine.generation.defaults import default_sampling
     from rigtune.engine.generation.sampling import Sampling
     from rigtune.engine.runtime.memory.footprint import check_length, context_of
     from rigtune.engine.text.chat import TEMPLATE_KEY, render_chat
     from rigtune.engine.text.tokenizer import load_tokenizer
 
-    sampling = Sampling(**given({name: flags.pop(name) for name in ("temperature", "top_k", "top_p", "min_p", "seed")}))
+    sampling_flags = given({name: flags.pop(name) for name in ("temperature", "top_k", "top_p", "min_p", "seed")})
+    Sampling(**sampling_flags)  # a mistyped flag should not wait for a download
     choice = choose(model, profile, flags, output.report, use_saved=not no_profile)
-    context = context_of(build_plan(choice.model), choice.settings)
+    plan = build_plan(choice.model)
+    context = context_of(plan, choice.settings)
+    sampling = replace(default_sampling(choice.model, plan.logits.columns, output.report), **sampling_flags)
     tokenizer = load_tokenizer(choice.model)
     if prompt == "-":
         prompt = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")

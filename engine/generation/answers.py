@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from rigtune.engine.generation.sampling import Sampling
+from rigtune.engine.generation.sampling import Adjustment, Sampling
 
 FinishReason = Literal["stop", "length", "context"]
 
@@ -17,6 +17,8 @@ class Question:
     sampling: Sampling
     limit: int | None = None  # in tokens
     stops: Collection[str] = ()
+    constraints: tuple[Adjustment, ...] = ()  # they keep state, so a question that has any is asked once
+    top_logprobs: int | None = None  # alternatives to note beside each token's logprob; None notes nothing
 
 
 class Answer(msgspec.Struct):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.generation.answers import Answer, FinishReason, Question
+from rigtune.engine.generation.logprobs import Logprob, logprob_of
 from rigtune.engine.generation.sampling import Sampler
 from rigtune.engine.runtime.batch import Segment
 from rigtune.engine.runtime.memory.sequences import Sequence
@@ -24,11 +25,13 @@ class Generation:
         self.sequence = sequence
         self.tokens = list(question.prompt)  # and then those that are chosen
         self.answer: Answer | None = None  # once it has ended
+        self.stop_text: str | None = None  # the stop that ended it
+        self.logprobs: list[Logprob] = []  # of the chosen tokens, if the question asks
         self._tokenizer = tokenizer
         self._context = context
         self._checkpoint_at = checkpoint_at
         self._reused_tokens = len(sequence.tokens)
-        self._sampler = Sampler(question.sampling)
+        self._sampler = Sampler(question.sampling, question.constraints)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")  # holds back a character until it is whole
         self._stop_scanner = MarkerScanner()
         self._pieces: list[str] = []
@@ -61,6 +64,8 @@ class Generation:
             reason = "stop"
         else:
             self.tokens.append(token)
+            if self.question.top_logprobs is not None:
+                self.logprobs.append(logprob_of(token, logits, self.question.top_logprobs))
             data = self._tokenizer.bytes_of(token)
             if len(self.tokens) - len(self.question.prompt) == self.question.limit:
                 reason = "length"
@@ -69,15 +74,17 @@ class Generation:
 
         is_last = reason is not None
         self._stop_scanner.feed(self._utf8.decode(data, is_last))
-        text, stop = self._stop_scanner.take(self.question.stops, is_last)
+        text, self.stop_text = self._stop_scanner.take(self.question.stops, is_last)
         self._pieces.append(text)
-        if stop is not None:
+        if self.stop_text is not None:
             reason = "stop"
         if reason:
-            self.answer = self._finish(reason, self._prompt_ended)
+            self.answer = self.answer_so_far(reason)
         return text
 
-    def _finish(self, reason: FinishReason, prompt_ended: float) -> Answer:
+    def answer_so_far(self, reason: FinishReason = "stop") -> Answer:
+        now = time.perf_counter()
+        prompt_ended = self._prompt_ended or now
         prompt_tokens = len(self.question.prompt)
         return Answer(
             text="".join(self._pieces),
@@ -87,5 +94,5 @@ class Generation:
             generated_tokens=len(self.tokens) - prompt_tokens,
             prompt_seconds=prompt_ended - self._started,
             decoded_tokens=len(self.sequence.tokens) - prompt_tokens,
-            decode_seconds=time.perf_counter() - prompt_ended,
+            decode_seconds=now - prompt_ended,
         )

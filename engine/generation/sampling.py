@@ -1,13 +1,13 @@
 """Chooses the next token from logits, through a chain of links in llama.cpp's order.
 
-First, adjustments change the logits: bias, then the penalties. The likeliest `top_k` then become candidates, and
-filters cut their tail: top-p, then min-p. One is drawn at the temperature.
+First, adjustments change the logits: bias, the penalties, and any constraints. The likeliest `top_k` then become
+candidates, and filters cut their tail: top-p, then min-p. One is drawn at the temperature.
 """
 
 import math
 import random
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -25,8 +25,10 @@ _RANGES = {
     "presence_penalty": (-2, 2),
     "frequency_penalty": (-2, 2),
     "repeat_penalty": (0.01, 100),
+    "repeat_window": (-1, math.inf),
 }
-_REPEAT_WINDOW = 64
+# The links in their order, by llama.cpp's names and letters.
+_LINK_LETTERS = {"penalties": "e", "top_k": "k", "top_p": "p", "min_p": "m", "temperature": "t"}
 _PEAK_GROUPS = 1024
 
 
@@ -39,7 +41,8 @@ class Sampling:
     seed: int | None = None
     presence_penalty: float = 0.0  # this and the next count every token of the answer, as OpenAI's do
     frequency_penalty: float = 0.0
-    repeat_penalty: float = 1.0  # on the answer's latest tokens
+    repeat_penalty: float = 1.0
+    repeat_window: int = 64  # how many of the answer's latest tokens it falls on; -1 is all
     biases: Mapping[int, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -50,26 +53,33 @@ class Sampling:
                 raise InputError(f"The sampling setting {name} cannot be {value}. Give a number {valid}.")
 
 
+def is_our_order(samplers: Sequence[object]) -> bool:
+    """Takes names, or a string of letters. Other samplers may stand anywhere: their own settings switch them on."""
+    ours = list(_LINK_LETTERS.values() if isinstance(samplers, str) else _LINK_LETTERS)
+    return [sampler for sampler in samplers if sampler in ours] == ours
+
+
 class Adjustment(Protocol):
     def apply(self, logits: NDArray[np.float32], answer: list[int]) -> None:
         """Change the logits in place, given the tokens chosen so far."""
 
 
-@dataclass(frozen=True)
 class Bias:
-    by_token: Mapping[int, float]
+    def __init__(self, by_token: Mapping[int, float]) -> None:
+        self._tokens = np.array(list(by_token))
+        self._biases = np.array(list(by_token.values()), np.float32)
 
     def apply(self, logits: NDArray[np.float32], answer: list[int]) -> None:
-        for token, bias in self.by_token.items():
-            logits[token] += bias
+        logits[self._tokens] += self._biases
 
 
 @dataclass(frozen=True)
 class RepeatPenalty:
     penalty: float
+    window: int
 
     def apply(self, logits: NDArray[np.float32], answer: list[int]) -> None:
-        recent = answer[-_REPEAT_WINDOW:]
+        recent = answer if self.window < 0 else answer[-self.window :]
         logits[recent] *= np.where(logits[recent] > 0, 1 / self.penalty, self.penalty)
 
 
@@ -112,7 +122,7 @@ class MinP:
 class Sampler:
     """For one answer. A token leaves the caches cold, so each NumPy call costs more than its work, and few are made."""
 
-    def __init__(self, sampling: Sampling) -> None:
+    def __init__(self, sampling: Sampling, constraints: Iterable[Adjustment] = ()) -> None:
         self._sampling = sampling
         self._random = random.Random(sampling.seed)
         self._answer: list[int] = []
@@ -120,10 +130,11 @@ class Sampler:
         self.adjustments: list[Adjustment] = []
         if sampling.biases:
             self.adjustments.append(Bias(sampling.biases))
-        if sampling.repeat_penalty != 1:
-            self.adjustments.append(RepeatPenalty(sampling.repeat_penalty))
+        if sampling.repeat_penalty != 1 and sampling.repeat_window:
+            self.adjustments.append(RepeatPenalty(sampling.repeat_penalty, sampling.repeat_window))
         if sampling.presence_penalty or sampling.frequency_penalty:
             self.adjustments.append(CountPenalty(sampling.presence_penalty, sampling.frequency_penalty))
+        self.adjustments += constraints
         self.filters: list[Filter] = [TopP(sampling.top_p)]
         if sampling.min_p:
             self.filters.append(MinP(sampling.min_p))
@@ -142,16 +153,14 @@ class Sampler:
         return token
 
     def _draw(self, logits: NDArray[np.float32], highest: np.float32) -> int:
-        tokens, gaps = _top_k(logits, highest, self._sampling.top_k or len(logits))
+        tokens, gaps = top_k(logits, highest, self._sampling.top_k or len(logits))
         for link in self.filters:
             gaps = gaps[: link.kept(gaps)]
         weights = np.exp(gaps / -self._sampling.temperature).cumsum()
         return int(tokens[weights.searchsorted(self._random.random() * weights[-1])])
 
 
-def _top_k(
-    logits: NDArray[np.float32], highest: np.float32, count: int
-) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+def top_k(logits: NDArray[np.float32], highest: np.float32, count: int) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Return the likeliest tokens in order, and how far each one's logit is below the highest."""
     count = min(count, len(logits))
     peaks = logits

@@ -3,7 +3,9 @@
 import heapq
 import re
 import sys
+import threading
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -32,11 +34,50 @@ _TURN_ENDS = (
     "[EOT]",
     "[e~[",
 )
+# These end an answer only as control tokens. Qwen's "</s>" is plain text, which HTML may need.
+_CONTROL_ENDS = (
+    "</s>",
+    "<|eot|>",
+    "<\uff5cend▁of▁sentence\uff5c>",
+    "<|fim_pad|>",
+    "<fim_pad>",
+    "<|fim_repo|>",
+    "<|repo_name|>",
+    "<reponame>",
+    "<|file_sep|>",
+)
+_END_KEYS = ("eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 # Control tokens that give an answer its structure, and so are printed.
 _MARKUP = ("<think>", "</think>", "<tool_call>", "</tool_call>", "<|channel>", "<channel|>")
 _HARMONY = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>")
 _UNPRINTED = (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.UNUSED)
 _MATCHED_WHOLE = (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
+
+_REMEMBERED_CHARACTERS = 2**21  # a dozen full conversations of an agent
+_SHORTEST_REMEMBERED = 64
+
+
+class _RecentTexts:
+    """The tokens of recent texts. Each request repeats its conversation, and merging it again would delay the reply."""
+
+    def __init__(self) -> None:
+        self._tokens: OrderedDict[str, list[int]] = OrderedDict()
+        self._characters = 0
+        self._lock = threading.Lock()
+
+    def get(self, text: str) -> list[int] | None:
+        with self._lock:
+            if text in self._tokens:
+                self._tokens.move_to_end(text)
+            return self._tokens.get(text)
+
+    def put(self, text: str, tokens: list[int]) -> None:
+        with self._lock:
+            if text not in self._tokens:
+                self._tokens[text] = tokens
+                self._characters += len(text)
+            while self._characters > _REMEMBERED_CHARACTERS:
+                self._characters -= len(self._tokens.popitem(last=False)[0])
 
 
 class Tokenizer(ABC):
@@ -49,13 +90,16 @@ class Tokenizer(ABC):
         self.bos = self._special("bos", default_bos)
         self.eos = self._special("eos", default_eos)
         self._starts_with_bos = model.get("tokenizer.ggml.add_bos_token", bool, starts_with_bos)
-        named_ends = (self._special("eot"), self._special("eom"), self.eos, *map(self._ids.get, _TURN_ENDS))
+        named_ends = [self.eos, *map(self._special, _END_KEYS), *map(self._ids.get, _TURN_ENDS)]
+        control_ends = [self._ids[piece] for piece in _CONTROL_ENDS if piece in self._ids]
+        named_ends += [token for token in control_ends if self._types[token] == TokenType.CONTROL]
         markup = _MARKUP + (_HARMONY if "<|return|>" in self._ids else ())
         self._markup = {self._ids[piece] for piece in markup if piece in self._ids}
         self.end_tokens = {token for token in named_ends if token is not None} - self._markup
         whole = (piece for piece, kind in zip(self._pieces, self._types, strict=True) if kind in _MATCHED_WHOLE)
         longest_first = sorted(filter(None, whole), key=len, reverse=True)
         self._whole_tokens = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._recent = _RecentTexts()
 
     def encode(self, text: str, add_bos: bool = True, most_tokens: int = sys.maxsize - 1) -> list[int]:
         """Return the ids of a text, in which special tokens stand for themselves. It stops once past `most_tokens`."""
@@ -70,10 +114,19 @@ class Tokenizer(ABC):
             if index % 2:
                 tokens.append(self._ids[part])
             elif part:
-                tokens += islice(self._encode_plain(part, starts_the_text=index == 0), most_tokens + 1)
+                tokens += self._encode_part(part, index == 0, most_tokens)
         if add_bos and self._starts_with_bos and self.bos is not None and tokens[:1] != [self.bos]:
             tokens.insert(0, self.bos)
         return tokens
+
+    def _encode_part(self, text: str, starts_the_text: bool, most_tokens: int) -> list[int]:
+        key = f"{starts_the_text:d}{text}"  # some vocabularies spell the start differently
+        tokens = self._recent.get(key)
+        if tokens is None:
+            tokens = list(islice(self._encode_plain(text, starts_the_text), most_tokens + 1))
+            if len(tokens) <= most_tokens and len(text) >= _SHORTEST_REMEMBERED:
+                self._recent.put(key, tokens)
+        return tokens[: most_tokens + 1]
 
     def bytes_of(self, token: int) -> bytes:
         """Return what a token prints, which may be only part of a character."""

@@ -2,10 +2,14 @@ import random
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from rigtune import InputError, RigtuneError
+from rigtune.engine.generation.defaults import default_sampling
+from rigtune.engine.generation.logprobs import logprob_of
 from rigtune.engine.generation.sampling import Sampler, Sampling
+from rigtune.engine.model.file import open_model
+from support.models import Model
 
 LOGITS = np.log([0.15, 0.5, 0.05, 0.3]).astype(np.float32)
 UNFILTERED = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 0}
@@ -58,6 +62,32 @@ def test_penalties_follow_the_formulas_of_openai_and_llama_cpp(logits, rules, ex
 
 def test_the_repeat_penalty_forgets_after_64_tokens():
     assert greedy(200 - np.arange(100), 67, repeat_penalty=100) == [*range(65), 0, 1]
+
+
+@pytest.mark.parametrize(("window", "expected"), [(0, [0] * 5), (2, [0, 1, 2, 0, 1]), (-1, [0, 1, 2, 3, 4])])
+def test_the_repeat_penalty_takes_another_window(window, expected):
+    assert greedy(200 - np.arange(100), 5, repeat_penalty=100, repeat_window=window) == expected
+
+
+def test_logprobs_are_the_log_softmax():
+    logits = np.random.default_rng(0).normal(90, 3, size=5000).astype(np.float32)
+    expected = log_softmax(logits.astype(np.float64))
+    noted = logprob_of(7, logits, alternatives=3)
+    assert [other.token for other in noted.alternatives] == np.argsort(-logits)[:3].tolist()
+    for entry in (noted, *noted.alternatives):
+        assert entry.logprob == pytest.approx(expected[entry.token], abs=1e-4)
+
+
+def test_a_file_gives_the_defaults_and_what_cannot_be_followed_is_said(tmp_path):
+    given = {"temp": 0.6, "top_k": -1, "top_p": 7.0, "min_p": 0, "penalty_repeat": 1.1, "penalty_last_n": 256}
+    given |= {"mirostat": 2, "xtc_probability": 0.0, "sequence": "temperature;top_k"}
+    metadata = {f"general.sampling.{key}": value for key, value in given.items()}
+    metadata["tokenizer.ggml.suppress_tokens"] = [3, 10, -1]
+    notices = []
+    sampling = default_sampling(open_model(Model("llama", metadata).write(tmp_path / "m.gguf")), 10, notices.append)
+    assert sampling == Sampling(0.6, top_k=0, min_p=0, repeat_penalty=1.1, repeat_window=256, biases={3: -np.inf})
+    named = [notice.message.split()[2].removeprefix("general.sampling.") for notice in notices]
+    assert named == ["top_p", "mirostat", "sequence"]
 
 
 def test_the_callers_logits_are_left_as_they_are():

@@ -65,12 +65,25 @@ def test_the_longest_control_token_is_matched(model_of):
     [
         (["<|im_end|>", "<|end|>", "<think>"], {"</s>", "<|im_end|>", "<|end|>"}, b"<think>"),
         (["<|return|>", "<|end|>"], {"</s>", "<|return|>"}, b"<|end|>"),  # gpt-oss goes on after a message's end
+        (["<|file_sep|>", "<|fim_middle|>"], {"</s>", "<|file_sep|>"}, b""),
     ],
 )
 def test_control_tokens_either_end_a_turn_or_are_printed_as_markup(model_of, pieces, ends, printed):
     tokenizer = load_tokenizer(model_of(with_control_tokens(*pieces)))
     assert set(map(tokenizer.piece_of, tokenizer.end_tokens)) == ends
     assert b"".join(map(tokenizer.bytes_of, tokenizer.encode("".join(pieces)))) == printed
+
+
+def test_remembered_texts_give_the_same_tokens_and_are_bounded(model_of, monkeypatch):
+    monkeypatch.setattr("rigtune.engine.text.tokenizer._REMEMBERED_CHARACTERS", 500)
+    model = model_of(SENTENCEPIECE)
+    tokenizer = load_tokenizer(model)
+    texts = ["abc " * count + "</s>" + "ab" * count for count in (40, 50, 40, 90, 200, 40)]
+    for text in texts:
+        for most_tokens in (10, 1000, 10):
+            expected = load_tokenizer(model).encode(text, most_tokens=most_tokens)
+            assert tokenizer.encode(text, most_tokens=most_tokens) == expected
+    assert 0 < sum(map(len, tokenizer._recent._tokens)) <= 500
 
 
 def test_every_pre_tokenizer_gives_the_tokens_recorded_from_llama_cpp(model_of):
