@@ -5,10 +5,26 @@ import statistics
 import msgspec
 
 
+class Traffic(msgspec.Struct, frozen=True, kw_only=True):
+    """The requests that a workload's tests stand for."""
+
+    name: str  # chat, agent, long or file
+    read_tokens: int  # by one request, beyond those that the cache holds
+    written_tokens: int
+    clients: int = 1  # that are answered together
+    path: str | None = None  # of a file of requests, whose text is never kept
+    digest: str | None = None  # by which a change to that file is seen
+
+
 class Workload(msgspec.Struct, frozen=True):
     prompt_tokens: int = 512
     decode_tokens: int = 64
     depth: int = 0
+    traffic: Traffic | None = None
+
+    @property
+    def clients(self) -> int:
+        return self.traffic.clients if self.traffic else 1
 
     @property
     def context(self) -> int:

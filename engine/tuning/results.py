@@ -12,6 +12,7 @@ from rigtune.engine.base.settings import Settings
 from rigtune.engine.base.units import counted, format_bytes
 from rigtune.engine.measuring.placement import Observation
 from rigtune.engine.measuring.speeds import StepCost, Workload
+from rigtune.engine.tuning.findings import BackendName, DepthPoint, Rank, TradePoint
 from rigtune.engine.tuning.llama.findings import AnswerChange, Layout
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.stages import HELD_OUT_STAGES, TrialStage
@@ -22,7 +23,6 @@ TUNING_STAGE = "Tuning"  # its progress counts seconds of the budget
 
 Goal = Literal["request", "decode", "prompt"]
 GOALS: dict[Goal, str] = {"request": "a typical request", "decode": "decoding", "prompt": "prompts"}
-BackendName = Literal["embedded", "llama.cpp"]
 SETTINGS_OF: dict[BackendName, type[Declared]] = {"embedded": Settings, "llama.cpp": LlamaSettings}
 
 
@@ -70,6 +70,7 @@ class Trial(msgspec.Struct, kw_only=True):
     draft_acceptance: float | None = None  # the share of drafted tokens that were kept
     observed_placement: str | None = None
     breakdown: dict[str, list[StepCost]] = {}
+    depth: int | None = None  # where it is not the workload's
     marks: list[str] = []  # what may have distorted it
     error: str | None = None
 
@@ -109,6 +110,10 @@ class Outcome(msgspec.Struct, kw_only=True):
     challenger: Trial | None = None
     runners_up: list[Trial] = []  # the other back end's best, from the same rounds
     contributions: list[Contribution] = []
+    build: str | None = None  # that the best was measured on
+    ranking: list[Rank] = []  # fastest first, where several builds took part
+    depth_curve: list[DepthPoint] = []
+    trade: list[TradePoint] = []  # from the fastest decoding to the fastest prompts, where the two conflict
     ceiling_share: float | None = None  # estimated: the best's decoding, of what plain reads reach
     baseline_layout: Layout | None = None  # of a llama-server that has GPUs
     best_layout: Layout | None = None

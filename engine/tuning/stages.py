@@ -30,7 +30,8 @@ class TrialStage(StrEnum):
     CONFIRM = "confirm"
     SOAK = "soak"
     HOT = "hot"
+    DEPTH = "depth"  # a point of the curve of speed against depth
 
 
 # They follow the search, on prompts that it did not see.
-HELD_OUT_STAGES = (TrialStage.CONFIRM, TrialStage.SOAK, TrialStage.HOT)
+HELD_OUT_STAGES = (TrialStage.CONFIRM, TrialStage.SOAK, TrialStage.HOT, TrialStage.DEPTH)

@@ -1,8 +1,9 @@
-"""The results of tune, history and export."""
+"""The results of tune, recheck, history and export."""
 
 import msgspec
 
 from rigtune.app.cli.results.base import Result
+from rigtune.engine.tuning.findings import BuildSeries, Recheck
 from rigtune.engine.tuning.results import Outcome, TuningPlan
 from rigtune.engine.tuning.store.history import Run
 from rigtune.engine.tuning.store.profile import Profile
@@ -20,6 +21,10 @@ class PlanResult(TuningPlan, Result, tag="result", frozen=True):  # type: ignore
     pass
 
 
+class RecheckResult(Recheck, Result, kw_only=True):
+    synthetic: bool
+
+
 class SlurmJobResult(Result):
     text: str
 
@@ -27,6 +32,7 @@ class SlurmJobResult(Result):
 class HistoryResult(Result, kw_only=True):
     runs: list[Run] | list[msgspec.Raw]  # the same, already encoded
     warning: str | None
+    builds: list[BuildSeries] = []
 
     def as_json(self) -> bytes:
         """It was all read from JSON, so no text needs mending, which on a long history would take most of the time."""

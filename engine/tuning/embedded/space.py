@@ -31,7 +31,7 @@ class EmbeddedSpace:
             Stage(TrialStage.START, lambda settings: [self._with_usual_threads(settings)], BOTH_PHASES),
             Stage(TrialStage.PLACEMENT, lambda settings: list(filter(self.fits, self.placements(settings)))),
             Stage(TrialStage.EXPERT_CACHE, lambda s: [replace(s, expert_cache=size) for size in self.cache_sizes]),
-            *thread_stages(self._counts, self.with_threads),
+            *thread_stages(self.thread_counts, self.with_threads),
             Stage(TrialStage.CORES, self.core_sets),
             Stage(TrialStage.BATCH, self.batches, (Phase.PROMPT,)),
             Stage(TrialStage.HUGE_PAGES, lambda settings: [replace(settings, huge_pages=not settings.huge_pages)]),
@@ -98,7 +98,7 @@ class EmbeddedSpace:
         return [replace(settings, batch=batch) for batch in _BATCHES if batch <= self.workload.prompt_tokens]
 
     def _with_usual_threads(self, settings: Settings) -> Settings:
-        threads = self._counts(settings).physical
+        threads = self.thread_counts(settings).physical
         return self.with_threads(settings, threads, threads)
 
     def _choose_cpus(self, cores: str, nodes: str | None) -> CpuChoice:
@@ -107,5 +107,5 @@ class EmbeddedSpace:
             self._choices[cores, nodes] = choose_cpus(self.topology, cores, nodes)
         return self._choices[cores, nodes]
 
-    def _counts(self, settings: Settings) -> ThreadCounts:
+    def thread_counts(self, settings: Settings) -> ThreadCounts:
         return ThreadCounts.of(self._choose_cpus(settings.cores, settings.nodes), self.topology.cpu_quota)

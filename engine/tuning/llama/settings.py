@@ -38,6 +38,7 @@ def _share(value: object) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class LlamaSettings(Declared):
+    build: str | None = setting(None, "Build", "Which of a run's further builds, as the tuner names it.", "NAME", str)
     threads: int | None = setting(None, "Decode threads", "-t", "N", count(MAX_THREADS))
     batch_threads: int | None = setting(None, "Prompt threads", "-tb", "N", count(MAX_THREADS))
     cpus: str | None = setting(None, "CPUs", "The CPUs that it may run on.", "LIST", ids)

@@ -48,7 +48,7 @@ class LlamaSpace:
             Stage(TrialStage.GPU, self.cache_shares, (Phase.DECODE,)),
             Stage(TrialStage.PLACEMENT, self.placements),
             Stage(TrialStage.LOAD_MODE, self.load_modes),
-            *thread_stages(self._counts, self.with_threads),
+            *thread_stages(self.thread_counts, self.with_threads),
             Stage(TrialStage.CORES, self.core_sets),
             Stage(TrialStage.BATCH, self.batches, (Phase.PROMPT,)),
             Stage(TrialStage.FLASH_ATTENTION, self.flash_attention),
@@ -205,10 +205,10 @@ class LlamaSpace:
         return [replace(settings, lazy_mode=mode) for mode in ("on", "off") if mode == "on" or self._fits(settings)]
 
     def _with_usual_threads(self, settings: LlamaSettings) -> LlamaSettings:
-        threads = self._counts(settings).physical
+        threads = self.thread_counts(settings).physical
         return self.with_threads(settings, threads, threads)
 
-    def _counts(self, settings: LlamaSettings) -> ThreadCounts:
+    def thread_counts(self, settings: LlamaSettings) -> ThreadCounts:
         allowed = set(self.topology.allowed_cpus)
         cpus = format_ids(allowed.intersection(parse_ids(settings.cpus or "")) or allowed)
         return ThreadCounts.of(choose_cpus(self.topology, cpus, None), self.topology.cpu_quota)

@@ -10,7 +10,7 @@ import msgspec
 from rigtune.engine.base.declarations import declarations_of
 from rigtune.engine.base.errors import InputError, suggestion
 from rigtune.engine.base.phase import Phase
-from rigtune.engine.tuning.search.space import C, Space, Stage
+from rigtune.engine.tuning.search.space import C, Space, Stage, ThreadCounts
 from rigtune.engine.tuning.stages import TrialStage
 
 MAX_GRID_TRIALS = 20_000
@@ -28,6 +28,8 @@ class Overrides(msgspec.Struct, frozen=True):
         def split(text: str) -> tuple[str, str]:
             name, _, value = (part.strip() for part in text.partition("="))
             name = name.lstrip("-").replace("-", "_")
+            if name == "build":
+                raise InputError("A build is no setting. Give each with a --llama-dir of its own.")
             if name not in declared:
                 raise InputError(f"There is no setting {name[:60]!r}. {suggestion(name, declared)}")
             return name, value
@@ -87,6 +89,9 @@ class OverriddenSpace(Generic[C]):
 
     def phase_key(self, settings: C, phase: Phase) -> Hashable:
         return self._space.phase_key(settings, phase)
+
+    def thread_counts(self, settings: C) -> ThreadCounts:
+        return self._space.thread_counts(settings)
 
     def with_threads(self, settings: C, threads: int | None, batch_threads: int | None) -> C:
         return self._pin(self._space.with_threads(settings, threads, batch_threads))

@@ -36,7 +36,10 @@ class Space(Protocol[C]):
         """Those that matter most come first."""
 
     def phase_key(self, settings: C, phase: Phase) -> Hashable:
-        """Settings with equal keys run this phase alike, so their runs can be pooled."""
+        """The settings, with those blanked that cannot change this phase. Runs with equal keys can be pooled."""
+
+    def thread_counts(self, settings: C) -> "ThreadCounts":
+        """What the CPUs of these settings allow."""
 
     def with_threads(self, settings: C, threads: int | None, batch_threads: int | None) -> C: ...
 
