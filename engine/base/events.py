@@ -37,6 +37,26 @@ class ExpertRates(msgspec.Struct, frozen=True):
     source: str
 
 
+class GpuHolding(msgspec.Struct, frozen=True):
+    """What the engine keeps on one GPU."""
+
+    bus_id: str  # its PCI address, as the kernel writes it: 0000:3b:00.0
+    layers: tuple[int, ...] = ()  # those whose attention or cached experts are here
+    weight_bytes: int = 0
+    kv_bytes: int = 0
+    cache_bytes: int = 0  # of the expert cache
+
+
+class GpuWork(msgspec.Struct, frozen=True):
+    """The engine's own account of its GPUs."""
+
+    gpu_busy_share: float | None = None  # of the time, in which a GPU was computing
+    gpu_wait_share: float | None = None  # of the time, in which the CPU waited for a GPU
+    pcie_bytes_per_s: float | None = None  # both ways, over all GPUs
+    holdings: list[GpuHolding] = []
+    source: str = "measured: embedded engine"
+
+
 class Sample(Event, tag="sample", frozen=True):
     """The engine's rates since the previous sample."""
 
@@ -45,6 +65,7 @@ class Sample(Event, tag="sample", frozen=True):
     node_bytes_per_second: dict[int, float] | None
     node_bytes_source: str
     experts: ExpertRates | None = None
+    gpu_work: GpuWork | None = None
 
 
 class Serving(Event, tag="serving", frozen=True):

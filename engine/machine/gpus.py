@@ -21,6 +21,7 @@ class Gpu(msgspec.Struct, frozen=True):
     memory_node: int | None  # where its own memory is a NUMA node
     link: str | None = None  # the best that both the card and the board can do
     index: int = 0  # NVIDIA's come first, by address, which is how nvidia-smi counts them
+    uuid: str | None = None  # of NVIDIA's. This and the address identify a card; each library has its own numbers
 
     @property
     def title(self) -> str:
@@ -35,6 +36,12 @@ class Gpu(msgspec.Struct, frozen=True):
         return ", ".join(facts)
 
 
+def pci_address(text: str) -> str:
+    """As the kernel writes it. NVML gives the domain eight digits, and both it and CUDA use capitals."""
+    domain, _, rest = text.lower().partition(":")
+    return f"{int(domain, 16):04x}:{rest}"
+
+
 def read_gpus(root: Path, node_cpus: dict[int, tuple[int, ...]]) -> list[Gpu]:
     drivers = root / "proc/driver/nvidia/gpus"
     vendors = {}
@@ -45,7 +52,9 @@ def read_gpus(root: Path, node_cpus: dict[int, tuple[int, ...]]) -> list[Gpu]:
     gpus = []
     for index, device in enumerate(sorted(vendors, key=lambda device: vendors[device] != "NVIDIA")):
         driver = drivers / device.name
-        model = re.search(r"^Model:\s*(.+)", sysfs.text(driver / "information") or "", re.MULTILINE)
+        information = sysfs.text(driver / "information") or ""
+        model = re.search(r"^Model:\s*(.+)", information, re.MULTILINE)
+        uuid = re.search(r"^GPU UUID:\s*(GPU-[\w-]+)$", information, re.MULTILINE)  # "GPU-???" until it is used
         own = re.search(r"^Node:\s*(\d+)", sysfs.text(driver / "numa_status") or "", re.MULTILINE)
         gpus.append(
             Gpu(
@@ -55,6 +64,7 @@ def read_gpus(root: Path, node_cpus: dict[int, tuple[int, ...]]) -> list[Gpu]:
                 memory_node=int(own[1]) if own else None,
                 link=_best_link(device),
                 index=index,
+                uuid=uuid[1] if uuid else None,
             )
         )
     return gpus

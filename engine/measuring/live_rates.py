@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import msgspec
+
 from rigtune.engine.base.events import Report, Sample
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.expert_cache.rates import RateMeter
@@ -40,6 +42,10 @@ def reporting_rates(runner: Runner, report: Report, interval_seconds: float = 1.
     except OSError as error:
         source = f"unavailable: {error}"
 
+    weight_bytes: Counter[int] = Counter()
+    for home in located or ():
+        weight_bytes.update({node: round(size_bytes) for node, size_bytes in home.items()})
+
     def watch() -> None:
         before = _Totals.of(runner, located)
         meter = RateMeter(runner.expert_cache)
@@ -54,8 +60,9 @@ def reporting_rates(runner: Runner, report: Report, interval_seconds: float = 1.
                 }
                 busy_cpus = (now.cpu_seconds - before.cpu_seconds) / seconds
                 experts = meter.read()
-                report(Sample(prompt_tps, decode_tps, by_node or None, source, experts))
-                post(Post(prompt_tps, decode_tps, by_node or None, source, busy_cpus, experts=experts))
+                sample = Sample(prompt_tps, decode_tps, by_node or None, source, experts)
+                report(sample)
+                post(Post(**msgspec.structs.asdict(sample), busy_cpus=busy_cpus, weight_bytes=dict(weight_bytes)))
                 before = now
 
     stopped = threading.Event()

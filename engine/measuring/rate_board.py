@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from rigtune.engine.base.events import ExpertRates
+from rigtune.engine.base.events import ExpertRates, GpuWork
 from rigtune.engine.base.files import json_bytes
 
 _FRESH_SECONDS = 2.5
@@ -26,6 +26,8 @@ class Post(msgspec.Struct, frozen=True):
     pids: tuple[int, ...] = ()  # its own and its parent's, since a tuner is watched through its trials
     experts: ExpertRates | None = None
     node_bytes_are_measured: bool = False  # and not estimated
+    gpu_work: GpuWork | None = None
+    weight_bytes: dict[int, int] = {}  # by the node that holds them
 
 
 def board_directory() -> Path:

@@ -1,10 +1,11 @@
 """What is read off the machine, as plain data that needs no kernel to read. None is never zero: it is unavailable."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
 import msgspec
 
-from rigtune.engine.base.events import Event, ExpertRates
+from rigtune.engine.base.events import Event, ExpertRates, GpuWork
 from rigtune.engine.base.units import counted
 from rigtune.engine.telemetry.actions import Action, for_window
 from rigtune.engine.telemetry.sources.problem import SourceError
@@ -12,6 +13,16 @@ from rigtune.engine.telemetry.sources.problem import SourceError
 # Other work disturbs a measurement once it keeps this many CPUs busy, and this share of the measuring threads' number.
 _DISTURBING_CPUS = 0.3
 _DISTURBING_SHARE = 0.02
+_PUBLIC_PROGRAM = "llama-server"  # a name that tells nothing of its user
+_PRIVATE_PATH = re.compile(r"(?<!\w)/(?!sys|proc|dev)[^\s']+")
+
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+UnixTime = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+
+
+def without_paths(text: str) -> str:
+    """All but the kernel's, since a folder often bears its user's name."""
+    return _PRIVATE_PATH.sub("a path", text)
 
 
 class Unavailable(msgspec.Struct, frozen=True):
@@ -95,6 +106,10 @@ class Traffic(msgspec.Struct):
     def place(self) -> str:
         return f"{self.scope} {self.id}"
 
+    @property
+    def is_estimated(self) -> bool:
+        return self.source.partition(":")[0] == "estimated"
+
 
 class DimmReading(msgspec.Struct):
     label: str
@@ -105,7 +120,7 @@ class DimmReading(msgspec.Struct):
 
 
 class GpuReading(msgspec.Struct):
-    index: int
+    index: int  # for people. It is the address or the UUID that identifies a card
     bus_id: str
     name: str
     memory_used_bytes: int | None = None
@@ -122,12 +137,13 @@ class GpuReading(msgspec.Struct):
     received_bytes_per_second: float | None = None
     source: str = "measured: NVML"
     lost: bool = False  # it has stopped answering, and `source` says how
+    uuid: str | None = None
 
 
 class CoreReading(msgspec.Struct):
     cpus: tuple[int, ...]
     node: int | None
-    load: float | None  # of its busiest CPU
+    load: Share | None  # of its busiest CPU
     busy_cpus: float  # the loads of its CPUs, added up
     hz: float | None = None
     throttled: bool | None = None
@@ -158,7 +174,7 @@ class Drop(msgspec.Struct):
 
     place: str
     cause: Cause
-    began_at: float  # Unix time
+    began_at: UnixTime
     after_seconds: float  # of load
     before_bytes_per_second: float
     after_bytes_per_second: float
@@ -184,7 +200,7 @@ class Drop(msgspec.Struct):
 
 
 class MachineSample(Event, tag="sample", frozen=True):
-    time: float  # Unix time
+    time: UnixTime
     bandwidth: list[Traffic] = []
     dimms: list[DimmReading] = []
     gpus: list[GpuReading] = []
@@ -198,6 +214,28 @@ class MachineSample(Event, tag="sample", frozen=True):
     experts: ExpertRates | None = None
     drops: list[Drop] = []  # those recognised with this sample
     unavailable: dict[str, Unavailable] = {}  # by panel
+    gpu_work: GpuWork | None = None
+    weight_bytes: dict[int, int] = {}  # by node: where the embedded engine's weights lie
+    free_bytes: dict[int, int] = {}  # by node, with the cache that the kernel can reclaim
+
+    @property
+    def model_bytes(self) -> dict[int, int]:
+        """By node. Of another program only the whole is known, most of which is its model."""
+        if self.weight_bytes or not self.process:
+            return self.weight_bytes
+        own = self.process.own_bytes or {}
+        mapped = self.process.model_bytes or {}
+        return {node: own.get(node, 0) + mapped.get(node, 0) for node in sorted(own.keys() | mapped.keys())}
+
+    def anonymous(self) -> "MachineSample":
+        """For files that are sent to others: without names of programs, paths, or the cards' UUIDs."""
+        replace = msgspec.structs.replace
+        process = self.process
+        if process and process.name != _PUBLIC_PROGRAM:
+            process = replace(process, name="process")
+        problems = {panel: replace(why, reason=without_paths(why.reason)) for panel, why in self.unavailable.items()}
+        gpus = [replace(gpu, uuid=None) for gpu in self.gpus]
+        return replace(self, process=process, unavailable=problems, gpus=gpus)
 
     def hottest_dimm(self, socket: int | None = None) -> DimmReading | None:
         """Of one socket, as far as the sensors' names tell."""

@@ -13,7 +13,6 @@ from rigtune.engine.base.idlist import format_ids
 from rigtune.engine.machine import sysfs
 from rigtune.engine.machine.memory import dimms
 from rigtune.engine.telemetry.doctor.survey import Observations, Survey
-from rigtune.engine.telemetry.sources.llama_server import PROGRAM
 
 MAX_SNAPSHOT_BYTES = 32 * 2**20
 _OBSERVATIONS_FILE = "observations.json"
@@ -68,18 +67,8 @@ def snapshot_text(survey: Survey) -> str:
     if topology.cpu_quota:
         files["proc/mounts"] = "cgroup2 /sys/fs/cgroup cgroup2 rw"
         files["sys/fs/cgroup/cpu.max"] = f"{round(topology.cpu_quota * 100_000)} 100000"
-    return msgspec.json.format(json_bytes(Snapshot(1, files, _anonymous(survey.observed))), indent=1).decode()
-
-
-def _anonymous(observed: Observations) -> Observations:
-    sample = observed.sample
-    if sample.process and sample.process.name != PROGRAM:
-        sample = replace(sample, process=replace(sample.process, name="process"))
-    problems = {
-        panel: replace(problem, reason=re.sub(r"(?<!\w)/(?!sys|proc|dev)[^\s']+", "a path", problem.reason))
-        for panel, problem in sample.unavailable.items()
-    }
-    return replace(observed, sample=replace(sample, unavailable=problems))
+    observed = replace(survey.observed, sample=survey.observed.sample.anonymous())
+    return msgspec.json.format(json_bytes(Snapshot(1, files, observed)), indent=1).decode()
 
 
 def unpack(path: Path, folder: Path) -> None:

@@ -1,13 +1,14 @@
 """Gathers one sample of the machine from every source. A source that fails costs only its own panel."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from rigtune.engine.machine.memory.free_memory import free_bytes_by_node
 from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.measuring.rate_board import Post, read_posts
@@ -41,6 +42,7 @@ class Monitor:
     def __init__(self, topology: Topology, pid: int | None = None, unlock: bool = False, root: Path = LIVE_ROOT):
         self._topology = topology
         self._pid = pid
+        self._root = root
         self.watched = None if pid is None else Watched(pid)
         self.helper = Unlocked(pid) if unlock else None
         if self.helper and self.helper.in_terminal:  # sudo's prompt must not be drawn over
@@ -57,7 +59,7 @@ class Monitor:
                 rest_seconds=0 if unlock else bmc.REST_SECONDS,
                 patience_seconds=20,
             ),
-            "gpus": Polled("the NVIDIA driver", Nvml().read),
+            "gpus": Polled("the NVIDIA driver", Nvml(topology.gpus).read),
         }
         if self.watched:
             pages = self._guarded("pages", Pages, lambda: ProcessPages(root, pid or 0).read)
@@ -156,6 +158,9 @@ class Monitor:
             process=process and msgspec.structs.replace(process, **found.get("pages", {})),
             workload_cpus=sum(post.busy_cpus for post in posts) if posts else getattr(process, "busy_cpus", None),
             unavailable={panel: problem for panel, problem in problems.items() if problem},
+            gpu_work=next((post.gpu_work for post in posts if post.gpu_work), None),
+            weight_bytes=dict(sum((Counter(post.weight_bytes) for post in posts), Counter[int]())),
+            free_bytes=free_bytes_by_node(self._root),
             **values,
         )
 

@@ -19,8 +19,10 @@ PANELS = {
     "dimms": "DIMMs",
     "cache_hit_rate": "Last-level cache",
     "gpus": "GPUs",
+    "gpu_work": "Engine on GPUs",
     "load": "CPU load",
     "clocks": "CPU clock",
+    "free": "Free memory",
     "process": "Process",
     "pages": "Pages",
     "cores": "Cores",
@@ -32,7 +34,7 @@ class Series(NamedTuple):
     panel: str
     name: str
     unit: str
-    place: str = ""  # the node or socket that gives it its colour
+    place: str = ""  # the node, socket or GPU that it belongs to
 
 
 class Figure(NamedTuple):
@@ -81,12 +83,20 @@ def _readings(sample: MachineSample) -> Iterator[_Reading]:
     yield Series("cache_hit_rate", "hit rate", "%"), _times(sample.cache_hit_rate, 100), "measured: counters"
     for gpu in sample.gpus:
         yield from _gpu_readings(gpu)
+    if work := sample.gpu_work:
+        yield Series("gpu_work", "GPU busy", "%"), _times(work.gpu_busy_share, 100), work.source
+        yield Series("gpu_work", "CPU waiting", "%"), _times(work.gpu_wait_share, 100), work.source
+        yield Series("gpu_work", "PCIe", "GB/s"), _times(work.pcie_bytes_per_s, 1e-9), work.source
     for cores in grouped(sample.cores, lambda core: core.node):
         place = f"node {cores[0].node}"
         loads = [core.load for core in cores if core.load is not None]
         clocks = [core.hz for core in cores if core.hz]
         yield Series("load", place, "%", place), 100 * mean(loads) if loads else None, _KERNEL
         yield Series("clocks", place, "GHz", place), mean(clocks) / 1e9 if clocks else None, _KERNEL
+    for node, size_bytes in sample.free_bytes.items():
+        yield Series("free", f"node {node}", "GiB", f"node {node}"), size_bytes / 2**30, _KERNEL
+    for node, size_bytes in sample.weight_bytes.items():
+        yield Series("pages", f"weights, node {node}", "GiB", f"node {node}"), size_bytes / 2**30, _KERNEL
     if sample.process:
         yield from _process_readings(sample.process)
 
@@ -100,7 +110,7 @@ def _gpu_readings(gpu: GpuReading) -> Iterator[_Reading]:
         ("PCIe in", "GB/s", _times(gpu.received_bytes_per_second, 1e-9)),
         ("PCIe out", "GB/s", _times(gpu.sent_bytes_per_second, 1e-9)),
     ):
-        yield Series("gpus", f"GPU {gpu.index} {name}", unit), value, gpu.source
+        yield Series("gpus", f"GPU {gpu.index} {name}", unit, f"gpu {gpu.bus_id}"), value, gpu.source
 
 
 def _process_readings(process: ProcessReading) -> Iterator[_Reading]:

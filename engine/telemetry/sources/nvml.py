@@ -1,10 +1,12 @@
 """NVIDIA GPUs, through the driver's management library."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import msgspec
 import pynvml
 
+from rigtune.engine.machine.gpus import Gpu, pci_address
 from rigtune.engine.telemetry.readings import GpuReading
 from rigtune.engine.telemetry.sources.problem import SourceError
 
@@ -25,9 +27,11 @@ _CHECK = "Check nvidia-smi and sudo dmesg."
 
 
 class Nvml:
-    def __init__(self) -> None:
+    def __init__(self, listed: Sequence[Gpu] = ()) -> None:
+        """A card takes the number of the listed GPU at its address: in a container, NVML counts only those granted."""
+        self._numbers = {gpu.bus_id: gpu.index for gpu in listed}
         self._started = False
-        self._identities: dict[int, tuple[str, str]] = {}  # kept, since a lost GPU no longer tells its name
+        self._identities: dict[int, GpuReading] = {}  # kept, since a lost GPU no longer tells its name
 
     def read(self) -> list[GpuReading]:
         try:
@@ -45,12 +49,14 @@ class Nvml:
         try:
             gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
             if index not in self._identities:
-                domain, _, rest = pynvml.nvmlDeviceGetPciInfo(gpu).busId.lower().partition(":")
-                self._identities[index] = (f"{int(domain, 16):04x}:{rest}", pynvml.nvmlDeviceGetName(gpu))
-            return GpuReading(index, *self._identities[index], **_figures(gpu))
+                bus_id = pci_address(pynvml.nvmlDeviceGetPciInfo(gpu).busId)
+                number = self._numbers.get(bus_id, index)
+                name = pynvml.nvmlDeviceGetName(gpu)
+                self._identities[index] = GpuReading(number, bus_id, name, uuid=pynvml.nvmlDeviceGetUUID(gpu))
+            return msgspec.structs.replace(self._identities[index], **_figures(gpu))
         except pynvml.NVMLError as error:
-            identity = self._identities.get(index, ("", "NVIDIA GPU"))
-            return GpuReading(index, *identity, source=f"unavailable: {error}", lost=True)
+            identity = self._identities.get(index, GpuReading(index, "", "NVIDIA GPU"))
+            return msgspec.structs.replace(identity, source=f"unavailable: {error}", lost=True)
 
 
 def _figures(gpu: object) -> dict[str, Any]:

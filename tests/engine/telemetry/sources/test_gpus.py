@@ -6,12 +6,14 @@ from xml.etree import ElementTree
 import pynvml
 import pytest
 
+from rigtune.engine.machine.gpus import Gpu
 from rigtune.engine.telemetry.sources.nvml import Nvml
 from rigtune.engine.telemetry.sources.problem import SourceError
 from support.machines import SENSORS, needs_sensors
 
 MADE_UP = """<gpu>
   <product_name>Made-up 3090</product_name>
+  <uuid>GPU-made-up</uuid>
   <pci><pci_bus_id>00000000:3B:00.0</pci_bus_id><tx_util>2 KB/s</tx_util><rx_util>5 KB/s</rx_util></pci>
   <fb_memory_usage><used>1 MiB</used><total>4 MiB</total></fb_memory_usage>
   <gpu_power_readings><power_draw>120 W</power_draw></gpu_power_readings>
@@ -39,6 +41,7 @@ def replay(monkeypatch, name=None):
         "Count": lambda: 1,
         "HandleByIndex": lambda index: index,
         "Name": lambda _: gpu.findtext("product_name"),
+        "UUID": lambda _: gpu.findtext("uuid"),
         "PciInfo": lambda _: SimpleNamespace(busId=gpu.findtext("pci/pci_bus_id")),
         "MemoryInfo": lambda _: SimpleNamespace(
             **{k: 2**20 * number(f"fb_memory_usage/{k}") for k in ("used", "total")}
@@ -81,6 +84,13 @@ def test_units_and_directions(monkeypatch):
     (gpu,) = Nvml().read()
     assert (gpu.bus_id, gpu.watts, gpu.celsius, gpu.load, gpu.lost) == ("0000:3b:00.0", 120, 61, None, False)
     assert (gpu.memory_used_bytes, gpu.sent_bytes_per_second, gpu.received_bytes_per_second) == (2**20, 2048, 5120)
+
+
+def test_the_one_card_of_a_container_keeps_the_number_that_its_address_gives_it(monkeypatch):
+    replay(monkeypatch)
+    listed = [Gpu(bus_id, "", 0, None, index=index) for index, bus_id in enumerate(("0000:03:00.0", "0000:3b:00.0"))]
+    (gpu,) = Nvml(listed).read()
+    assert (gpu.index, gpu.bus_id, gpu.uuid) == (1, "0000:3b:00.0", "GPU-made-up")
 
 
 def test_a_card_that_falls_off_the_bus_keeps_its_name(monkeypatch):
