@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import cast
 
 import click
 
@@ -41,7 +42,8 @@ def command(
     if restore:
         kept.change(restore, deleted=False)
     if isinstance(output, JsonOutput) and not compare and not no_trials:
-        output.result(HistoryResult(runs=kept.runs_as_json(), warning=None), show=lambda: None)
+        encoded = cast(list[history.Run], kept.runs_as_json())  # they are only written out
+        output.result(HistoryResult(runs=encoded, warning=None), show=lambda: None)
         return
     runs = list(map(kept.run, compare)) if compare else kept.runs()
     warning, facts = history.compare(*runs) if compare else ("", [])

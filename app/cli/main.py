@@ -33,18 +33,20 @@ from rigtune.engine.machine.lifetime import die_with_parent
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @sysroot_option
-@click.option("--theme", type=click.Choice(["system", "light", "dark"]), default="system", help="The window's colours.")
+@click.option("--theme", type=click.Choice(["system", "light", "dark"]), help="The window's colours, for this start.")
 @click.option("--host", metavar="NAME", help="Work on this machine, as ssh knows it, in the window here.")
 @click.option("--host-program", metavar="COMMAND", help="How to start rigtune there, if it is not on the path.")
 @click.version_option(package_name="rigtune")
 @click.pass_context
-def rigtune(context: click.Context, sysroot: Path, theme: str, host: str | None, host_program: str | None) -> None:
+def rigtune(
+    context: click.Context, sysroot: Path, theme: str | None, host: str | None, host_program: str | None
+) -> None:
     """Find the fastest way to run a GGUF model on this machine. With no command, open the window.
 
     MODEL is a GGUF file (any shard) or hf:OWNER/REPO/FILE. Leave it out for the built-in synthetic model.
     """
     if context.invoked_subcommand is None:
-        from rigtune.app.launch import open_window
+        from rigtune.app.window.launch import open_window
 
         context.exit(open_window(sysroot, theme, host, host_program))
     if host or host_program:

@@ -115,7 +115,7 @@ def test_without_a_display_the_terminal_is_offered():
 
 
 def test_neither_inspect_nor_the_window_imports_numba(chat_model):
-    pages = "import rigtune.app.window, rigtune.app.pages.tune, rigtune.app.pages.results"
+    pages = "from rigtune.app.window.window import PAGES; [page.load() for page in PAGES.values()]"
     for arguments in (["-m", "rigtune", "inspect", chat_model], ["-c", pages]):
         done = subprocess.run([sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True)
         imported = set(done.stderr.split())

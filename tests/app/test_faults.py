@@ -96,8 +96,9 @@ def test_a_second_tuner_is_refused_until_the_first_is_killed(chat_model, tmp_pat
 
 def test_a_killed_window_takes_its_tuner_and_trial_with_it(chat_model):
     script = (
-        "import sys, pathlib; from PySide6.QtWidgets import QApplication; from rigtune.app.window import Window\n"
-        "a = QApplication([]); w = Window(pathlib.Path('/')); w.tune.start(['-p', '2048', sys.argv[1]]); a.exec()"
+        "import sys, pathlib; from PySide6.QtWidgets import QApplication\n"
+        "from rigtune.app.window.window import Window\n"
+        "a = QApplication([]); w = Window(pathlib.Path('/')); w.context.tune(['-p', '2048', sys.argv[1]]); a.exec()"
     )
     with subprocess.Popen([sys.executable, "-P", "-c", script, chat_model]) as window:
         try:

@@ -12,7 +12,7 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
 from benchmarks.against_llama_cpp import spread
-from rigtune.app.window import Window
+from rigtune.app.window.window import Window
 from support import scenes
 from support.commands import RIGTUNE, result_of
 
@@ -47,19 +47,20 @@ def window_costs(seconds):
     application.setStyle("Fusion")
     window = Window(Path("/"))
     window.show()
-    window.open_page("live")
-    window.live.stop()
-    window.live.show_event(scenes.LIMITS)
+    page = window.open_page("rig")
+    page.views.choose("charts")
+    page.live.stop()
+    page.live.show_event(scenes.LIMITS)
     clock = iter(range(10**9))
 
     def feed(count=1):
         for _ in range(count):
-            window.live.show_event(scenes.sample_at(next(clock)))
+            page.live.show_event(scenes.sample_at(next(clock)))
 
     def feed_unseen(count):
-        window.live.paused.setChecked(True)
+        page.live.paused.setChecked(True)
         feed(count)
-        window.live.paused.setChecked(False)
+        page.live.paused.setChecked(False)
 
     def cpu_share(seconds):
         before = time.process_time()
@@ -72,7 +73,7 @@ def window_costs(seconds):
     feed_unseen(120)
     cpu_share(SETTLING_SECONDS)
     print(f"Window, 2 minutes shown: {cpu_share(seconds):.1%} of a core")
-    window.live.range.setCurrentText("24 hours")
+    page.live.range.setCurrentText("24 hours")
     sizes = [psutil.Process().memory_info().rss]
     for _ in range(2):
         feed_unseen(DAY_SECONDS)

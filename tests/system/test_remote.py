@@ -7,8 +7,8 @@ import pytest
 
 from rigtune import RigtuneError
 from rigtune.app import hosts
-from rigtune.app.export_dialog import ExportDialog
-from rigtune.app.window import Window
+from rigtune.app.window.pages.tune.export_dialog import ExportDialog
+from rigtune.app.window.window import Window
 from rigtune.engine.tuning.store.history import History
 from support.commands import wait_until
 from support.models import write_chat_model

@@ -39,6 +39,8 @@ class Theme(QObject):
         """Dress the whole application. It may be called again at any time."""
         application = QApplication.instance()
         assert isinstance(application, QApplication)
+        if application.styleSheet() and dark == self.is_dark:
+            return
         self.colours = DARK if dark else LIGHT
         for tone, colour in self._icon_colours.items():
             colour.setRgba(self.colour(tone).rgba())  # in place, since icons read it each time they are painted

@@ -30,7 +30,7 @@ class SlurmJobResult(Result):
 
 
 class HistoryResult(Result, kw_only=True):
-    runs: list[Run] | list[msgspec.Raw]  # the same, already encoded
+    runs: list[Run]
     warning: str | None
     builds: list[BuildSeries] = []
 

@@ -1,0 +1,1 @@
+"""Runs commands for the window, on this machine or through ssh."""

@@ -1,1 +1,0 @@
-"""A file per page of the window."""

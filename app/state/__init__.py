@@ -1,0 +1,1 @@
+"""What the window knows, with no Qt. Pages subscribe to it."""

@@ -1,0 +1,1 @@
+"""The Serve page: a server, and a chat with it."""

@@ -1,0 +1,1 @@
+"""The Tune page: setting a run up, following it, and its verdict."""

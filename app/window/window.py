@@ -1,0 +1,172 @@
+"""The window's frame: pages beside their navigation, the model above them, and the running job below."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtCore import QByteArray, Qt
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QFileDialog, QInputDialog, QLineEdit, QScrollArea, QStackedWidget, QWidget
+
+from rigtune.app.hosts.command import Command
+from rigtune.app.hosts.host import Host
+from rigtune.app.hosts.local import Local
+from rigtune.app.hosts.transport import Transport
+from rigtune.app.window.appearance import Appearance
+from rigtune.app.window.footer import Footer
+from rigtune.app.window.header import Header
+from rigtune.app.window.menus import Menus
+from rigtune.app.window.model_picker import ModelPicker
+from rigtune.app.window.navigation import Navigation
+from rigtune.app.window.page import Context, Page, PageName
+from rigtune.app.window.pages import PAGES
+from rigtune.engine.base.files import data_directory
+from rigtune.widgets.parts.banner import Banner
+from rigtune.widgets.parts.layouts import column, row
+from rigtune.widgets.theme import theme
+
+if TYPE_CHECKING:
+    from rigtune.engine.tuning.store.profile import Profile
+
+SMALLEST_SIZE = (1024, 640)
+_FIRST_SIZE = (1440, 900)
+_GEOMETRY_KEY = "window/geometry"
+
+
+class Window(QWidget):
+    """It is empty until `start`, or `open_page`, is called."""
+
+    def __init__(self, sysroot: Path, transport: Transport | None = None, scheme: str | None = None) -> None:
+        super().__init__()
+        self.host = Host(transport or Local(), self)
+        self.context = Context(self.host, sysroot, self)
+        self.appearance = Appearance(self.context.preferences, scheme, self)
+        self.problem = Banner()
+        self.picker = ModelPicker(self.context, self.problem)
+        self.footer = Footer(self.host)
+        self.menus = Menus(self)
+        self.header = Header(self.context, self.picker, self.menus)
+        self.navigation = Navigation(self.menus.pages.values(), self.menus.settings)
+        self.current: PageName | None = None
+        self._pages: dict[PageName, Page] = {}
+        self._holders = {name: QScrollArea(widgetResizable=True) for name in PAGES}
+        self._stack = QStackedWidget()
+        self._lay_out()
+        self._restore_size()
+        self.setWindowTitle(f"Rigtune on {self.host.name}" if self.host.name else "Rigtune")
+        self.setAcceptDrops(True)
+        self.host.password_needed.connect(self._ask_for_password)
+        self.context.page_wanted.connect(self.open_page)
+        self.context.tune_wanted.connect(self._tune)
+        self.context.result_wanted.connect(self._show_result)
+        self.context.serve_wanted.connect(self._serve)
+
+    def start(self) -> None:
+        self.read_machine()
+        self.picker.restore()
+        if not self.current:
+            self.open_page("rig")
+
+    def read_machine(self) -> None:
+        from rigtune.app.cli.results.machine import TopologyResult
+
+        command = Command("Reading the machine", ["topology", f"--sysroot={self.context.sysroot}"], TopologyResult)
+        self.host.run(command, self.context.state.topology.set, self.problem.show_error)
+
+    def page(self, name: PageName) -> Any:
+        if name not in self._pages:
+            page = PAGES[name].load()(self.context)
+            self._pages[name] = page
+            self._holders[name].setWidget(page)
+            page.setAutoFillBackground(False)
+            page.status.subscribe(lambda _: self._show_status())
+        return self._pages[name]
+
+    def open_page(self, name: PageName) -> Any:
+        page = self.page(name)
+        self.current = name
+        self._stack.setCurrentWidget(self._holders[name])
+        self.menus.show_page(name, page)
+        self._show_status()
+        return page
+
+    def open_file(self, path: Path) -> None:
+        """A page's own kind of file goes to that page. Any other is taken for a model, whose header will tell."""
+        for name, listing in PAGES.items():
+            if path.name.lower().endswith(listing.suffixes):
+                self.open_page(name).open_file(path)
+                return
+        if self.host.name:
+            self.problem.show_warning(f"{path} is on this machine. Choose a model on {self.host.name}, by its path.")
+        else:
+            self.picker.choose(str(path))
+
+    def ask_for_profile(self) -> None:
+        folder = str(data_directory() / "profiles")
+        path, _ = QFileDialog.getOpenFileName(self, "Open a profile", folder, "Profiles (*.toml);;All files (*)")
+        if path:
+            self.open_page("tune").open_file(Path(path))
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if _dropped_paths(event):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        for path in _dropped_paths(event)[:1]:  # any shard names the whole model
+            event.acceptProposedAction()
+            self.open_file(path)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self.context.preferences.remember(_GEOMETRY_KEY, bytes(self.saveGeometry().data()).hex())
+        self.hide()  # since a tuner takes a moment to save its trials
+        for page in self._pages.values():
+            page.shut_down()
+        self.context.preferences.save()
+        self.host.close()
+        super().closeEvent(event)
+
+    def _lay_out(self) -> None:
+        for name, holder in self._holders.items():
+            holder.setAccessibleName(PAGES[name].title)
+            holder.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            self._stack.addWidget(holder)
+        notices = column(self.problem)
+        notices.setContentsMargins(theme.space.gap, 0, theme.space.gap, 0)
+        main = column(self.header, notices, (self._stack, 1), self.footer, spacing=0)
+        self.setLayout(row(self.navigation, (main, 1), spacing=0))
+        self._stack.setFocus()  # or the first button would wear the focus ring
+
+    def _restore_size(self) -> None:
+        self.setMinimumSize(*SMALLEST_SIZE)
+        self.resize(*_FIRST_SIZE)
+        if not self.restoreGeometry(QByteArray.fromHex(self.context.preferences.text(_GEOMETRY_KEY).encode())):
+            self.resize(self.size().boundedTo(self.screen().availableSize()))
+
+    def _show_status(self) -> None:
+        if self.current:
+            self.footer.show_idle_text(self._pages[self.current].status.value)
+
+    def _ask_for_password(self) -> None:
+        dialog = QInputDialog(self)
+        dialog.setWindowTitle("Unlock")
+        dialog.setLabelText(f"Your password for sudo on {self.host.name}, or nothing if it needs none")
+        dialog.setTextEchoMode(QLineEdit.EchoMode.Password)
+        dialog.finished.connect(lambda agreed: self.host.give_password(dialog.textValue() if agreed else ""))
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.open()
+
+    def _tune(self, arguments: list[str]) -> None:
+        page = self.open_page("tune")
+        if arguments:
+            page.start(arguments)
+        else:
+            page.show_setup()
+
+    def _show_result(self, profile: "Profile", origin: str) -> None:
+        self.open_page("tune").show_profile(profile, origin)
+
+    def _serve(self, profile: "Profile | None") -> None:
+        self.open_page("serve").serve(profile)
+
+
+def _dropped_paths(event: QDropEvent) -> list[Path]:
+    return [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
