@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from rigtune.app.state.observable import Observable
 
 if TYPE_CHECKING:
+    from rigtune.engine.machine.topology import Topology
     from rigtune.engine.measuring.description import Description
+    from rigtune.engine.tuning.store.profile import Profile
 
 
 @dataclass(frozen=True)
