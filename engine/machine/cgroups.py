@@ -57,8 +57,14 @@ def memory_headroom_bytes(root: Path) -> int | None:
         used_bytes = sysfs.number(group / "memory.current") or sysfs.number(group / "memory.usage_in_bytes") or 0
         stat = sysfs.byte_counts(group / "memory.stat")
         cache_bytes = sum(stat.get(f"total_{name}", stat.get(name, 0)) for name in ("active_file", "inactive_file"))
-        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
-            limit_bytes = sysfs.number(group / name)
-            if limit_bytes is not None and limit_bytes < _UNLIMITED_BYTES:
-                headrooms.append(max(0, limit_bytes - used_bytes + cache_bytes))
+        headrooms += [max(0, limit_bytes - used_bytes + cache_bytes) for limit_bytes in _memory_limits(group)]
     return min(headrooms, default=None)
+
+
+def memory_limit_bytes(root: Path) -> int | None:
+    return min((limit for group in _groups(root, "memory") for limit in _memory_limits(group)), default=None)
+
+
+def _memory_limits(group: Path) -> list[int]:
+    limits = (sysfs.number(group / name) for name in ("memory.max", "memory.high", "memory.limit_in_bytes"))
+    return [limit for limit in limits if limit is not None and limit < _UNLIMITED_BYTES]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.units import format_bytes
 from rigtune.engine.model.header import Array, Header, read_header
 from rigtune.engine.plan.tensor import Tensor
 
@@ -19,6 +20,7 @@ class ModelFile:
     paths: tuple[Path, ...]
     metadata: dict[str, Any]
     tensors: dict[str, Tensor]
+    missing_bytes: int = 0  # of a file that is cut off, and was opened for its header alone
 
     def get(self, key: str, kind: type[T], default: T | None = None) -> T:
         """Return a metadata value. Without a default, the key must be there."""
@@ -70,12 +72,15 @@ def shard_names(name: str) -> list[str]:
     return [f"{match[1]}-{number:05}-of-{match[2]}.gguf" for number in range(1, int(match[2]) + 1)]
 
 
-def open_model(path: Path) -> ModelFile:
-    """Read the headers of a model, given any of its shards."""
+def open_model(path: Path, header_only: bool = False) -> ModelFile:
+    """Read the headers of a model, given any of its shards. With `header_only`, its tensors need not be there."""
     path = path.absolute()  # not resolved: in the Hugging Face cache only the link has the shard's name
     given = read_header(path)
     count = given.metadata.get("split.count", 1)
     shards = _read_shards(path, given, count) if isinstance(count, int) and count > 1 else {path: given}
+    for shard, header in shards.items():
+        if header.missing_bytes and not header_only:
+            raise cut_off(shard, header.missing_bytes)
     listed = [tensor for header in shards.values() for tensor in header.tensors]
     metadata = next(iter(shards.values())).metadata
     tensors = {tensor.name: tensor for tensor in listed}
@@ -83,7 +88,14 @@ def open_model(path: Path) -> ModelFile:
         raise InputError(f"{path} lists a tensor twice. Download it again.")
     if len(shards) > 1 and metadata.get("split.tensors.count", len(tensors)) != len(tensors):
         raise InputError(f"The shards of {path} come from different splits. Download them all again.")
-    return ModelFile(tuple(shards), metadata, tensors)
+    return ModelFile(tuple(shards), metadata, tensors, sum(header.missing_bytes for header in shards.values()))
+
+
+def cut_off(path: Path, missing_bytes: int) -> InputError:
+    return InputError(
+        f"{path} is cut off: its tensors need {format_bytes(missing_bytes)} more than the file holds. "
+        "Finish or repeat the download."
+    )
 
 
 def _read_shards(path: Path, given: Header, count: int) -> dict[Path, Header]:

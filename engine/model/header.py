@@ -10,7 +10,7 @@ from typing import Any
 from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUFValueType
 
 from rigtune.engine.base.errors import InputError
-from rigtune.engine.base.units import format_bytes, round_up
+from rigtune.engine.base.units import round_up
 from rigtune.engine.plan.tensor import Tensor
 
 MAX_TENSORS = 200_000
@@ -40,6 +40,10 @@ _NUMBER_CODES: dict[int, str] = {  # as the struct module names them
 _LENGTH = struct.Struct("<Q")
 
 
+class HeaderCutOffError(InputError):
+    """More of the file is needed to read its header."""
+
+
 @dataclass(frozen=True)
 class Array:
     path: Path
@@ -59,6 +63,7 @@ class Array:
 class Header:
     metadata: dict[str, Any]
     tensors: list[Tensor]
+    missing_bytes: int  # of its tensors, in a file that is cut off
 
 
 class _Cursor:
@@ -72,7 +77,7 @@ class _Cursor:
         return InputError(f"{self.path} is damaged: {cause}. Download it again.")
 
     def cut_off(self) -> InputError:
-        return InputError(f"{self.path} is cut off inside its header. Download it again.")
+        return HeaderCutOffError(f"{self.path} is cut off inside its header. Download it again.")
 
     def advance(self, size_bytes: int) -> int:
         start = self.at
@@ -164,7 +169,9 @@ def read_header(path: Path) -> Header:
         alignment = metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
         if not isinstance(alignment, int) or alignment < 1:
             raise cursor.damaged("its alignment is not a positive number")
-        return Header(metadata, _read_tensors(cursor, tensor_count, alignment))
+        tensors = _read_tensors(cursor, tensor_count, alignment)
+        end = max((tensor.offset_bytes + tensor.size_bytes for tensor in tensors), default=0)
+        return Header(metadata, tensors, missing_bytes=max(0, end - len(data)))
 
 
 def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[Tensor]:
@@ -191,11 +198,4 @@ def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[Tensor]:
             type_name = f"type {type_id}"
             size_bytes = max(0, next_offset[offset] - offset)
         tensors.append(Tensor(name, type_name, shape, cursor.path, data_start + offset, size_bytes))
-
-    missing_bytes = max((t.offset_bytes + t.size_bytes for t in tensors), default=0) - file_bytes
-    if missing_bytes > 0:
-        raise InputError(
-            f"{cursor.path} is cut off: its tensors need {format_bytes(missing_bytes)} more than the file holds. "
-            "Finish or repeat the download."
-        )
     return tensors

@@ -25,6 +25,10 @@ def without_paths(text: str) -> str:
     return _PRIVATE_PATH.sub("a path", text)
 
 
+def is_disturbing(other_cpus: float, threads: int) -> bool:
+    return other_cpus >= max(_DISTURBING_CPUS, _DISTURBING_SHARE * threads)
+
+
 class Unavailable(msgspec.Struct, frozen=True):
     reason: str
     remedy: str = ""
@@ -68,7 +72,7 @@ class Bandwidth(msgspec.Struct):
 
     @property
     def is_disturbed(self) -> bool:
-        return (self.other_cpus or 0) >= max(_DISTURBING_CPUS, _DISTURBING_SHARE * self.threads)
+        return is_disturbing(self.other_cpus or 0, self.threads)
 
     @property
     def ceiling_bytes_per_second(self) -> float:

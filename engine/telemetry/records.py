@@ -20,15 +20,15 @@ _EDGE_SHARE = 0.1  # of a soak, which stands for its start or its end
 _NOISE_SHARE = 0.1  # by which two measurements of bandwidth may differ by chance
 
 
-class _Record(msgspec.Struct, kw_only=True):
+class Record(msgspec.Struct, kw_only=True):
     format: Literal[1] = 1
 
 
-class Ceiling(_Record):
+class Ceiling(Record):
     bandwidth: Bandwidth
 
 
-class ThrottlePoint(_Record):
+class ThrottlePoint(Record):
     drop: Drop
     in_soak: bool
 
@@ -39,7 +39,7 @@ class SoakPoint(msgspec.Struct, array_like=True):
     hottest_celsius: float | None
 
 
-class Soak(_Record):
+class Soak(Record):
     started_at: str
     nodes: tuple[int, ...]
     threads: int
@@ -77,7 +77,7 @@ class Soak(_Record):
         ]
 
 
-R = TypeVar("R", bound=_Record)
+R = TypeVar("R", bound=Record)
 
 
 def _trust(bandwidth: Bandwidth) -> float:
@@ -107,7 +107,7 @@ class Records:
         self.folder = self._folders[0]
         self._report = report
 
-    def add(self, record: _Record) -> None:
+    def add(self, record: Record) -> None:
         name = f"{type(record).__name__.lower()}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}.json"
         try:
             write_text(self.folder / name, json_bytes(record).decode())

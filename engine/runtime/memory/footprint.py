@@ -44,10 +44,13 @@ def footprint(plan: Plan, arrangement: Arrangement) -> Footprint:
         for home, layout in zip(arrangement.homes, layouts, strict=True)
         if home.policy.nodes
     }
-    buffers = {out for operation in plan.operations for out in operation.writes} - {plan.logits}
-    token_bytes = _BYTES_PER_ACTIVATION * sum(buffer.columns * buffer.rows_per_token for buffer in buffers)
-    activation_bytes = token_bytes * min(settings.batch, settings.sequence_count * context)
+    activation_bytes = activation_bytes_per_token(plan) * min(settings.batch, settings.sequence_count * context)
     return Footprint(sum(layout.size_bytes for layout in layouts), cache_bytes, activation_bytes, bound_bytes)
+
+
+def activation_bytes_per_token(plan: Plan) -> int:
+    buffers = {out for operation in plan.operations for out in operation.writes} - {plan.logits}
+    return _BYTES_PER_ACTIVATION * sum(buffer.columns * buffer.rows_per_token for buffer in buffers)
 
 
 def check_fit(needed: Footprint, settings: Settings, free: FreeMemory) -> None:

@@ -1,0 +1,60 @@
+"""Measures whichever of the machine's rates a prediction lacks, and remembers them."""
+
+import time
+from dataclasses import replace
+
+from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.events import Notice, Progress, Report
+from rigtune.engine.machine.sysfs import LIVE_ROOT
+from rigtune.engine.model.layouts import LAYOUTS
+from rigtune.engine.telemetry.readings import is_disturbing
+from rigtune.engine.telemetry.records import Records
+from rigtune.engine.telemetry.sources.cpus import OtherWork
+from rigtune.engine.tuning.prediction.rates import Rates
+
+USUAL_TYPE = "Q4_K"
+_STAGE = "Measuring this machine's rates"
+_LOOK_SECONDS = 0.2
+
+
+def completed(rates: Rates, weight_types: list[str], report: Report, afresh: bool = False) -> Rates:
+    """A rate from a busy machine is measured again once the machine is idle. Only measuring imports numba."""
+    types = [name for name in weight_types if name in LAYOUTS] or [USUAL_TYPE]
+    known = [rates.bandwidth, rates.layer, *(rates.products.get(name) for name in types)]
+    is_retaking = any(each and each.is_disturbed for each in known) and _is_idle(len(rates.topology.cores))
+    lacks_bandwidth, lacks_layer, *lacks_type = (
+        afresh or not each or (each.is_disturbed and is_retaking) for each in known
+    )
+    missing_types = [name for name, is_lacking in zip(types, lacks_type, strict=True) if is_lacking]
+    if not (lacks_bandwidth or lacks_layer or missing_types):
+        return rates
+
+    from rigtune.engine.telemetry.bandwidth.measurement import known_or_measured_total
+    from rigtune.engine.tuning.prediction.calibration import measure_layer, measure_products
+
+    records = Records(rates.topology, report)
+    if lacks_bandwidth:
+        known_or_measured_total(rates.topology, report)
+        rates = replace(rates, bandwidth=records.bandwidth())
+    steps = len(missing_types) + 1
+    try:
+        for done, name in enumerate(missing_types):
+            report(Progress(_STAGE, done, steps))
+            products = measure_products(name, rates.topology, report)
+            records.add(products)
+            rates = replace(rates, products=rates.products | {name: products})
+        if lacks_layer:
+            report(Progress(_STAGE, steps - 1, steps))
+            layer = measure_layer(types[0], rates.topology, report)
+            records.add(layer)
+            rates = replace(rates, layer=layer)
+    except RigtuneError as error:
+        report(Notice(f"This machine's rates cannot be measured. {error}"))
+    report(Progress(_STAGE, steps, steps))
+    return rates
+
+
+def _is_idle(threads: int) -> bool:
+    others = OtherWork(LIVE_ROOT)
+    time.sleep(_LOOK_SECONDS)
+    return not is_disturbing(others.busy_cpus(), threads)

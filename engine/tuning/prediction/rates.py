@@ -1,0 +1,133 @@
+"""What is known of this machine's speed and size, as a prediction needs it."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+
+import msgspec
+import pynvml
+
+from rigtune.engine.base.events import Report
+from rigtune.engine.machine import cgroups
+from rigtune.engine.machine.sysfs import LIVE_ROOT
+from rigtune.engine.machine.topology import Topology
+from rigtune.engine.model.layouts import LAYOUTS, TILE_ROWS
+from rigtune.engine.telemetry.readings import Bandwidth, is_disturbing
+from rigtune.engine.telemetry.records import Record, Records
+
+_RECORDS_READ = 200
+_BLOCK_COLUMNS = 256  # a whole number of blocks of every type
+_USUAL_BYTES_PER_WEIGHT = 0.56
+
+
+class _Timing(Record, kw_only=True):
+    threads: int  # one for each core
+    other_cpus: float = 0.0  # kept busy by other processes meanwhile
+
+    @property
+    def is_disturbed(self) -> bool:
+        return is_disturbing(self.other_cpus, self.threads)
+
+
+class ProductRates(_Timing, kw_only=True):
+    """Of the embedded engine's matrix products, on one weight type, with every thread reading its own node."""
+
+    weight_type: str
+    bytes_per_second: float  # for one token
+    one_thread_bytes_per_second: float
+    products_per_second: float  # multiplications, for each further token of a batch
+
+
+class LayerRates(_Timing, kw_only=True):
+    """Of all that the engine does beside its matrix products."""
+
+    batch_seconds: float  # once, however many layers there are
+    decode_seconds: float  # for a layer
+    prompt_seconds_per_column: float  # for a token, and a column of the model's width
+    decode_attention_products_per_second: float
+    prompt_attention_products_per_second: float
+
+
+class Card(msgspec.Struct, frozen=True):
+    """A GPU. Its rates are the peaks that follow from its clocks, where the driver gives them."""
+
+    index: int
+    name: str
+    memory_bytes: int
+    bytes_per_second: float | None = None
+    products_per_second: float | None = None
+
+
+@dataclass(frozen=True)
+class Rates:
+    topology: Topology
+    bandwidth: Bandwidth | None = None
+    products: dict[str, ProductRates] = field(default_factory=dict)
+    layer: LayerRates | None = None
+    cards: list[Card] = field(default_factory=list)
+    memory_limit_bytes: int | None = None  # of a cgroup
+
+    @property
+    def are_known(self) -> bool:
+        return bool(self.bandwidth and self.products and self.layer)
+
+    @property
+    def ceiling_bytes_per_second(self) -> float | None:
+        """Other work only lowers a figure, so the engine's own reads count if they were faster than plain ones."""
+        if not self.bandwidth:
+            return None
+        engines = [rates.bytes_per_second for rates in self.products.values()]
+        return max([self.bandwidth.ceiling_bytes_per_second, *engines])
+
+    def nearest(self, weight_type: str) -> ProductRates:
+        """The type's own, or those of the measured type that is most like it in size."""
+        if weight_type in self.products:
+            return self.products[weight_type]
+        size = _bytes_per_weight(weight_type)
+        return min(self.products.values(), key=lambda rates: abs(_bytes_per_weight(rates.weight_type) - size))
+
+
+def _bytes_per_weight(weight_type: str) -> float:
+    if weight_type not in LAYOUTS:
+        return _USUAL_BYTES_PER_WEIGHT
+    return LAYOUTS[weight_type].tile_bytes(_BLOCK_COLUMNS) / (_BLOCK_COLUMNS * TILE_ROWS)
+
+
+def remembered_rates(topology: Topology, report: Report) -> Rates:
+    """The newest of each. It measures nothing."""
+    records = Records(topology, report)
+    products: dict[str, ProductRates] = {}
+    for rates in islice(records.newest_first(ProductRates), _RECORDS_READ):
+        products.setdefault(rates.weight_type, rates)
+    return Rates(
+        topology=topology,
+        bandwidth=records.bandwidth(),
+        products=products,
+        layer=next(records.newest_first(LayerRates), None),
+        cards=read_cards(),
+        memory_limit_bytes=cgroups.memory_limit_bytes(LIVE_ROOT),
+    )
+
+
+def read_cards() -> list[Card]:
+    cards = []
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            cards.append(_read_card(index))
+    return cards
+
+
+def _read_card(index: int) -> Card:
+    gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
+    card = Card(index, pynvml.nvmlDeviceGetName(gpu), pynvml.nvmlDeviceGetMemoryInfo(gpu).total)
+    try:
+        transfers_per_second = 2e6 * pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_MEM)  # two a cycle
+        bus_bytes = pynvml.nvmlDeviceGetMemoryBusWidth(gpu) / 8
+        core_hz = 1e6 * pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM)
+        cores = pynvml.nvmlDeviceGetNumGpuCores(gpu)
+    except pynvml.NVMLError:
+        return card
+    return msgspec.structs.replace(
+        card, bytes_per_second=transfers_per_second * bus_bytes, products_per_second=core_hz * cores
+    )
