@@ -46,7 +46,7 @@ def command(
     from rigtune.engine.generation.defaults import default_sampling
     from rigtune.engine.generation.sampling import Sampling
     from rigtune.engine.runtime.memory.footprint import check_length, context_of
-    from rigtune.engine.text.chat import TEMPLATE_KEY, render_chat
+    from rigtune.engine.text.chat import TEMPLATE_KEY, ChatTemplate
     from rigtune.engine.text.tokenizer import load_tokenizer
 
     sampling_flags = given({name: flags.pop(name) for name in ("temperature", "top_k", "top_p", "min_p", "seed")})
@@ -61,7 +61,8 @@ def command(
     if not raw and TEMPLATE_KEY in choice.model.metadata:
         messages = [] if system is None else [{"role": "system", "content": system}]
         messages.append({"role": "user", "content": prompt})
-        prompt = render_chat(choice.model, tokenizer, messages)
+        remedy = "Use --raw to send the prompt as it is."
+        prompt = ChatTemplate(choice.model, tokenizer).render(messages, remedy=remedy)
     elif system is not None:
         raise InputError("--system needs a chat template, and none is in use. Put the text in --prompt.")
     elif not raw:

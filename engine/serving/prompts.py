@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any
 
+import msgspec
+
 from rigtune.engine.base.errors import InputError
 from rigtune.engine.generation.answers import Question
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.serving.markup import Markup, Plain, markup_of, reads_tool_calls
 from rigtune.engine.serving.refusal import Refusal
 from rigtune.engine.serving.requests import Chat, Completion, GenerationRequest
-from rigtune.engine.text.chat import TEMPLATE_KEY, render_chat
+from rigtune.engine.text.chat import ChatTemplate
+from rigtune.engine.text.formats import PlainReader, Reader
 from rigtune.engine.text.tokenizer import Tokenizer
 
 _MAX_BIASED_CHARACTERS = 100_000  # in all the texts of a logit_bias, which have to be tokenised
@@ -19,13 +21,14 @@ _MAX_BIASED_CHARACTERS = 100_000  # in all the texts of a logit_bias, which have
 
 class Prompter:
     def __init__(self, model: ModelFile, tokenizer: Tokenizer, context: int, vocabulary: int) -> None:
-        self._model = model
+        self._template = ChatTemplate(model, tokenizer)
+        self._template.warm()
         self._tokenizer = tokenizer
         self._context = context
         self._vocabulary = vocabulary
 
-    def prepare(self, request: Chat | Completion) -> tuple[Question, Markup]:
-        markup: Markup = Plain()
+    def prepare(self, request: Chat | Completion) -> tuple[Question, Reader]:
+        markup: Reader = PlainReader()
         if isinstance(request, Chat):
             text, markup = self._render(request)
             prompt = self._tokens_of(text)
@@ -34,16 +37,16 @@ class Prompter:
         sampling = request.sampling(self._biases_of(request))
         return Question(prompt, sampling, request.limit, request.stops), markup
 
-    def _render(self, request: Chat) -> tuple[str, Markup]:
-        template = self._model.get(TEMPLATE_KEY, str, "")
-        if not template:
+    def _render(self, request: Chat) -> tuple[str, Reader]:
+        template = self._template
+        if not template.source:
             raise InputError("The model has no chat template. Use /v1/completions.")
-        if request.tools and not reads_tool_calls(template):
-            raise InputError("Tool calls are read in Qwen's and gpt-oss's formats, and this model uses neither.")
+        if request.tools and not template.format.calls_tools:
+            raise InputError("The model's chat template has no known format of tool calls. Send no tools.")
         messages = [message.for_template() for message in request.messages]
-        text = render_chat(self._model, self._tokenizer, messages, request.template_options(), "Check the messages.")
+        text = template.render(messages, msgspec.to_builtins(request.tools), variables=request.template_options())
         schemas = {tool.function.name: tool.function.parameters for tool in request.tools}
-        return text, markup_of(template, text, schemas)
+        return text, template.format.reader(text, schemas)
 
     def _tokens_of(self, prompt: str | list[Any]) -> list[int]:
         if isinstance(prompt, list) and len(prompt) == 1 and isinstance(prompt[0], str | list):  # a batch of one

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from rigtune.engine.generation.answers import Answer
-from rigtune.engine.serving.markup import Markup, Part, ToolCall
 from rigtune.engine.serving.requests import Chat, GenerationRequest
+from rigtune.engine.text.formats import Part, Reader, ToolCall
 
 Json = dict[str, Any]
 
 
 class Reply:
-    def __init__(self, request: GenerationRequest, markup: Markup, model_name: str) -> None:
+    def __init__(self, request: GenerationRequest, markup: Reader, model_name: str) -> None:
         self._request = request
         self._markup = markup
         self._chat = isinstance(request, Chat)

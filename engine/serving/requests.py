@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
+from rigtune.engine.base.nesting import TooDeepError, decode_json
 from rigtune.engine.generation.sampling import Sampling
 from rigtune.engine.serving.fields import normalise, refuse_unsupported
-from rigtune.engine.serving.nesting import TooDeepError, decode_json
 from rigtune.engine.serving.refusal import Refusal
 
 _NO_LIMIT = -1

@@ -1,39 +1,71 @@
 """Renders a conversation with the model's own chat template."""
 
-import json
-import subprocess
-import sys
+import atexit
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from rigtune.engine.base.errors import InputError
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.text import template_process
+from rigtune.engine.text.formats import Message, Tool, format_of
+from rigtune.engine.text.formats.base.conversation import normalised
+from rigtune.engine.text.template_sandbox import Sandbox, TemplateFailedError
 from rigtune.engine.text.tokenizer import Tokenizer
 
 TEMPLATE_KEY = "tokenizer.chat_template"
 
+_SANDBOX = Sandbox()  # one process serves every template
+atexit.register(_SANDBOX.close)
 
-def render_chat(
-    model: ModelFile,
-    tokenizer: Tokenizer,
-    messages: list[dict[str, Any]],
-    options: dict[str, Any] | None = None,
-    remedy: str = "Use --raw to send the prompt as it is.",
-) -> str:
-    """Return the prompt that asks for the assistant's next turn. `options` are more variables, such as `tools`."""
-    variables = {
-        "tools": None,
-        "documents": None,
-        **(options or {}),
-        "messages": messages,
-        "bos_token": tokenizer.piece_of(tokenizer.bos),
-        "eos_token": tokenizer.piece_of(tokenizer.eos),
-        "add_generation_prompt": True,
-    }
-    job = json.dumps([model.get(TEMPLATE_KEY, str), variables])
-    done = subprocess.run([sys.executable, "-P", template_process.__file__], input=job.encode(), capture_output=True)
-    killed = {"error": f"it did not end within {template_process.MAX_CPU_SECONDS} s"}
-    answer = killed if done.returncode else json.loads(done.stdout)
-    if "error" in answer:
-        raise InputError(f"The model's chat template failed: {answer['error']}. {remedy}")
-    return str(answer["text"])
+
+class ChatTemplate:
+    def __init__(self, model: ModelFile, tokenizer: Tokenizer) -> None:
+        self.source = model.get(TEMPLATE_KEY, str, "")  # empty if the model has none
+        self.format = format_of(self.source)
+        self._tokens = {"bos_token": tokenizer.piece_of(tokenizer.bos), "eos_token": tokenizer.piece_of(tokenizer.eos)}
+
+    def warm(self) -> None:
+        """Start the sandbox and compile the template, so that the first request need not."""
+        if self.source:
+            with suppress(InputError):  # each request will say what is wrong
+                self.render([{"role": "user", "content": "Hello"}])
+
+    def render(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool] = (),
+        thinking: bool | None = None,
+        effort: str | None = None,
+        variables: dict[str, Any] | None = None,
+        prefill: str = "",
+        remedy: str = "Check the messages.",
+    ) -> str:
+        """Return the prompt that asks for the assistant's next turn, whose content starts with `prefill`.
+
+        Messages and tools have the shapes of OpenAI's chat API, with a string as content. `thinking` and `effort` are
+        left to the template if None. `variables` are more of the template's own.
+        """
+        variables = variables or {}
+        switch = variables.get("enable_thinking", variables.get("thinking"))
+        if isinstance(switch, bool):
+            thinking = switch
+        everything = {
+            "tools": None,
+            "documents": None,
+            **self.format.switches(thinking, effort),
+            **variables,
+            **self._tokens,
+            "messages": self.format.shape(normalised(messages), tools),
+            "add_generation_prompt": True,
+        }
+        if tools:
+            everything["tools"] = list(tools)
+        try:
+            prompt = _SANDBOX.render(self.source, everything)
+        except TemplateFailedError as error:
+            raise InputError(f"The model's chat template failed: {error}. {remedy}") from error
+        if thinking is False:
+            prompt = self.format.without_reasoning(prompt)
+        if prefill:
+            prompt = self.format.at_content(prompt) + prefill
+        return prompt

@@ -14,6 +14,7 @@ from gguf.constants import TokenType
 
 from rigtune.engine.base.errors import InputError, UnsupportedModelError
 from rigtune.engine.model.file import ModelFile
+from rigtune.engine.text.formats import format_of, gpt_oss
 from rigtune.engine.text.word_splitting import WORD_SPLITTINGS
 
 # Many files do not list the token that ends a turn among their end tokens.
@@ -29,6 +30,7 @@ _TURN_ENDS = (
     "<|call|>",
     "<turn|>",
     "<|tool_response>",
+    "<|observation|>",
     "<eos>",
     "[EOS]",
     "[EOT]",
@@ -47,9 +49,8 @@ _CONTROL_ENDS = (
     "<|file_sep|>",
 )
 _END_KEYS = ("eot", "eom", "fim_pad", "fim_rep", "fim_sep")
-# Control tokens that give an answer its structure, and so are printed.
+# Control tokens that give an answer its structure, and so are printed. The model's format adds its own.
 _MARKUP = ("<think>", "</think>", "<tool_call>", "</tool_call>", "<|channel>", "<channel|>")
-_HARMONY = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>")
 _UNPRINTED = (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.UNUSED)
 _MATCHED_WHOLE = (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
 
@@ -93,8 +94,7 @@ class Tokenizer(ABC):
         named_ends = [self.eos, *map(self._special, _END_KEYS), *map(self._ids.get, _TURN_ENDS)]
         control_ends = [self._ids[piece] for piece in _CONTROL_ENDS if piece in self._ids]
         named_ends += [token for token in control_ends if self._types[token] == TokenType.CONTROL]
-        markup = _MARKUP + (_HARMONY if "<|return|>" in self._ids else ())
-        self._markup = {self._ids[piece] for piece in markup if piece in self._ids}
+        self._markup = self._markup_tokens()
         self.end_tokens = {token for token in named_ends if token is not None} - self._markup
         whole = (piece for piece, kind in zip(self._pieces, self._types, strict=True) if kind in _MATCHED_WHOLE)
         longest_first = sorted(filter(None, whole), key=len, reverse=True)
@@ -142,6 +142,13 @@ class Tokenizer(ABC):
 
     def piece_of(self, token: int | None) -> str:
         return "" if token is None else self._pieces[token]
+
+    def _markup_tokens(self) -> set[int]:
+        pieces = {*_MARKUP, *format_of(self._model.get("tokenizer.chat_template", str, "")).tokens}
+        if "<|return|>" in self._ids:  # gpt-oss, with or without its template
+            pieces.update(gpt_oss.TOKENS)
+        controls = {self._ids[piece] for piece in pieces if piece in self._ids}
+        return {token for token in controls if self._types[token] != TokenType.NORMAL}
 
     def _special(self, name: str, default: int = -1) -> int | None:
         token = self._model.get(f"tokenizer.ggml.{name}_token_id", int, default)

@@ -8,9 +8,7 @@ import pytest
 
 from rigtune.engine.model.file import open_model
 from rigtune.engine.model.header import Array
-from rigtune.engine.serving.markup import reads_tool_calls
-from rigtune.engine.serving.requests import Chat, parse
-from rigtune.engine.text.chat import TEMPLATE_KEY, render_chat
+from rigtune.engine.text.chat import TEMPLATE_KEY, ChatTemplate
 from rigtune.engine.text.tokenizer import load_tokenizer
 from support import pre_tokenizers
 from support.commands import free_port
@@ -90,15 +88,14 @@ def test_a_chat_becomes_the_same_prompt(llama_cpp, models, name):
     port = free_port()
     model = open_model(path)
     model.metadata[TEMPLATE_KEY] = template.read_text()
-    tokenizer = load_tokenizer(model)
+    chat_template = ChatTemplate(model, load_tokenizer(model))
     messages = [{"role": role, "content": content} for role, content in TURNS]
     bodies = [{"messages": messages}]
-    if reads_tool_calls(template.read_text()):
+    if chat_template.format.calls_tools:
         bodies += [{"messages": messages + turns, "tools": [TOOL]} for turns in TOOL_TURNS]
     with asking(
         [REAL_SERVER, "-m", path, "--jinja", "--chat-template-file", template, "--port", str(port)], port
     ) as ask:
         for body in ({"chat_template_kwargs": {"enable_thinking": True, "thinking": True}} | body for body in bodies):
-            chat = parse(json.dumps(body).encode(), Chat)
-            ours = render_chat(model, tokenizer, [m.for_template() for m in chat.messages], chat.template_options())
+            ours = chat_template.render(body["messages"], body.get("tools", []), thinking=True)
             assert ours == ask("/apply-template", **body)["prompt"]

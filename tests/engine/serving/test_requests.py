@@ -9,12 +9,12 @@ from rigtune import InputError
 from rigtune.engine.generation.answers import Answer
 from rigtune.engine.generation.sampling import Sampling
 from rigtune.engine.model.file import open_model
-from rigtune.engine.serving.markup import Harmony, Tagged
 from rigtune.engine.serving.prompts import Prompter
 from rigtune.engine.serving.refusal import Refusal
 from rigtune.engine.serving.replies import Reply
 from rigtune.engine.serving.requests import Chat, Completion, parse
 from rigtune.engine.text.chat import TEMPLATE_KEY
+from rigtune.engine.text.formats import format_of
 from rigtune.engine.text.tokenizer import load_tokenizer
 from support.models import Model, sentencepiece_vocabulary
 
@@ -204,8 +204,8 @@ def test_too_much_biased_text_is_refused(model):
 @pytest.mark.parametrize(
     ("markup", "call"),
     [
-        (lambda: Tagged("", {"a": {}}), '<tool_call>{"name": "NAME"}</tool_call>'),
-        (Harmony, "<|start|>assistant to=functions.NAME<|message|>{}<|end|>"),
+        (lambda: format_of("<tool_call>").reader("", {"a": {}}), '<tool_call>{"name": "NAME"}</tool_call>'),
+        (lambda: format_of("<|channel|>").reader("", {}), "<|start|>assistant to=functions.NAME<|message|>{}<|end|>"),
     ],
 )
 def test_calls_come_one_at_a_time_if_asked(markup, call, parallel, names, reason):

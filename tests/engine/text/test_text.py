@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rigtune import InputError
 from rigtune.engine.model.file import open_model
-from rigtune.engine.text.chat import render_chat
+from rigtune.engine.text.chat import ChatTemplate
 from rigtune.engine.text.tokenizer import CHARACTER_FAMILIES, load_tokenizer
 from rigtune.engine.text.word_splitting import WORD_SPLITTINGS
 from support import pre_tokenizers
@@ -124,7 +124,7 @@ def test_an_unusable_vocabulary_is_refused(model_of, metadata, cause):
 
 def render(model_of, template, content="hi"):
     model = model_of(SENTENCEPIECE | {"tokenizer.chat_template": template})
-    return render_chat(model, load_tokenizer(model), [{"role": "user", "content": content}])
+    return ChatTemplate(model, load_tokenizer(model)).render([{"role": "user", "content": content}])
 
 
 def test_a_message_stays_text_in_a_template(model_of):
@@ -136,8 +136,8 @@ def test_a_message_stays_text_in_a_template(model_of):
     ("template", "cause"),
     [
         ("{{ raise_exception('No users') }}", "No users"),
-        ("{% if", "--raw"),
-        ("{{ messages.pop() }}", "unsafe"),
+        ("{% if", "Check the messages"),
+        ("{{ messages.__class__.__mro__ }}", "unsafe"),
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "within 3 s"),
         ("{{ (messages[0].content * 10**9) | length }}", "512 MiB"),
         ("{{ messages[0].content * 10**7 }}", "characters"),

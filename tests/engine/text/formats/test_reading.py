@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rigtune.engine.serving.markup import Harmony, Tagged, ToolCall
+from rigtune.engine.text.formats import ToolCall, format_of
 from rigtune.engine.text.markers import MarkerScanner
 
 TOOLS = {"look": {"properties": {"city": {"type": "string"}, "days": {"type": "integer"}, "hot": {"type": "boolean"}}}}
@@ -12,6 +12,14 @@ XML_CALL = (
     "<parameter=hot>\nTrue\n</parameter>\n</function>\n</tool_call>"
 )
 ANALYSIS = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+
+
+def qwen(prompt, tools):
+    return format_of("<tool_call>").reader(prompt, tools)
+
+
+def harmony():
+    return format_of("<|channel|>").reader("", TOOLS)
 
 
 def read(markup, pieces):
@@ -32,7 +40,6 @@ def read(markup, pieces):
         ("assistant\n<think>\n", "Hm.</think>Yes", ("Hm.", "Yes", [])),
         ("<think>\n\n</think>\n\n", "Use <think> tags", ("", "Use <think> tags", [])),
         ("", "<think>cut sho", ("cut sho", "", [])),
-        ("", "<|channel>thought\nHm.<channel|>Yes", ("Hm.", "Yes", [])),
         ("", f"Wait.\n{JSON_CALL}\n{JSON_CALL}", ("", "Wait.", [("look", {"city": "Köln"})] * 2)),
         ("<think>", f"Hm.</think>\n{XML_CALL}", ("Hm.", "", [("look", {"city": "12", "days": 12, "hot": True})])),
         ("", "<tool_call>{oops</tool_call>", ("", "<tool_call>{oops</tool_call>", [])),
@@ -51,23 +58,23 @@ def read(markup, pieces):
 def test_an_answer_is_read_the_same_however_it_is_cut(prompt, text, expected):
     for size in (1, 2, 3, 7, len(text)):
         pieces = [text[at : at + size] for at in range(0, len(text), size)]
-        assert read(Harmony() if prompt is None else Tagged(prompt, TOOLS), pieces) == expected
+        assert read(harmony() if prompt is None else qwen(prompt, TOOLS), pieces) == expected
 
 
 @pytest.mark.parametrize("value", ["[" * 101 + "]" * 101, "[" * 990 + "]" * 990, "[" * 10**5], ids=len)
 def test_arguments_nested_too_deep_stay_text(value):
     for arguments in (value, json.dumps(value)):
         call = f'<tool_call>{{"name": "look", "arguments": {arguments}}}</tool_call>'
-        assert read(Tagged("", TOOLS), [call]) == ("", call, [])
+        assert read(qwen("", TOOLS), [call]) == ("", call, [])
     call = f"<tool_call><function=look><parameter=days>{value}</parameter></function></tool_call>"
-    assert read(Tagged("", TOOLS), [call]) == ("", "", [("look", {"days": value})])
-    assert read(Harmony(), [f" to=functions.look<|message|>{value}"]) == ("", value, [])
+    assert read(qwen("", TOOLS), [call]) == ("", "", [("look", {"days": value})])
+    assert read(harmony(), [f" to=functions.look<|message|>{value}"]) == ("", value, [])
 
 
 @pytest.mark.parametrize("value", ["NaN", "1e999", r'"\ud800"'])
 def test_a_value_that_cannot_be_sent_as_json_stays_text(value):
     call = f"<tool_call><function=look><parameter=days>{value}</parameter></function></tool_call>"
-    assert read(Tagged("", TOOLS), [call]) == ("", "", [("look", {"days": value})])
+    assert read(qwen("", TOOLS), [call]) == ("", "", [("look", {"days": value})])
 
 
 @pytest.mark.parametrize(
@@ -80,11 +87,11 @@ def test_a_value_that_cannot_be_sent_as_json_stays_text(value):
 )
 def test_a_parameter_that_may_be_a_string_stays_one(schema, value):
     call = "<tool_call><function=f><parameter=a>12</parameter></function></tool_call>"
-    assert read(Tagged("", {"f": {"properties": {"a": schema}}}), [call]) == ("", "", [("f", {"a": value})])
+    assert read(qwen("", {"f": {"properties": {"a": schema}}}), [call]) == ("", "", [("f", {"a": value})])
 
 
 def test_without_tools_a_call_is_text():
-    assert read(Tagged("", {}), [JSON_CALL]) == ("", JSON_CALL, [])
+    assert read(qwen("", {}), [JSON_CALL]) == ("", JSON_CALL, [])
 
 
 def test_only_text_that_may_start_a_marker_is_held_back():
