@@ -8,7 +8,7 @@ MODELS ?=
 # For the benchmark of make gpu.
 MODEL ?=
 
-.PHONY: run wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-models benchmark-overheads benchmark-scale benchmark-watching
+.PHONY: run example-rig wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-models benchmark-overheads benchmark-scale benchmark-watching
 
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
@@ -46,6 +46,9 @@ gpu: .venv/installed-dev
 
 test-real: .venv/installed-dev
 	$(BIN)/pytest -m real_models --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)
+
+example-rig: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m support.example_rig
 
 benchmark: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.against_llama_cpp --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)

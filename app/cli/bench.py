@@ -1,3 +1,4 @@
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -91,9 +92,10 @@ def _bench_embedded(
     from rigtune.engine.measuring.evidence import gather_evidence
     from rigtune.engine.measuring.live_rates import reporting_rates
     from rigtune.engine.runtime.runner import Runner
+    from rigtune.engine.telemetry.monitor.background import BackgroundWatch
 
     with Runner(choice.model, settings, output.report) as runner:
-        with reporting_rates(runner, output.report):
+        with reporting_rates(runner, output.report), closing(BackgroundWatch(runner.topology, output.report)):
             bench = Bench(runner, workload, output.report)
             meter = RateMeter(runner.expert_cache)
             speeds = bench.measure(repeats, breakdown)

@@ -6,9 +6,9 @@ import textwrap
 
 from rigtune.app.cli.output import printable, table_lines
 from rigtune.engine.machine.cores import grouped
-from rigtune.engine.telemetry.monitor.interpretation import Limits, describe_gpu, describe_process, headline
+from rigtune.engine.telemetry.monitor.interpretation import describe_gpu, describe_process, headline
 from rigtune.engine.telemetry.monitor.series import PANELS, Tallies
-from rigtune.engine.telemetry.readings import Drop, MachineSample
+from rigtune.engine.telemetry.readings import Drop, Limits, MachineSample
 
 _ENTER_SCREEN = "\x1b[?1049h"
 _LEAVE_SCREEN = "\x1b[?1049l"
@@ -21,7 +21,9 @@ _BARS = "▁▂▃▄▅▆▇█"
 class LiveTable:
     """Draws only while entered. Into a pipe or a file, it writes a line per sample instead."""
 
-    def __init__(self, tallies: Tallies, drops: list[Drop]) -> None:
+    def __init__(self, tallies: Tallies, drops: list[Drop], label: str = "") -> None:
+        """`label` comes before each headline, to tell a replay from this machine."""
+        self._label = f"{label.capitalize()}: " if label else ""
         self._tallies = tallies
         self._drops = drops
         self._entered = False
@@ -30,7 +32,7 @@ class LiveTable:
     def __enter__(self) -> None:
         self._entered = True
         if sys.stdout.isatty():
-            print(_ENTER_SCREEN + _HOME + "Taking the first sample. Ctrl-C ends.", end="", flush=True)
+            print(_ENTER_SCREEN, end="", flush=True)
 
     def __exit__(self, *error: object) -> None:
         if sys.stdout.isatty():
@@ -39,7 +41,7 @@ class LiveTable:
     def update(self, sample: MachineSample, limits: Limits) -> None:
         self._latest = (sample, limits)
         if self._entered and not sys.stdout.isatty():
-            print(printable(headline(sample, limits)), flush=True)
+            print(self._label + printable(headline(sample, limits)), flush=True)
         elif self._entered:
             columns, rows = shutil.get_terminal_size()
             lines = self.lines(columns - 1)
@@ -70,7 +72,7 @@ class LiveTable:
         def wrapped(texts: list[str]) -> list[str]:
             return [line for text in texts for line in textwrap.wrap(printable(text), width, subsequent_indent="  ")]
 
-        lead = wrapped([headline(sample, limits), *(drop.describe() for drop in self._drops[-3:])])
+        lead = wrapped([self._label + headline(sample, limits), *(drop.describe() for drop in self._drops[-3:])])
         return [*lead, "", *table_lines(rows), "", *strips, "", *wrapped(notes)]
 
 

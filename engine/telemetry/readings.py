@@ -170,7 +170,15 @@ class TokenRates(msgspec.Struct):
     source: str
 
 
-Cause = Literal["memory-controller", "competing-process", "cpu-throttle", "dimm-heat", "recovers-after-rest", "unknown"]
+Cause = Literal[
+    "memory-controller",
+    "competing-process",
+    "cpu-throttle",
+    "hotter-socket",
+    "dimm-heat",
+    "recovers-after-rest",
+    "unknown",
+]
 
 
 class Drop(msgspec.Struct):
@@ -195,12 +203,23 @@ class Drop(msgspec.Struct):
             "memory-controller": f"The memory controller counted throttled cycles.{heat}",
             "competing-process": "Other work started to use the CPUs at that time.",
             "cpu-throttle": "The CPU slowed down at that time, so the DIMMs are not suspected.",
+            "hotter-socket": "A socket with hotter DIMMs slowed at that time, and this one waits for it.",
             "dimm-heat": f"Suspected DIMM throttling.{heat}",
             "recovers-after-rest": "It recovered after a rest: suspected DIMM throttling, with no sensor to show it.",
             "unknown": "No reading explains it.",
         }[self.cause]
         rates = f"{self.before_bytes_per_second / 1e9:.1f} to {self.after_bytes_per_second / 1e9:.1f} GB/s"
         return f"Bandwidth of {self.place} fell from {rates} after {self.after_seconds:.0f} s of load. {verdict}"
+
+
+class Limits(Event, tag="limits", frozen=True):
+    """What samples are compared with. It comes before them, and again when it changes."""
+
+    node_sockets: dict[int, int | None] = {}
+    ceilings: dict[str, float] = {}  # bytes per second, by place
+    total_bytes_per_second: float | None = None
+    throttle_celsius: float | None = None
+    disturbed: bool = False  # the ceilings were measured on a busy machine, so the true ones may be higher
 
 
 class MachineSample(Event, tag="sample", frozen=True):
@@ -221,6 +240,10 @@ class MachineSample(Event, tag="sample", frozen=True):
     gpu_work: GpuWork | None = None
     weight_bytes: dict[int, int] = {}  # by node: where the embedded engine's weights lie
     free_bytes: dict[int, int] = {}  # by node, with the cache that the kernel can reclaim
+
+    @property
+    def total_bytes_per_second(self) -> float:
+        return sum(part.bytes_per_second for part in self.bandwidth)
 
     @property
     def model_bytes(self) -> dict[int, int]:

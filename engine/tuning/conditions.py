@@ -1,8 +1,6 @@
 """Watches the machine during trials, and marks those that ran beside other work or while something throttled."""
 
 import os
-import threading
-from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +9,9 @@ from typing import Any
 import psutil
 
 from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.events import ignore
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.telemetry.monitor.sampling import Monitor
+from rigtune.engine.telemetry.monitor.background import BackgroundWatch
 from rigtune.engine.telemetry.readings import MachineSample
 from rigtune.engine.tuning.competition import Competition
 from rigtune.engine.tuning.results import Trial
@@ -80,11 +79,9 @@ class Supervisor:
         self._backends = backends
         self._topology = topology
         self._throttle_celsius = throttle_celsius
-        self._samples: deque[MachineSample] = deque(maxlen=3600)
-        self._closed = False
         self._paths = paths
         self._stamps = _stamps_of(paths)
-        threading.Thread(target=self._watch, args=(Monitor(topology, unlock=unlock),), daemon=True).start()
+        self._watch = BackgroundWatch(topology, ignore, unlock)
 
     def measure(
         self,
@@ -98,7 +95,7 @@ class Supervisor:
         for kind, backend in self._backends.items():
             if kind is not type(settings):
                 backend.close()
-        self._samples.clear()
+        self._watch.begin_afresh()
         competition = Competition(self._topology)
         trial = self._backends[type(settings)].measure(stage, settings, repeats, restart, limit_seconds, first_prompt)
         if _stamps_of(self._paths) != self._stamps:
@@ -106,7 +103,7 @@ class Supervisor:
                 f"{self._paths[0]} was changed or removed during the run. The trials so far are kept: "
                 "restore it and use --resume, or tune afresh."
             )
-        marks = throttling_in(list(self._samples), self._throttle_celsius)
+        marks = throttling_in(list(self._watch.samples), self._throttle_celsius)
         # A failed trial's processes may have been killed with their time uncounted, which would pass for others'.
         competitor = competition.busiest(running_only=bool(trial.error))
         if competitor:
@@ -120,13 +117,6 @@ class Supervisor:
         return self._backends[type(after)].switch_seconds(before, after)
 
     def close(self) -> None:
-        self._closed = True
+        self._watch.close()
         for backend in self._backends.values():
             backend.close()
-
-    def _watch(self, monitor: Monitor) -> None:
-        with monitor:
-            for sample in monitor.samples():
-                if self._closed:
-                    return
-                self._samples.append(sample)

@@ -7,6 +7,7 @@ from rigtune.engine.base.events import Notice, Report
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
+from rigtune.engine.telemetry.monitor.background import BackgroundWatch
 from rigtune.engine.tuning.preparation import prepare, wait_for_machine
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial
@@ -24,7 +25,7 @@ def recheck(profile: Profile, model: ModelFile, workload: Workload, repeats: int
     assert prepared.llama and profile.llama
     if profile.llama.build and prepared.builds != [f"llama.cpp {profile.llama.build}"]:
         report(Notice(f"The profile was tuned for another build, {profile.llama.build}. Run rigtune tune again."))
-    with closing(prepared.llama) as backend:
+    with closing(prepared.llama) as backend, closing(BackgroundWatch(topology, report)):
         trial = backend.measure(
             TrialStage.CONFIRM, profile.settings, repeats, restart=True, limit_seconds=_LIMIT_SECONDS
         )

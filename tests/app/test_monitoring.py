@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import pytest
 from click.testing import CliRunner
 
 from rigtune.app.cli.bandwidth import command as bandwidth_command
@@ -113,3 +114,17 @@ def test_bad_input(tmp_path):
     assert "not a time" in refusal_of("bandwidth", "--soak", "ten")
     assert "not a snapshot" in refusal_of("doctor", "--sysroot", tmp_path / "page.json")
     assert "No CPUs" in refusal_of("doctor", "--sysroot", tmp_path)
+
+
+def test_a_recording_is_replayed_with_the_same_figures_and_labelled(tmp_path):
+    path = tmp_path / "hour.jsonl.gz"
+    watched = result_of("monitor", "--seconds", 0.2, "--record", path)
+    note, *_, replayed = events_of("monitor", "--replay", path, "--csv", tmp_path / "log.csv")
+    assert note["message"].startswith("A replay") and replayed["replayed"] and not watched["replayed"]
+    averages = [[row["average"] for row in result["summary"]] for result in (watched, replayed)]
+    assert averages[1] == pytest.approx(averages[0], rel=1e-3)
+    with (tmp_path / "log.csv").open() as file:
+        assert {row["source"] for row in csv.DictReader(file)} == {"replayed, measured: kernel"}
+    assert "exists already" in refusal_of("monitor", "--record", path)
+    assert "not a recording" in refusal_of("monitor", "--replay", tmp_path / "log.csv")
+    assert rigtune("monitor", "--example", "--seconds", 1).stdout.startswith("Synthetic: Prompt")

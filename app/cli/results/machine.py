@@ -49,6 +49,8 @@ class MonitorResult(Result, kw_only=True):
     ended: MonitorEnd
     summary: list[SeriesSummary]
     drops: list[Drop]
+    replayed: bool = False
+    synthetic: bool = False
 
 
 class ProcessListResult(Result):

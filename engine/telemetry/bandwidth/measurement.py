@@ -84,13 +84,23 @@ def known_or_measured_total(topology: Topology, report: Report) -> float | None:
 
 
 def _measure_total(topology: Topology, report: Report) -> Bandwidth:
-    """Leaves out the matrix and the curve, which take minutes on many nodes."""
+    """With each node's own ceiling. The rest of the matrix and the curve would take minutes on many nodes."""
     probe = Probe(topology, Settings(), report)
-    report(Progress(_STAGE, 0, 1))
-    total, other_cpus = _rate_beside_others(probe.readers, probe.buffers(probe.readers))
-    report(Progress(_STAGE, 1, 1))
+    by_node = grouped(probe.readers, lambda thread: thread.memory_node)
+    groups = [probe.readers, *by_node] if len(by_node) > 1 else [probe.readers]
+    rates: list[float] = []
+    other_cpus = 0.0
+    for readers in groups:
+        report(Progress(_STAGE, len(rates), len(groups)))
+        bytes_per_second, others = _rate_beside_others(readers, probe.buffers(readers))
+        rates.append(bytes_per_second)
+        other_cpus = max(other_cpus, others)
+    report(Progress(_STAGE, len(groups), len(groups)))
+    total, *node_rates = rates
+    nodes = [readers[0].memory_node for readers in by_node]
+    matrix = [Cell(node, node, rate) for node, rate in zip(nodes, node_rates, strict=False)]
     threads = len(probe.readers)
-    return _announced(Bandwidth([], total, threads, [CurvePoint(threads, total)], timestamp(), other_cpus), report)
+    return _announced(Bandwidth(matrix, total, threads, [CurvePoint(threads, total)], timestamp(), other_cpus), report)
 
 
 def _announced(measured: Bandwidth, report: Report) -> Bandwidth:

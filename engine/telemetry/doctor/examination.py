@@ -33,29 +33,35 @@ def diagnose(survey: Survey) -> Diagnosis:
 
 def take_survey(root: Path, pid: int | None, unlock: bool, report: Report) -> Survey:
     topology = read_topology(root)
-    records = dimms.read_records(root)
     if root != LIVE_ROOT:
         if pid is not None or unlock:
             raise InputError("--pid and --unlock are for the machine that you sit at. Leave out --sysroot.")
-        return Survey(root, topology, records, replayed_observations(root) or _captured(root), replayed=True)
+        observed = replayed_observations(root) or _captured(root)
+        return Survey(root, topology, dimms.read_records(root), observed, replayed=True)
 
     with Monitor(topology, pid, unlock) as monitor:
-        if monitor.helper:
-            monitor.helper.wait_for_authorisation()
-        threads = monitor.watched.busy_threads(_LOOK_SECONDS) if monitor.watched else []
-        sample = next(monitor.samples(0.2, _PATIENCE_SECONDS), None)
-        if sample is None:
-            raise InputError(f"Process {pid} ended while it was examined. Start it again.")
-        observed = Observations(sample, busy_threads=threads)
-        if not any("SPEED_MTS" in record for record in records):
-            try:
-                records = _firmware_records(monitor) or records
-                observed.slots_problem = "The firmware lists no memory modules."
-            except SourceError as error:
-                observed.slots_problem = without_command(str(Unavailable.of(error)), error.action)
-                observed.slots_action = error.action
+        return survey_with(monitor, topology, report)
+
+
+def survey_with(monitor: Monitor, topology: Topology, report: Report) -> Survey:
+    """Of this machine, with whatever rights the monitor has."""
+    records = dimms.read_records(LIVE_ROOT)
+    if monitor.helper:
+        monitor.helper.wait_for_authorisation()
+    threads = monitor.watched.busy_threads(_LOOK_SECONDS) if monitor.watched else []
+    sample = next(monitor.samples(0.2, _PATIENCE_SECONDS), None)
+    if sample is None:
+        raise InputError("The process ended while it was examined. Start it again.")
+    observed = Observations(sample, busy_threads=threads)
+    if not any("SPEED_MTS" in record for record in records):
+        try:
+            records = _firmware_records(monitor) or records
+            observed.slots_problem = "The firmware lists no memory modules."
+        except SourceError as error:
+            observed.slots_problem = without_command(str(Unavailable.of(error)), error.action)
+            observed.slots_action = error.action
     _recall(observed, topology, report)
-    return Survey(root, topology.with_slots(records), records, observed, replayed=False)
+    return Survey(LIVE_ROOT, topology.with_slots(records), records, observed, replayed=False)
 
 
 def _firmware_records(monitor: Monitor) -> list[dimms.Record]:

@@ -13,15 +13,20 @@ _LOADED = 0.2  # an idle GPU slows its link to save power
 def check(survey: Survey) -> Iterator[Verdict]:
     sample = survey.observed.sample
     for gpu in sample.gpus:
-        yield _link(gpu)
-        if serious := [reason for reason in gpu.throttle_reasons or () if reason != "power cap"]:
-            evidence = f"GPU {gpu.index} is held back by {', '.join(serious)}."
-            yield Finding("gpu-throttle", "medium", evidence, "Check its airflow and its power cables.")
+        yield from check_card(gpu)
     read = {gpu.bus_id for gpu in sample.gpus}
     if unread := [gpu for gpu in survey.topology.gpus if gpu.bus_id not in read]:
         which = unread[0].title if len(unread) == 1 else f"GPUs {format_ids(gpu.index for gpu in unread)}"
         problem = sample.unavailable.get("gpus", "Only NVIDIA's driver is read.")
         yield Unchecked("pcie-link", f"Nothing is read from {which}. {problem}")
+
+
+def check_card(gpu: GpuReading) -> Iterator[Verdict]:
+    yield _link(gpu)
+    if serious := [reason for reason in gpu.throttle_reasons or () if reason != "power cap"]:
+        evidence = f"GPU {gpu.index} is held back by {', '.join(serious)}."
+        remedy = "Check its airflow and its power cables."
+        yield Finding("gpu-throttle", "medium", evidence, remedy, place=f"gpu {gpu.bus_id}")
 
 
 def _link(gpu: GpuReading) -> Verdict:
@@ -42,4 +47,5 @@ def _link(gpu: GpuReading) -> Verdict:
         "Move it to a PCIe connector wired for all its lanes, without a riser, and check the BIOS for bifurcation."
         if narrow
         else "Set its PCIe link speed to Auto in the BIOS, and try without a riser.",
+        place=f"gpu {gpu.bus_id}",
     )

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from rigtune.engine.base.units import counted, format_bytes
 from rigtune.engine.machine.memory.channels import Population, populations
-from rigtune.engine.telemetry.doctor.survey import Observations, Survey
+from rigtune.engine.telemetry.doctor.survey import Survey
 from rigtune.engine.telemetry.doctor.verdicts import Finding, Passed, Severity, Unchecked, Verdict
-from rigtune.engine.telemetry.readings import Unavailable
+from rigtune.engine.telemetry.readings import MachineSample, Unavailable
 
 _HEALTHY_SHARE = 0.6  # of the theoretical peak; reads usually reach 70 to 90%
 _LOWEST_REPORTED_THROTTLE_CELSIUS = 66
 _MARGIN_CELSIUS = 3
-_COOLING = "Aim a fan along the DIMMs or raise the chassis fans' speed."
+COOLING = "Aim a fan along the DIMMs or raise the chassis fans' speed."
 
 
 def check(survey: Survey) -> Iterator[Verdict]:
@@ -25,12 +25,12 @@ def check(survey: Survey) -> Iterator[Verdict]:
         yield Unchecked("empty-channels", survey.observed.slots_problem, survey.observed.slots_action)
     yield _bandwidth(sockets, survey)
     yield _speed(survey)
-    yield _heat(survey.observed)
+    yield heat(survey.observed.sample, survey.observed.throttle.celsius if survey.observed.throttle else None)
     if drop := survey.observed.throttle:
         if survey.observed.cured:
             yield Passed("dimm-throttle", "Memory throttled once, and did not in the last soak.")
         else:
-            yield Finding("dimm-throttle", "high", drop.describe(), _COOLING, "soak")
+            yield Finding("dimm-throttle", "high", drop.describe(), COOLING, "soak", drop.place)
 
 
 def _channels(sockets: list[Population]) -> Iterator[Verdict]:
@@ -52,6 +52,7 @@ def _channels(sockets: list[Population]) -> Iterator[Verdict]:
                 f"{name} has DIMMs on {most}{filled} of {channels} channels, so {filled / channels:.0%} of the "
                 "bandwidth that it could have.",
                 f"Add {counted(channels - filled, 'matching DIMM')}, in {where}.",
+                place=f"socket {socket.socket}",
             )
         elif socket.channel_bytes:
             yield Passed("empty-channels", f"{name} has DIMMs on all {channels} channels.")
@@ -68,13 +69,16 @@ def _balance(sockets: list[Population]) -> Iterator[Verdict]:
         sizes = sorted(set((socket.channel_bytes or {}).values()) or {dimm.size_bytes for dimm in socket.dimms})
         count = len(socket.dimms)
         channels = socket.channels or 1
+        place = f"socket {socket.socket}"
         if len(sizes) > 1:
             held = " and ".join(map(format_bytes, sizes))
             what = "channels" if socket.channel_bytes else "DIMMs"
-            yield Finding("uneven-channels", "medium", f"Socket {socket.socket} has {what} of {held}.", same)
+            yield Finding(
+                "uneven-channels", "medium", f"Socket {socket.socket} has {what} of {held}.", same, place=place
+            )
         elif not socket.channel_bytes and count > channels and count % channels:
             evidence = f"Socket {socket.socket} has {count} DIMMs on {channels} channels."
-            yield Finding("uneven-channels", "medium", evidence, same)
+            yield Finding("uneven-channels", "medium", evidence, same, place=place)
     totals = [sum(dimm.size_bytes for dimm in socket.dimms) for socket in sockets]
     if len(set(totals)) > 1:
         evidence = f"The sockets hold {' and '.join(map(format_bytes, totals))}."
@@ -132,10 +136,10 @@ def _speed(survey: Survey) -> Verdict:
     )
 
 
-def _heat(observed: Observations) -> Verdict:
-    point = observed.throttle.celsius if observed.throttle else None
-    if not (hottest := observed.sample.hottest_dimm()):
-        problem = observed.sample.unavailable.get("dimms", Unavailable("There is no reading."))
+def heat(sample: MachineSample, point: float | None) -> Verdict:
+    """`point` is the temperature at which this machine has begun to throttle."""
+    if not (hottest := sample.hottest_dimm()):
+        problem = sample.unavailable.get("dimms", Unavailable("There is no reading."))
         return Unchecked.because("hot-dimms", problem)
     thresholds: list[tuple[Severity, float | None, str]] = [
         ("high", point and point - _MARGIN_CELSIUS, f"this machine began to throttle at {point or 0:.0f} °C"),
@@ -149,5 +153,5 @@ def _heat(observed: Observations) -> Verdict:
     reading = f"The hottest DIMM, {hottest.label}, is at {hottest.celsius:.0f} °C"
     for severity, celsius, meaning in thresholds:
         if celsius and (hottest.celsius or 0) >= celsius:
-            return Finding("hot-dimms", severity, f"{reading}; {meaning}.", _COOLING, "soak")
+            return Finding("hot-dimms", severity, f"{reading}; {meaning}.", COOLING, "soak", f"dimm {hottest.label}")
     return Passed("hot-dimms", f"{reading}.")

@@ -41,7 +41,7 @@ class _Check(msgspec.Struct):
 
     @property
     def title(self) -> str:
-        return TITLES[self.id]
+        return TITLES.get(self.id, self.id)  # a recording may come from a later Rigtune
 
 
 class Finding(_Check):
@@ -49,6 +49,7 @@ class Finding(_Check):
     evidence: str
     remedy: str
     action: Action | None = None
+    place: str | None = None  # such as "socket 0", "node 1", "dimm A1" or "gpu 0000:3b:00.0"
 
 
 class Passed(_Check):

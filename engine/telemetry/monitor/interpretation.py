@@ -1,25 +1,22 @@
 """What a sample means, in sentences, given what is remembered of the machine."""
 
-from rigtune.engine.base.events import Event
 from rigtune.engine.base.units import format_bytes
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.telemetry.readings import Bandwidth, Drop, GpuReading, MachineSample, ProcessReading
+from rigtune.engine.telemetry.monitor.bottleneck import Kind, bottleneck_of
+from rigtune.engine.telemetry.readings import Bandwidth, Drop, GpuReading, Limits, MachineSample, ProcessReading
 
-_SATURATED_SHARE = 0.7  # of a ceiling
-_SLACK_SHARE = 0.35
-_IDLE_CPUS = 0.5
-_PAGING_BYTES_PER_SECOND = 50e6
-_BUSY_GPU = 0.85
-
-
-class Limits(Event, tag="limits", frozen=True):
-    """What samples are compared with. It comes before them, and again when it changes."""
-
-    node_sockets: dict[int, int | None] = {}
-    ceilings: dict[str, float] = {}  # bytes per second, by place
-    total_bytes_per_second: float | None = None
-    throttle_celsius: float | None = None
-    disturbed: bool = False  # the ceilings were measured on a busy machine, so the true ones may be higher
+_BOTTLENECKS: dict[Kind, str] = {
+    "disk": "Likely bottleneck: the disk, which the process is reading.",
+    "gpu": "Likely bottleneck: {name}.",
+    "idle": "Idle.",
+    "heat": "Likely bottleneck: heat: {name} is at this machine's throttle point.",
+    "no-traffic-reading": "The bottleneck is unknown without a live reading of memory traffic.",
+    "no-ceiling": "The bottleneck is unknown until the ceiling is measured.",
+    "cores": "Likely bottleneck: the cores or the socket link, since memory has room.",
+    "maybe-memory": "The bottleneck may be memory: measure the ceiling on an idle machine to tell.",
+    "one-memory": "Likely bottleneck: the memory of {name}, while other memory has room.",
+    "memory": "Likely bottleneck: memory bandwidth.",
+}
 
 
 def limits_of(topology: Topology, bandwidth: Bandwidth | None, throttle: Drop | None) -> Limits:
@@ -51,7 +48,8 @@ def headline(sample: MachineSample, limits: Limits) -> str:
         sentences += [f"{name} {rate:.1f} tokens/s." for name, rate in rates if rate]
     if memory := _memory(sample, limits):
         sentences.append(memory)
-    sentences.append(_bottleneck(sample, limits))
+    bottleneck = bottleneck_of(sample, limits)
+    sentences.append(_BOTTLENECKS[bottleneck.kind].format(name=bottleneck.name))
     return " ".join(sentences)
 
 
@@ -63,7 +61,7 @@ def _memory(sample: MachineSample, limits: Limits) -> str | None:
         if limits.disturbed:
             return f"Memory ceiling at least {ceiling / 1e9:.1f} GB/s (measured on a busy machine)."
         return f"Memory ceiling {ceiling / 1e9:.1f} GB/s (measured)."
-    total = sum(part.bytes_per_second for part in sample.bandwidth)
+    total = sample.total_bytes_per_second
     if not ceiling:
         share = "ceiling not measured"
     elif limits.disturbed:
@@ -71,56 +69,6 @@ def _memory(sample: MachineSample, limits: Limits) -> str | None:
     else:
         share = f"{total / ceiling:.0%} of the ceiling"
     return f"Memory {total / 1e9:.1f} GB/s ({sample.bandwidth[0].source.partition(':')[0]}), {share}."
-
-
-def _bottleneck(sample: MachineSample, limits: Limits) -> str:
-    busy_cpus = sum(core.busy_cpus for core in sample.cores) if sample.workload_cpus is None else sample.workload_cpus
-    hottest = sample.hottest_dimm()
-    busy_gpus = [gpu for gpu in sample.gpus if (gpu.load or 0) > _BUSY_GPU]
-    if sample.process and (sample.process.disk_bytes_per_second or 0) > _PAGING_BYTES_PER_SECOND:
-        limit = "the disk, which the process is reading"
-    elif busy_gpus:
-        limit = f"GPU {busy_gpus[0].index}"
-    elif busy_cpus < _IDLE_CPUS:
-        return "Idle."
-    elif hottest and limits.throttle_celsius and (hottest.celsius or 0) >= limits.throttle_celsius:
-        limit = f"heat: {hottest.label} is at this machine's throttle point"
-    elif not sample.bandwidth:
-        return "The bottleneck is unknown without a live reading of memory traffic."
-    elif not limits.total_bytes_per_second:
-        return "The bottleneck is unknown until the ceiling is measured."
-    elif not _is_saturated(sample, limits):  # which a ceiling that is too low does not put in doubt
-        limit = "the cores or the socket link, since memory has room"
-    elif limits.disturbed:
-        return "The bottleneck may be memory: measure the ceiling on an idle machine to tell."
-    else:
-        limit = _saturated_memory(sample, limits)
-    return f"Likely bottleneck: {limit}."
-
-
-def _shares(sample: MachineSample, limits: Limits) -> dict[str, float]:
-    """Each node's or socket's traffic, as a share of its ceiling. Empty where only the total was measured."""
-    if not sample.bandwidth:
-        return {}
-    traffic = {part.place: part.bytes_per_second for part in sample.bandwidth}
-    numbers = limits.node_sockets.keys() if sample.bandwidth[0].scope == "node" else limits.node_sockets.values()
-    places = [f"{sample.bandwidth[0].scope} {number}" for number in numbers]
-    return {place: traffic.get(place, 0) / limits.ceilings[place] for place in places if place in limits.ceilings}
-
-
-def _is_saturated(sample: MachineSample, limits: Limits) -> bool:
-    total = sum(part.bytes_per_second for part in sample.bandwidth)
-    if limits.total_bytes_per_second and total > _SATURATED_SHARE * limits.total_bytes_per_second:
-        return True
-    return any(share > _SATURATED_SHARE for share in _shares(sample, limits).values())
-
-
-def _saturated_memory(sample: MachineSample, limits: Limits) -> str:
-    shares = _shares(sample, limits)
-    if any(share < _SLACK_SHARE for share in shares.values()):
-        busiest = max(shares, key=lambda place: shares[place])
-        return f"the memory of {busiest}, while other memory is little used"
-    return "memory bandwidth"
 
 
 def describe_process(process: ProcessReading) -> str:

@@ -20,6 +20,7 @@ _LEVEL = 0.95  # of the baseline
 _LEAST_BYTES_PER_SECOND = 1e9
 _BUSY_CPUS = 0.5
 _WARMED_CELSIUS = 2
+_HOTTER_CELSIUS = 5
 _THROTTLED_CYCLES_PER_SECOND = 1e6
 
 
@@ -33,6 +34,7 @@ class _Moment:
     cpu_throttled: bool
     throttled_cycles: float | None
     dimm: DimmReading | None
+    hotter_rate: float | None  # of the socket with the machine's hottest DIMM, if that is clearly another
     reading_prompt: bool  # which keeps the cores as busy as decoding, on far less bandwidth
 
 
@@ -51,7 +53,7 @@ class DropWatch:
         return msgspec.structs.replace(sample, drops=drops)
 
     def _moment(self, sample: MachineSample, traffic: Traffic) -> _Moment:
-        socket = traffic.id if traffic.scope == "socket" else self._topology.socket_of(traffic.id)
+        socket = self._socket_of(traffic)
         working = [core for core in sample.cores if (core.load or 0) > _BUSY_CPUS]
         all_cpus = sum(core.busy_cpus for core in sample.cores)
         own_cpus = all_cpus if sample.workload_cpus is None else sample.workload_cpus
@@ -64,8 +66,19 @@ class DropWatch:
             cpu_throttled=any(core.throttled for core in working),
             throttled_cycles=None if socket is None else sample.throttled_cycles_per_second.get(socket),
             dimm=sample.hottest_dimm(socket),
+            hotter_rate=self._hotter_rate(sample, socket),
             reading_prompt=bool(sample.tokens and sample.tokens.prompt_tps),
         )
+
+    def _socket_of(self, traffic: Traffic) -> int | None:
+        return traffic.id if traffic.scope == "socket" else self._topology.socket_of(traffic.id)
+
+    def _hotter_rate(self, sample: MachineSample, socket: int | None) -> float | None:
+        own = sample.hottest_dimm(socket)
+        hottest = sample.hottest_dimm()
+        if not own or not hottest or (hottest.celsius or 0) - (own.celsius or 0) < _HOTTER_CELSIUS:
+            return None
+        return sum(part.bytes_per_second for part in sample.bandwidth if self._socket_of(part) == hottest.socket)
 
 
 class _Place:
@@ -156,6 +169,10 @@ class _Place:
         throttles_more = mean(moment.cpu_throttled for moment in after) > mean(m.cpu_throttled for m in before)
         if slowed or throttles_more:
             return "cpu-throttle"
+        hotter_before = _typical(moment.hotter_rate for moment in before)
+        hotter = _typical(moment.hotter_rate for moment in after)
+        if hotter and hotter_before and hotter <= _DROPPED * hotter_before:  # threads meet at barriers, so all slow
+            return "hotter-socket"
         if dimm and dimm.celsius and dimm.celsius - self._coolest_celsius >= _WARMED_CELSIUS:
             return "dimm-heat"
         return "unknown"

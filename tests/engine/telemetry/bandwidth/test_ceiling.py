@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from rigtune.engine.base.events import Notice
@@ -56,18 +58,20 @@ def test_the_ceiling_is_no_lower_than_any_point_of_its_chart():
 
 def test_a_total_is_remembered_and_measured_again_only_if_it_was_disturbed(monkeypatch):
     class IdleProbe:
-        readers = (None,) * 8
+        readers = tuple(SimpleNamespace(memory_node=thread % 2) for thread in range(8))
 
         def __init__(self, *arguments):
             self.buffers = list
 
-    results = [(15e9, 1.5), (21e9, 0.0)]
+    results = [(15e9, 0.0), (8e9, 1.5), (8e9, 0.0), (21e9, 0.0), (11e9, 0.0), (12e9, 0.0)]
     monkeypatch.setattr(measurement, "Probe", IdleProbe)
     monkeypatch.setattr(measurement, "_rate_beside_others", lambda *arguments: results.pop(0))
     events = []
     assert [measurement.known_or_measured_total(MACHINE, events.append) for _ in range(3)] == [15e9, 21e9, 21e9]
     (warning,) = (event for event in events if isinstance(event, Notice))
     assert "was busy" in warning.message
+    ceilings = limits_of(MACHINE, Records(MACHINE, print).bandwidth(), None).ceilings
+    assert (ceilings["node 0"], ceilings["node 1"]) == (11e9, 12e9)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.rate_board import Post, posting
-from rigtune.engine.telemetry.monitor.interpretation import Limits, headline, limits_of
+from rigtune.engine.telemetry.monitor.interpretation import headline, limits_of
 from rigtune.engine.telemetry.monitor.polled import Polled
 from rigtune.engine.telemetry.monitor.sampling import Monitor, _posted_traffic
 from rigtune.engine.telemetry.monitor.series import CsvLog, Figure, Series, Tallies, figures_of
@@ -23,6 +23,7 @@ from rigtune.engine.telemetry.readings import (
     CoreReading,
     DimmReading,
     GpuReading,
+    Limits,
     MachineSample,
     ProcessReading,
     Traffic,
