@@ -83,6 +83,7 @@ def main() -> None:
         rigtune.main(prog_name="rigtune")
     is_attached = sys.argv[1:] == [attached.COMMAND]
     output: Output = JsonOutput() if is_attached or "--json" in sys.argv[1:] else TerminalOutput()
+    cause = None
     try:
         arguments = attached.attach() if is_attached else sys.argv[1:]
         with rigtune.make_context("rigtune", arguments, obj=output) as context:
@@ -97,6 +98,7 @@ def main() -> None:
     except RigtuneError as error:
         message = str(error)
         status = error.exit_status
+        cause = error.cause
     except KeyboardInterrupt:
         message = "Interrupted."
         status = INTERRUPTED_STATUS
@@ -108,5 +110,5 @@ def main() -> None:
     except OSError as error:
         message = f"{error}. Check that path, its permissions and the free space."
         status = 1
-    output.report(Error(message.encode(errors="replace").decode()))
+    output.report(Error(message.encode(errors="replace").decode(), cause))
     sys.exit(status)

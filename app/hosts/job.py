@@ -35,6 +35,7 @@ class Job(QObject):
         super().__init__(parent)
         self.command = command
         self.progress: Progress | None = None  # the latest
+        self.error = Error("")  # the command's own account of its failure
         self.has_started = False
         self.is_stopping = False
         self.has_ended = False
@@ -44,7 +45,6 @@ class Job(QObject):
         self._is_cancelled = False
         self._stops_with_input = False
         self._result_line = b""
-        self._error = ""
         self._log = b""
         self._process = QProcess(self)
         self._process.readyReadStandardOutput.connect(self._read)
@@ -103,7 +103,7 @@ class Job(QObject):
             return
         event = msgspec.json.decode(line, type=self._kinds[tag])
         if isinstance(event, Error):
-            self._error = event.message
+            self.error = event
             return
         if isinstance(event, Progress):
             self.progress = event
@@ -125,7 +125,7 @@ class Job(QObject):
             self._end()
         else:
             status = exit_code if exit_status == QProcess.ExitStatus.NormalExit else None
-            self._fail(self._transport.explain(self.command.title, status, self._error))
+            self._fail(self._transport.explain(self.command.title, status, self.error.message))
 
     def _decode_result(self) -> Any:
         try:

@@ -25,6 +25,7 @@ _FILLER = re.compile(r"\((?:R|TM)\)|@.*|\d+-Cores?|\b(?:CPU|Processor|NVIDIA|GeF
 class Header(QFrame):
     def __init__(self, context: Context, picker: ModelPicker, menus: QMenuBar) -> None:
         super().__init__()
+        self.setObjectName("header")
         self._context = context
         self._lamp = Icon("circle-fill", "accent", 9)
         self.activity = ElidedLabel(style="small", tone="soft")

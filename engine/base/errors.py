@@ -2,14 +2,17 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Literal
 
 INTERRUPTED_STATUS = 130
+Cause = Literal["memory", "busy"]  # those for which the window has a button
 
 
 class RigtuneError(Exception):
     """Something could not be done."""
 
     exit_status = 1
+    cause: Cause | None = None
 
 
 class InputError(RigtuneError):
@@ -24,6 +27,14 @@ class UnsupportedModelError(InputError):
 
 class NotEnoughMemoryError(InputError):
     """The model does not fit in the memory that is free."""
+
+    cause = "memory"
+
+
+class MachineBusyError(InputError):
+    """Other work would spoil a measurement, and waiting would do."""
+
+    cause = "busy"
 
 
 def suggestion(word: str, valid: Iterable[str]) -> str:

@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from rigtune.engine.base.errors import Cause
+
 
 class Event(msgspec.Struct, tag_field="event", frozen=True):
     pass
@@ -99,8 +101,9 @@ class Requests(Event, tag="requests", frozen=True):
     recent: list[RequestStatus]  # the last to end is first
 
 
-class Error(Event, tag="error", frozen=True):
+class Error(Event, tag="error", frozen=True, omit_defaults=True):
     message: str
+    cause: Cause | None = None
 
 
 Report = Callable[[Event], None]

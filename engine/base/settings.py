@@ -80,6 +80,9 @@ class Settings(Declared):
         None, "GPUs", "Those that cache experts. Default: all. none only counts the hits.", "none|LIST", _gpus
     )
     cache_layers: str | None = setting(None, "Cached layers", "Whose experts are cached. Default: all.", "LIST", ids)
+    memory_check: bool | None = setting(
+        None, "Memory check", "Refuse a model that is estimated not to fit. Default: on.", "on|off", switch
+    )
 
     @property
     def sequence_count(self) -> int:

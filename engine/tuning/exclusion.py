@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TextIO
 
-from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.errors import MachineBusyError
 from rigtune.engine.base.events import Notice, Report
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.measuring.rate_board import board_directory
@@ -30,6 +30,6 @@ def _lock(file: TextIO, cpu: int, wait: bool, report: Report) -> None:
         fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, cpu)
     except (BlockingIOError, PermissionError) as error:
         if not wait:
-            raise InputError("Another rigtune tune is using these CPUs. Stop it, or add --wait.") from error
+            raise MachineBusyError("Another rigtune tune is using these CPUs. Stop it, or add --wait.") from error
         report(Notice("Waiting: another rigtune tune is using these CPUs.", "note"))
         fcntl.lockf(file, fcntl.LOCK_EX, 1, cpu)

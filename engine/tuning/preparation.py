@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rigtune.engine.architectures import build_plan
-from rigtune.engine.base.errors import InputError, NotEnoughMemoryError, UnsupportedModelError
+from rigtune.engine.base.errors import InputError, MachineBusyError, NotEnoughMemoryError, UnsupportedModelError
 from rigtune.engine.base.events import Notice, Progress, Report
 from rigtune.engine.base.files import spare_model
 from rigtune.engine.base.idlist import format_ids
@@ -76,6 +76,9 @@ class Prepared:
             budget_is_estimate=not request.budget_seconds,
             stages={name: count for name, count in stages.items() if count},
             node_bytes=self.node_bytes,
+            goal=request.goal,
+            workload=request.workload,
+            soak_seconds=soak_seconds,
         )
 
 
@@ -195,7 +198,7 @@ def wait_for_machine(model: ModelFile, request: TuningRequest, topology: Topolog
         busiest = competition.busiest()
         obstacle = _obstacle(model, request)
         if obstacle and not wait:
-            raise InputError(f"{obstacle}, which would spoil the trials. End it, or add --wait.")
+            raise MachineBusyError(f"{obstacle}, which would spoil the trials. End it, or add --wait.")
         if busiest and not wait:
             report(Notice(f"{busiest} is using the CPUs, so trials may be marked. --wait would wait for it."))
             return
@@ -207,6 +210,14 @@ def wait_for_machine(model: ModelFile, request: TuningRequest, topology: Topolog
             report(Notice(f"Waiting: {obstacle}.", "note"))
             report(Progress("Waiting for the machine", 0, 1))
         announced = obstacle
+
+
+def other_work(model: ModelFile, request: TuningRequest, topology: Topology) -> str | None:
+    """Say what --wait would wait for now."""
+    competition = Competition(topology)
+    time.sleep(_LOOK_SECONDS)
+    busiest = competition.busiest(running_only=True)
+    return _obstacle(model, request) or (busiest and f"{busiest} is using the CPUs")
 
 
 def _obstacle(model: ModelFile, request: TuningRequest) -> str | None:

@@ -71,6 +71,7 @@ class Trial(msgspec.Struct, kw_only=True):
     observed_placement: str | None = None
     breakdown: dict[str, list[StepCost]] = {}
     depth: int | None = None  # where it is not the workload's
+    ended_seconds: float | None = None  # since the run began, or was resumed
     marks: list[str] = []  # what may have distorted it
     error: str | None = None
 
@@ -214,6 +215,10 @@ class TuningPlan(Event, tag="plan", frozen=True):
     budget_is_estimate: bool = False
     stages: dict[str, int] = {}  # the candidates of each
     node_bytes: dict[str, int] = {}  # of the baseline's memory, what is bound to each set of nodes
+    goal: Goal = "request"
+    workload: Workload = Workload()
+    soak_seconds: float = 0.0
+    other_work: str | None = None  # that would distort trials; only --plan looks for it
 
     def describe(self) -> str:
         model = self.model + (" (synthetic)" if self.synthetic else "")
@@ -231,6 +236,18 @@ class TuningPlan(Event, tag="plan", frozen=True):
             f"Tuning {model}: about {self.trials} candidates ({stages or 'none'}) and a confirmation, {time}. "
             f"The baseline needs an estimated {format_bytes(self.memory_bytes)}{bound}."
         )
+
+
+class MemoryLimit(Event, tag="limit", frozen=True):
+    """The decode speed at which a token's reads would take all the measured bandwidth. It is an estimate."""
+
+    decode_tps: float
+
+
+class TrialStarted(Event, tag="trial-start", frozen=True):
+    stage: TrialStage
+    spent_seconds: float
+    budget_seconds: float  # 0 until the first load has settled it
 
 
 class TrialEnded(Event, tag="trial", frozen=True):

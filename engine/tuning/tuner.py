@@ -5,6 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from rigtune.engine.base.errors import InputError, RigtuneError
 from rigtune.engine.base.events import Event, Notice, Report
 from rigtune.engine.base.files import require_utf8, write_text
@@ -18,9 +20,9 @@ from rigtune.engine.model.synthetic import is_built_in
 from rigtune.engine.telemetry.records import Records
 from rigtune.engine.tuning.conditions import Supervisor
 from rigtune.engine.tuning.llama.observation import disk_of
-from rigtune.engine.tuning.preparation import Prepared, check_destination, prepare, wait_for_machine
+from rigtune.engine.tuning.preparation import Prepared, check_destination, other_work, prepare, wait_for_machine
 from rigtune.engine.tuning.request import TuningRequest
-from rigtune.engine.tuning.results import Outcome, Trial, TrialEnded, TuningPlan
+from rigtune.engine.tuning.results import MemoryLimit, Outcome, Trial, TrialEnded, TuningPlan
 from rigtune.engine.tuning.search.experiment import Experiment
 from rigtune.engine.tuning.search.trial_runner import TrialRunner
 from rigtune.engine.tuning.store.history import History, Run, Setup, State
@@ -90,7 +92,8 @@ class _Recorder:
 def plan_of(model: ModelFile, request: TuningRequest, report: Report) -> TuningPlan:
     topology = read_topology()
     soak_seconds = _soak_seconds(request, Records(topology, report))
-    return prepare(model, request, topology, report).plan(model, request, soak_seconds)
+    plan = prepare(model, request, topology, report).plan(model, request, soak_seconds)
+    return msgspec.structs.replace(plan, other_work=other_work(model, request, topology))
 
 
 def tune(
@@ -123,6 +126,8 @@ def tune(
         with closing(Supervisor(prepared.backends, model.paths, topology, throttle_celsius, unlock)) as backend:
             # This may compile too, so it comes before the budget starts.
             bytes_per_second = None if prepared.uses_gpu else ceiling(topology)
+            if bytes_per_second:
+                report(MemoryLimit(bytes_per_second / _token_bytes(model, request)))
             runner = TrialRunner(backend, request.workload, recorder.report, prepared.clock)
             experiment = Experiment(
                 runner, prepared.baseline, prepared.spaces, request.goal, request.budget_seconds, soak_seconds
@@ -162,18 +167,22 @@ def _soak_seconds(request: TuningRequest, records: Records) -> float:
     return _SOAK_MARGIN * throttle.after_seconds if throttle else 0.0
 
 
+def _token_bytes(model: ModelFile, request: TuningRequest) -> int:
+    """What decoding one token reads."""
+    described = describe(model)
+    return described.active_bytes_per_token + request.workload.depth * (described.kv_bytes_per_token or 0)
+
+
 def _explain(
     outcome: Outcome, model: ModelFile, request: TuningRequest, prepared: Prepared, ceiling: float | None
 ) -> None:
     best = outcome.best
-    described = describe(model)
     # A GPU's cache, or a pass over the weights that serves several sequences, spares a token some of its reads.
     spares_reads = isinstance(best.settings, Settings) and (
         best.settings.expert_cache != "off" or best.settings.sequence_count > 1
     )
     if ceiling and best.decode_tps and not spares_reads:
-        token_bytes = described.active_bytes_per_token + request.workload.depth * (described.kv_bytes_per_token or 0)
-        outcome.ceiling_share = best.decode_tps * token_bytes / ceiling
+        outcome.ceiling_share = best.decode_tps * _token_bytes(model, request) / ceiling
     if (best.disk_bytes_per_token or 0) * (best.decode_tps or 0) > _DISK_BOUND_BYTES_PER_SECOND:
         outcome.notes.append(
             f"Each token reads {format_bytes(best.disk_bytes_per_token or 0)} from {disk_of(model.paths[0])}, which "

@@ -74,7 +74,7 @@ LIGHT = Colours(
 )
 
 
-def faded(colour: str, opacity: float) -> QColor:
+def faded(colour: str | QColor, opacity: float) -> QColor:
     result = QColor(colour)
     result.setAlphaF(opacity)
     return result

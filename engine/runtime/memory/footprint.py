@@ -54,6 +54,8 @@ def activation_bytes_per_token(plan: Plan) -> int:
 
 
 def check_fit(needed: Footprint, settings: Settings, free: FreeMemory) -> None:
+    if settings.memory_check is False:
+        return
     free_bytes = {nodes: sum(free.node_bytes.get(node, 0) for node in nodes) for nodes in needed.bound_bytes}
     mirrored = settings.placement == "mirror" and len(needed.bound_bytes) > 1
     remedy = "Use row-split, which keeps one copy" if mirrored else "Free some memory, or choose a smaller model"

@@ -8,7 +8,7 @@ import msgspec
 
 from rigtune.engine.base.events import Progress, Report
 from rigtune.engine.measuring.speeds import Workload
-from rigtune.engine.tuning.results import TUNING_STAGE, Trial, TrialEnded
+from rigtune.engine.tuning.results import TUNING_STAGE, Trial, TrialEnded, TrialStarted
 from rigtune.engine.tuning.search.space import Config
 from rigtune.engine.tuning.stages import TrialStage
 
@@ -69,9 +69,10 @@ class TrialRunner:
     ) -> Trial:
         spent_seconds = min(self.budget_seconds, self.spent_seconds)
         self.report(Progress(f"{TUNING_STAGE}: {stage}", spent_seconds, self.budget_seconds))
+        self.report(TrialStarted(stage, self.spent_seconds, self.budget_seconds))
         trial = self.backend.measure(stage, settings, repeats, restart, limit_seconds, first_prompt)
         self.loaded = None if trial.error else settings
-        self.trials.append(msgspec.structs.replace(trial, breakdown={}))
+        self.trials.append(msgspec.structs.replace(trial, breakdown={}, ended_seconds=round(self.spent_seconds, 2)))
         self.report(TrialEnded(self.trials[-1]))
         return trial
 

@@ -1,0 +1,120 @@
+"""What painted charts share: text that gives way, bars, hatching, tooltips and round numbers for axes."""
+
+import math
+from typing import Literal
+
+from PySide6.QtCore import QEvent, QPointF, QRectF, Qt
+from PySide6.QtGui import QBrush, QColor, QFontMetricsF, QHelpEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QToolTip, QWidget
+
+from rigtune.widgets.parts.text import plain_tooltip
+from rigtune.widgets.theme import TextStyle, faded, theme
+
+Side = Literal["left", "centre", "right"]
+LINE_HEIGHT = 16
+_SIDES = {
+    "left": Qt.AlignmentFlag.AlignLeft,
+    "centre": Qt.AlignmentFlag.AlignHCenter,
+    "right": Qt.AlignmentFlag.AlignRight,
+}
+
+
+class Canvas:
+    def __init__(self, painter: QPainter) -> None:
+        self.painter = painter
+        self.tips: list[tuple[QRectF, str]] = []
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+
+    def text(
+        self, area: QRectF, text: str, colour: str, style: TextStyle = "small", side: Side = "left", wrap: bool = False
+    ) -> None:
+        """One line that is elided to the area, or with `wrap`, as many as it holds."""
+        font = theme.font(style)
+        self.painter.setFont(font)
+        self.painter.setPen(QColor(colour))
+        if wrap:
+            self.painter.drawText(area, _SIDES[side] | Qt.AlignmentFlag.AlignTop | Qt.TextFlag.TextWordWrap, text)
+            return
+        shown = QFontMetricsF(font).elidedText(text, Qt.TextElideMode.ElideRight, area.width() + 1)
+        self.painter.drawText(area, _SIDES[side] | Qt.AlignmentFlag.AlignVCenter | Qt.TextFlag.TextDontClip, shown)
+
+    def line(self, start: QPointF, end: QPointF, colour: str | QColor, width: float = 1, dashed: bool = False) -> None:
+        pen = QPen(QColor(colour), width)
+        if dashed:
+            pen.setDashPattern([3, 3])
+        self.painter.setPen(pen)
+        self.painter.drawLine(start, end)
+
+    def bar(self, area: QRectF, colour: str | QColor, hatched: bool = False, radius: float = 3) -> None:
+        """Hatching means estimated."""
+        brushes = [QBrush(QColor(colour))]
+        if hatched:
+            brushes = [QBrush(faded(colour, 0.3)), QBrush(QColor(colour), Qt.BrushStyle.BDiagPattern)]
+        self.painter.setPen(Qt.PenStyle.NoPen)
+        for brush in brushes:
+            self.painter.setBrush(brush)
+            self.painter.drawRoundedRect(area, radius, radius)
+
+    def dot(self, centre: QPointF, radius: float, colour: str | QColor) -> None:
+        self.painter.setPen(Qt.PenStyle.NoPen)
+        self.painter.setBrush(QColor(colour))
+        self.painter.drawEllipse(centre, radius, radius)
+
+    def legend(self, area: QRectF, entries: list[tuple[str, str]]) -> None:
+        """A row of names, each after its colour."""
+        left = area.left()
+        for name, colour in entries:
+            self.bar(QRectF(left, area.center().y() - 4, 8, 8), colour, radius=2)
+            self.text(QRectF(left + 13, area.top(), area.right() - left - 13, area.height()), name, theme.colours.soft)
+            left += 27 + text_width(name)
+
+    def tip(self, area: QRectF, text: str) -> None:
+        self.tips.append((area, text))
+
+
+class Painted(QWidget):
+    """A widget that draws itself, in `draw`."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self._tips: list[tuple[QRectF, str]] = []
+
+    def draw(self, canvas: Canvas) -> None:
+        raise NotImplementedError
+
+    def tip_at(self, place: QPointF) -> str:
+        return next((text for area, text in reversed(self._tips) if area.contains(place)), "")
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            canvas = Canvas(painter)
+            self.draw(canvas)
+        self._tips = canvas.tips
+
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent):
+            QToolTip.showText(event.globalPos(), plain_tooltip(self.tip_at(QPointF(event.pos()))), self)
+            return True
+        return super().event(event)
+
+
+def text_width(text: str, style: TextStyle = "small") -> float:
+    return QFontMetricsF(theme.font(style)).horizontalAdvance(text)
+
+
+def round_ticks(highest: float, most: int) -> list[float]:
+    """From 0 to `highest` at the most, in steps of 1, 2 or 5 times a power of ten."""
+    if highest <= 0:
+        return [0.0]
+    least_step = highest / max(1, most)
+    power = 10 ** math.floor(math.log10(least_step))
+    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least_step)
+    return [round(index * step, 9) for index in range(int(highest / step + 1e-9) + 1)]
+
+
+def format_speed(tokens_per_second: float) -> str:
+    """Three digits, which is all that a timing has."""
+    if tokens_per_second >= 100:
+        return f"{tokens_per_second:,.0f}"
+    return f"{tokens_per_second:.1f}" if tokens_per_second >= 1 else f"{tokens_per_second:.2f}"
