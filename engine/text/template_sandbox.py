@@ -20,7 +20,6 @@ class TemplateFailedError(Exception):
 class _Process:
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
-        self._socket.settimeout(MAX_WAIT_SECONDS)
         self._answers = self._socket.makefile("rb")
         with theirs:
             self._child = subprocess.Popen(
@@ -36,6 +35,7 @@ class _Process:
         return self._child.poll() is None
 
     def ask(self, job: bytes) -> dict[str, str]:
+        self._socket.settimeout(MAX_WAIT_SECONDS)
         try:
             self._socket.sendall(job + b"\n")
             line = self._answers.readline()

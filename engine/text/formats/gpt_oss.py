@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rigtune.engine.text.formats.base import conversation
-from rigtune.engine.text.formats.base.arguments import call_of
+from rigtune.engine.text.formats.base.arguments import call_of, ends_in_a_json_string
 from rigtune.engine.text.formats.base.conversation import Message, Tool
 from rigtune.engine.text.formats.base.format import Format
 from rigtune.engine.text.formats.base.grammar import Rules, either, literal
@@ -87,6 +87,9 @@ class _Messages:
             text, marker = self._scanner.take(["<|message|>" if self._in_header else "<|end|>"], final)
             if self._in_header:
                 self._header += text
+            elif marker and _RECIPIENT.search(self._header) and ends_in_a_json_string(self._arguments + text):
+                self._arguments += text + marker  # an argument quotes the tag
+                continue
             else:
                 yield from self._body(text, is_whole=final or marker is not None)
             if marker is None:

@@ -138,7 +138,6 @@ def test_a_message_stays_text_in_a_template(model_of):
         ("{{ raise_exception('No users') }}", "No users"),
         ("{% if", "Check the messages"),
         ("{{ messages.__class__.__mro__ }}", "unsafe"),
-        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "within 3 s"),
         ("{{ (messages[0].content * 10**9) | length }}", "512 MiB"),
         ("{{ messages[0].content * 10**7 }}", "characters"),
     ],

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from rigtune.engine.text.formats import ToolCall, format_of
+from rigtune.engine.text.formats import format_of
 from rigtune.engine.text.markers import MarkerScanner
+from support.formats import read
 
 TOOLS = {"look": {"properties": {"city": {"type": "string"}, "days": {"type": "integer"}, "hot": {"type": "boolean"}}}}
 JSON_CALL = '<tool_call>\n{"name": "look", "arguments": {"city": "Köln"}}\n</tool_call>'
@@ -20,16 +21,6 @@ def qwen(prompt, tools):
 
 def harmony():
     return format_of("<|channel|>").reader("", TOOLS)
-
-
-def read(markup, pieces):
-    found = {"reasoning_content": "", "content": "", "calls": []}
-    for part in [part for piece in pieces for part in markup.feed(piece, False)] + list(markup.feed("", True)):
-        if isinstance(part, ToolCall):
-            found["calls"].append((part.name, json.loads(part.arguments)))
-        else:
-            found[part.kind] += part.text
-    return tuple(found.values())
 
 
 @pytest.mark.parametrize(
@@ -83,11 +74,16 @@ def test_a_value_that_cannot_be_sent_as_json_stays_text(value):
         ({"type": ["string", "null"]}, "12"),
         ({"anyOf": [{"type": "null"}, {"type": "string"}]}, "12"),
         ({"anyOf": [{"type": "null"}, {"type": "integer"}]}, 12),
+        ({"enum": ["12", "13"]}, "12"),
+        ({"$ref": "#/$defs/name"}, "12"),
+        ({"$ref": "#/$defs/loop"}, 12),
     ],
 )
 def test_a_parameter_that_may_be_a_string_stays_one(schema, value):
+    definitions = {"name": {"type": "string"}, "loop": {"anyOf": [{"$ref": "#/$defs/loop"}]}}
+    tool = {"properties": {"a": schema}, "$defs": definitions}
     call = "<tool_call><function=f><parameter=a>12</parameter></function></tool_call>"
-    assert read(qwen("", {"f": {"properties": {"a": schema}}}), [call]) == ("", "", [("f", {"a": value})])
+    assert read(qwen("", {"f": tool}), [call]) == ("", "", [("f", {"a": value})])
 
 
 def test_without_tools_a_call_is_text():
