@@ -42,7 +42,7 @@ def command(
         raise click.UsageError("-p and -n are both 0, so there is nothing to measure.")
     from rigtune.app.cli.choice import choose
 
-    choice = choose(model, profile, flags, output.report, any_backend=True)
+    choice = choose(model, profile, flags, output.report, any_backend=True, measures=True)
     asked = {"prompt_tokens": prompt_tokens, "decode_tokens": decode_tokens, "depth": depth}
     source_of = click.get_current_context().get_parameter_source
     typed = {name: count for name, count in asked.items() if source_of(name) != click.core.ParameterSource.DEFAULT}

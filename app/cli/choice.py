@@ -30,7 +30,9 @@ def choose(
     report: Report,
     use_saved: bool = False,
     any_backend: bool = False,
+    measures: bool = False,
 ) -> Choice:
+    """A command that `measures` fits a default context to its tests, so an old profile's is not filled in."""
     Settings(**given(flags))  # a mistyped flag should not wait for a download
     profile = read_profile(profile_path) if profile_path else Profile()
     if profile.backend != "embedded" and (given(flags) or not any_backend):
@@ -54,4 +56,8 @@ def choose(
     if changed:
         report(Notice(f"The profile was tuned for another {' and '.join(changed)}. Run rigtune tune again."))
     comparison = profile.measurements.placement_comparison() if profile.measurements and not changed else None
-    return Choice(model, replace(profile.settings, **given(flags)), profile_path, profile, comparison)
+    trained_context = model.metadata.get(f"{model.architecture}.context_length")
+    settings = profile.settings
+    if not measures and isinstance(trained_context, int) and trained_context > 0:
+        settings = profile.settings_as_run(trained_context)
+    return Choice(model, replace(settings, **given(flags)), profile_path, profile, comparison)

@@ -16,7 +16,7 @@ from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.sources import find_model
-from rigtune.engine.runtime.memory.footprint import DEFAULT_CONTEXT
+from rigtune.engine.runtime.memory.footprint import SHORT_CONTEXT
 from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import LlamaCommand, required
@@ -60,7 +60,7 @@ def request_of(asked: Asked, report: Report) -> tuple[ModelFile, TuningRequest]:
     request = TuningRequest(overrides=Overrides.parse(asked.pins, asked.tries, asked.grid, kinds))
     request.workload = Workload(asked.prompt_tokens or Workload().prompt_tokens, asked.decode_tokens, asked.depth)
     if backend == "embedded":
-        choice = choose(asked.model, asked.profile, asked.settings, report)
+        choice = choose(asked.model, asked.profile, asked.settings, report, measures=True)
         request.embedded = choice.settings
         return choice.model, request
 
@@ -81,7 +81,7 @@ def request_of(asked: Asked, report: Report) -> tuple[ModelFile, TuningRequest]:
     if not asked.prompt_tokens:
         request.workload = Workload(_prompt_tokens(command, start, asked.depth), asked.decode_tokens, asked.depth)
     if asked.pasted is None:  # there is no command of the user's to keep as it is
-        context = start.context or max(DEFAULT_CONTEXT, request.workload.context + 2 * LEAD_IN_TOKENS)
+        context = start.context or max(SHORT_CONTEXT, request.workload.context + 2 * LEAD_IN_TOKENS)
         start = request.overrides.pinned(replace(start, context=context), start)
     request.llama = start
     request.command = command

@@ -74,9 +74,10 @@ def count(most: int, least: int = 1) -> Callable[[object], int]:
 def choice(choices: tuple[str, ...]) -> Callable[[object], str]:
     def parse(value: object) -> str:
         word = (text_of(value) if isinstance(value, bool) else str(value)).strip().lower().replace("_", "-")
-        if word not in choices:
-            raise ValueError(suggestion(word, choices))
-        return word
+        for known in choices:
+            if known.replace("_", "-") == word:
+                return known
+        raise ValueError(suggestion(word, choices))
 
     return parse
 

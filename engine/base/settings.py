@@ -9,6 +9,7 @@ from rigtune.engine.base.declarations import Declared, choice, count, declaratio
 CORE_SETS = ("physical", "smt", "performance")
 PLACEMENTS = ("first-touch", "interleave", "mirror", "row-split")
 MIRROR_SCOPES = ("node", "socket")
+KV_TYPES = ("f16", "q8_0")
 MAX_THREADS = 1024
 MAX_BATCH = 8192
 MAX_CONTEXT = 2**22
@@ -68,10 +69,28 @@ class Settings(Declared):
     huge_pages: bool = setting(True, "Huge pages", "Ask for transparent huge pages.", "on|off", switch)
     batch: int = setting(512, "Batch", "Prompt tokens evaluated together.", "N", count(MAX_BATCH))
     context: int | None = setting(
-        None, "Context", "Tokens the KV cache holds. Default: 4096, at most the model's.", "N", count(MAX_CONTEXT)
+        None,
+        "Context",
+        "The most tokens in a sequence. Default: 32768, if the model and memory allow.",
+        "N",
+        count(MAX_CONTEXT),
     )
     parallel: int | None = setting(
         None, "Sequences", "Sequences evaluated together, each with a context. Default: 1.", "N", count(MAX_PARALLEL)
+    )
+    kv_pool: int | None = setting(
+        None,
+        "KV pool",
+        "Tokens kept over all sequences, running or cached. Default: as memory allows.",
+        "N",
+        count(MAX_PARALLEL * MAX_CONTEXT),
+    )
+    kv_type: str = setting(
+        "f16",
+        "KV type",
+        "q8_0 halves the KV cache, and changes answers slightly.",
+        "|".join(KV_TYPES),
+        choice(KV_TYPES),
     )
     expert_cache: str = setting(
         "off", "Expert cache", "Experts that GPUs keep, over all of them.", "off|10%|6GiB", _size

@@ -106,8 +106,8 @@ def _model_arguments(profile: Profile) -> list[str]:
 
 
 def _flags(profile: Profile) -> list[Option]:
-    changed = differences(Settings(), profile.settings)
-    return [[flag_of(setting), text_of(getattr(profile.settings, setting))] for setting in changed]
+    settings = profile.settings_as_run()
+    return [[flag_of(setting), text_of(getattr(settings, setting))] for setting in differences(Settings(), settings)]
 
 
 def comments(remarks: list[str]) -> list[str]:

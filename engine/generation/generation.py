@@ -17,20 +17,16 @@ from rigtune.engine.text.tokenizer import Tokenizer
 
 
 class Generation:
-    def __init__(
-        self, question: Question, sequence: Sequence, tokenizer: Tokenizer, context: int, checkpoint_at: int | None
-    ) -> None:
-        """The sequence may already hold a part of the prompt."""
+    def __init__(self, question: Question, sequence: Sequence, tokenizer: Tokenizer, context: int) -> None:
         self.question = question
         self.sequence = sequence
         self.tokens = list(question.prompt)  # and then those that are chosen
         self.answer: Answer | None = None  # once it has ended
         self.stop_text: str | None = None  # the stop that ended it
         self.logprobs: list[Logprob] = []  # of the chosen tokens, if the question asks
+        self.reused_tokens = 0  # of the prompt
         self._tokenizer = tokenizer
         self._context = context
-        self._checkpoint_at = checkpoint_at
-        self._reused_tokens = len(sequence.tokens)
         self._sampler = Sampler(question.sampling, question.constraints)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")  # holds back a character until it is whole
         self._stop_scanner = MarkerScanner()
@@ -39,18 +35,22 @@ class Generation:
         self._prompt_ended: float | None = None
 
     @property
+    def has_chosen(self) -> bool:
+        return len(self.tokens) > len(self.question.prompt)
+
+    @property
     def phase(self) -> Phase:
         """Only the newest chosen token is decoded. Any before it that the sequence lacks are read as a prompt."""
-        has_chosen = len(self.tokens) > len(self.question.prompt)
-        return Phase.DECODE if has_chosen and len(self.sequence.tokens) == len(self.tokens) - 1 else Phase.PROMPT
+        return Phase.DECODE if self.has_chosen and len(self.sequence.tokens) == len(self.tokens) - 1 else Phase.PROMPT
+
+    def begin(self) -> None:
+        """Its turn has come, and the sequence holds as much of the prompt as can be reused."""
+        self.reused_tokens = len(self.sequence.tokens)
+        self._started = time.perf_counter()
 
     def next_segment(self, most_tokens: int) -> Segment:
         start = len(self.sequence.tokens)
         end = min(len(self.tokens), start + most_tokens)
-        if start == self._checkpoint_at:
-            self.sequence.checkpoint()
-        elif self._checkpoint_at and start < self._checkpoint_at:
-            end = min(end, self._checkpoint_at)
         return Segment(self.sequence, self.tokens[start:end], outputs=1 if end == len(self.tokens) else 0)
 
     def advance(self, logits: NDArray[np.float32]) -> str:
@@ -90,7 +90,7 @@ class Generation:
             text="".join(self._pieces),
             finish_reason=reason,
             prompt_tokens=prompt_tokens,
-            reused_tokens=self._reused_tokens,
+            reused_tokens=self.reused_tokens,
             generated_tokens=len(self.tokens) - prompt_tokens,
             prompt_seconds=prompt_ended - self._started,
             decoded_tokens=len(self.sequence.tokens) - prompt_tokens,

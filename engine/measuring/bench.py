@@ -83,13 +83,13 @@ class Bench:
 
     def _prompt(self, length: int) -> None:
         depth = self._workload.depth
-        self._sequences[0].truncate_for_timing(depth)
+        self._runner.sequences.truncate(self._sequences[0], depth)
         self._runner.evaluate(self._sequences[0], self._tokens[0][depth : depth + length], outputs=min(1, length))
 
     def _decode(self, length: int) -> None:
         depth = self._workload.depth
         for sequence in self._sequences:
-            sequence.truncate_for_timing(depth)
+            self._runner.sequences.truncate(sequence, depth)
         for position in range(depth, depth + length):
             self._decode_steps += 1
             segments = [

@@ -89,7 +89,7 @@ def _pages(runner: Runner) -> Observation:
         ],
         "kv_cache": [
             (region, [thread.node for thread in threads if thread.memory_node == node])
-            for node, region in runner.kv_cache.regions.items()
+            for node, region in runner.kv_cache.used_regions
         ],
         "scratch": [
             (region, [thread.node for thread in pool.threads if thread.memory_node == node])

@@ -22,7 +22,7 @@ def record_routing(model: ModelFile, tokens: list[int], settings: Settings, repo
         for start in range(0, len(tokens), _BATCH):
             report(Progress("Recording the routing", start, len(tokens)))
             if len(sequence.tokens) == _PASSAGE_TOKENS:
-                sequence.rewind(0)
+                runner.sequences.rewind(sequence, 0)
             batch = tokens[start : start + _BATCH]
             runner.evaluate(sequence, batch, outputs=len(batch))  # or the last layer would not route them all
             choices.append(runner.expert_cache.log[: len(batch)].copy())

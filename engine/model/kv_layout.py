@@ -3,22 +3,35 @@
 from dataclasses import dataclass
 
 from rigtune.engine.base.units import ceil_div, round_up
-from rigtune.engine.model.layouts import LAYOUTS, TILE_ROWS
+from rigtune.engine.model.layouts import LAYOUTS, SUB_BLOCK_COLUMNS, TILE_ROWS, CodeLayout
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operations import Attention, Convolve, DeltaRule, EmbedNgrams, Index, Operation
 
 CHUNK_POSITIONS = 128
 KV_SPLITS = 32  # chunk n belongs to split n % KV_SPLITS at every depth, so a split can stay on one node
+UNDOABLE_POSITIONS = 16  # a sliding window keeps so many more than it sees, so that a draft can be taken back
 
 
 @dataclass(frozen=True)
 class KvFormat:
-    """How one KV head's chunk lies: tiles whose rows are positions' keys, then tiles whose columns are their values."""
+    """How one KV head's chunk lies: tiles whose rows are positions' keys, then tiles whose columns are their values.
+
+    In Q8_0, every 32 columns of a key or a value share a scale, so that no position's codes depend on another's. The 32
+    scales at the head of a value tile's block are therefore those of its columns, and not of its rows.
+    """
 
     weight_type: str
 
+    @property
+    def is_quantised(self) -> bool:
+        return isinstance(LAYOUTS[self.weight_type], CodeLayout)
+
+    def key_columns(self, attention: Attention) -> int:
+        """Of its tiles. Those past the head's own hold zeros."""
+        return round_up(attention.key_columns, SUB_BLOCK_COLUMNS) if self.is_quantised else attention.key_columns
+
     def key_tile_bytes(self, attention: Attention) -> int:
-        return LAYOUTS[self.weight_type].tile_bytes(attention.key_columns)
+        return LAYOUTS[self.weight_type].tile_bytes(self.key_columns(attention))
 
     def values_offset_bytes(self, attention: Attention) -> int:
         return CHUNK_POSITIONS // TILE_ROWS * self.key_tile_bytes(attention)
@@ -33,18 +46,23 @@ class KvFormat:
 
 
 F16 = KvFormat("F16")
+Q8_0 = KvFormat("Q8_0")
+KV_FORMATS = {"f16": F16, "q8_0": Q8_0}  # by the setting
 
 
 def chunk_count(context: int) -> int:
     return ceil_div(context, CHUNK_POSITIONS)
 
 
+def window_chunks(window: int, batch: int) -> int:
+    """The most that a sliding window holds while a batch is added to it."""
+    return chunk_count(UNDOABLE_POSITIONS + window + batch) + 1
+
+
 def chunks_held(attention: Attention, context: int, batch: int) -> int:
-    """A sliding window uses its chunks over again, in a ring of whole rounds of the splits."""
     if not attention.window:
         return chunk_count(context)
-    ring = round_up(chunk_count(attention.window + batch) + 1, KV_SPLITS)
-    return min(chunk_count(context), ring)
+    return min(chunk_count(context), window_chunks(attention.window, batch))
 
 
 def raw_key_bytes(index: Index, context: int) -> int:
@@ -65,6 +83,20 @@ def state_bytes(operation: Operation, context: int) -> int:
             blocks = round_up(ceil_div(context, operation.sparsity.block_positions), TILE_ROWS)
             return raw_key_bytes(operation, context) + 2 * blocks * operation.key.columns
     return 0
+
+
+def state_spans(operation: Operation, context: int, length: int) -> list[range]:
+    """The bytes of a state that a sequence of so many tokens needs, in order to go on."""
+    match operation:
+        case EmbedNgrams():
+            return [range(8 * max(0, length - len(operation.multipliers)), 8 * length)]
+        case Index():
+            whole_blocks = length // operation.sparsity.block_positions
+            unfinished_block = whole_blocks * operation.sparsity.block_positions
+            raw_keys = range(raw_key_bytes(operation, unfinished_block), raw_key_bytes(operation, length))
+            first = raw_key_bytes(operation, context)
+            return [raw_keys, range(first, first + 2 * round_up(whole_blocks, TILE_ROWS) * operation.key.columns)]
+    return [range(state_bytes(operation, context))]
 
 
 def kv_bytes(plan: Plan, context: int, batch: int, kv_format: KvFormat = F16) -> int:

@@ -20,7 +20,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Batch:
-    """Each phase has a program and threads of its own. They sum attention in other orders, so the last bits differ."""
+    """Each phase has a program and threads of its own. On the CPU, both give the same bits."""
 
     phase: Phase
     segments: list[Segment]  # at most one of each sequence

@@ -23,25 +23,26 @@ from rigtune.engine.machine.arrangement import Arrangement, arrange
 from rigtune.engine.machine.memory.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
+from rigtune.engine.model.kv_layout import KV_FORMATS
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.runtime.batch import Batch, Segment, batch_capacities
 from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
 from rigtune.engine.runtime.cpu.binding.buffers import padded
 from rigtune.engine.runtime.cpu.program import step_kernels
 from rigtune.engine.runtime.cpu.thread_pool import POST_JOB, SERVE_JOBS, ThreadPool
-from rigtune.engine.runtime.memory.footprint import check_fit, check_length, context_of, footprint
-from rigtune.engine.runtime.memory.kv_cache import KvCache
+from rigtune.engine.runtime.memory.footprint import check_fit, check_length, fitting_context, footprint, spare_bytes
+from rigtune.engine.runtime.memory.host_store import HostStore
+from rigtune.engine.runtime.memory.pool_size import largest_pool
 from rigtune.engine.runtime.memory.regions import Allocator
 from rigtune.engine.runtime.memory.rope_tables import rope_tables
 from rigtune.engine.runtime.memory.sequences import Sequence, SequencePool
-from rigtune.engine.runtime.memory.states import States
 from rigtune.engine.runtime.memory.weights import Weights, loading_kernels
 
 Logits = NDArray[np.float32]  # [outputs][vocabulary]
 
 
-def kernels_for(plan: Plan, prefetch: Prefetch = TARGET.prefetch) -> list[Kernel]:
-    return [*loading_kernels(plan), *step_kernels(plan, prefetch), POST_JOB, SERVE_JOBS]
+def kernels_for(plan: Plan, prefetch: Prefetch = TARGET.prefetch, kv_type: str = "f16") -> list[Kernel]:
+    return [*loading_kernels(plan), *step_kernels(plan, prefetch, KV_FORMATS[kv_type]), POST_JOB, SERVE_JOBS]
 
 
 class Runner:
@@ -65,13 +66,14 @@ class Runner:
         self._prefetch = prefetch
 
         arrangement = arrange(self.topology, settings)
-        check_fit(footprint(self.plan, arrangement), settings, read_free_memory())
+        self._free = read_free_memory()  # before the weights take theirs
+        check_fit(footprint(self.plan, arrangement), settings, self._free)
         self._running = ExitStack()  # the workers, and the expert cache
         self._stop = weakref.finalize(self, self._running.close)
         self._stop.atexit = False  # at exit a worker may be waiting for a caller that was interrupted
         try:
             self._configure(arrangement)
-            prepare(kernels_for(self.plan, prefetch), report)
+            prepare(kernels_for(self.plan, prefetch, settings.kv_type), report)
             allocator = Allocator(arrangement, report)
             self.weights = Weights(self.plan, arrangement, allocator, report)
             self._start(allocator)
@@ -141,8 +143,10 @@ class Runner:
     def _configure(self, arrangement: Arrangement) -> None:
         """All that needs no weights, so that a refusal comes before a long load."""
         self.arrangement = arrangement
-        self.context = context_of(self.plan, arrangement.settings)
+        self.context = fitting_context(self.plan, arrangement, self._free)
         self.settings = replace(arrangement.settings, context=self.context)
+        spare = spare_bytes(footprint(self.plan, replace(arrangement, settings=self.settings)), self._free)
+        self.pool_size = largest_pool(self.plan, self.settings, self.context, spare, self.plan.operations)
         self.capacities = batch_capacities(self.settings, self.context)
         # A mixture has one even with the setting off: it then only counts the hits that there would be.
         self.expert_cache: ExpertCache | None = None
@@ -156,9 +160,9 @@ class Runner:
             self._report(notice)
         if self.context > self.plan.trained_context:
             self._report(Notice(f"The model was trained on {self.plan.trained_context} tokens; past that it degrades."))
-        self.kv_cache = KvCache(self.plan, self.context, arrangement, allocator)
-        states = States(self.plan, self.context, arrangement, allocator)
-        self.sequences = SequencePool(self.settings.sequence_count, self.kv_cache, states)
+        store = HostStore(self.plan.operations, self.pool_size, arrangement, allocator)
+        self.kv_cache = store.kv_cache
+        self.sequences = SequencePool(self.pool_size, [store])
         if self.expert_cache:
             self.expert_cache.start(self.weights, arrangement, self.topology, allocator, self._report)
 
@@ -168,7 +172,7 @@ class Runner:
             sequence_count=self.settings.sequence_count,
             weights=self.weights,
             kv_cache=self.kv_cache,
-            states=states,
+            states=store.states,
             rope_tables=rope_tables(self.plan, self.context, self.weights),
             expert_cache=self.expert_cache,
             prefetch=self._prefetch,
@@ -182,6 +186,8 @@ class Runner:
 
     def _run(self, batch: Batch, logits: Logits) -> None:
         self._check(batch)
+        for segment in batch.segments:
+            self.sequences.prepare(segment.sequence, len(segment.sequence.tokens) + len(segment.tokens))
         self.pools[batch.phase].run(batch, logits, self.timed)
         for segment in batch.segments:
             segment.sequence.tokens += segment.tokens

@@ -17,7 +17,7 @@ def exposition(queue: RequestQueue, runner: Runner) -> str:
         ("requests_abandoned_total", "Answers whose client left.", totals["abandoned"]),
         ("requests_processing", "Requests being answered.", queue.answering),
         ("requests_deferred", "Requests that wait.", queue.waiting),
-        ("context_tokens", "Tokens in the contexts.", runner.sequences.token_count),
+        ("context_tokens", "Tokens in the contexts.", runner.sequences.usage().tokens),
     ]
     lines = []
     for name, meaning, value in metrics:

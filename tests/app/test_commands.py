@@ -6,6 +6,10 @@ import sys
 import gguf
 import pytest
 
+from rigtune.app.cli.choice import choose
+from rigtune.engine.base.events import ignore
+from rigtune.engine.export.launch import serve_arguments
+from rigtune.engine.tuning.store.profile import read_profile
 from support.commands import events_of, refusal_of, result_of, rigtune
 from support.models import DATA, random_model
 
@@ -80,6 +84,16 @@ def test_run_applies_the_chat_template(chat_model):
 def test_run_stops_when_the_context_is_full(chat_model):
     result = result_of("run", chat_model, "--raw", "--prompt", "hello", "--context", 6, "--temperature", 0)
     assert (result["finish_reason"], result["generated_tokens"]) == ("context", 4)
+
+
+def test_a_released_profile_keeps_the_context_that_it_ran_with(tmp_path):
+    model = random_model()
+    model.metadata["llama.context_length"] = 100_000
+    path = str(model.write(tmp_path / "m.gguf"))
+    old, new = (DATA / "profiles" / f"format-{number}.toml" for number in (1, 2))
+    assert [choose(path, profile, {}, ignore).settings.context for profile in (old, new)] == [4096, None]
+    assert choose(path, old, {"context": "9000"}, ignore).settings.context == 9000
+    assert "--context 4096" in " ".join(serve_arguments(read_profile(old)))
 
 
 def test_export_writes_the_profile_it_read(tmp_path):

@@ -27,7 +27,7 @@ def perplexity(model, text):
     with Runner(model, Settings()) as runner:
         sequence = runner.sequences.acquire()
         for chunk in tokens[: CONTEXT * CHUNKS].reshape(-1, CONTEXT):
-            sequence.rewind(0)
+            runner.sequences.rewind(sequence, 0)
             scored = chunk[CONTEXT // 2 + 1 :]
             logits = runner.evaluate(sequence, chunk[:-1], outputs=len(scored))
             losses.append(-log_softmax(logits, axis=1)[np.arange(len(scored)), scored])

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from rigtune.engine.kernels.codegen.records import table_of
 from rigtune.engine.kernels.steps.segments import SegmentView
 from rigtune.engine.runtime.batch import Batch
+from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
 
 
-def lay_out(batch: Batch) -> tuple[NDArray[np.int64], NDArray[Any]]:
+def lay_out(batch: Batch, loaded: LoadedModel) -> tuple[NDArray[np.int64], NDArray[Any]]:
     """Return the token ids, with those whose logits are wanted last, and a SegmentView for each segment."""
     first_output = batch.token_count - batch.output_count
     others: list[int] = []
@@ -25,8 +26,8 @@ def lay_out(batch: Batch) -> tuple[NDArray[np.int64], NDArray[Any]]:
             end_position=len(sequence.tokens) + len(segment.tokens),
             first_token=len(others),
             first_output_token=first_output + len(outputs),
-            kv_chunks=sequence.kv_chunks_address,
-            state=sequence.state_address,
+            kv_chunks=loaded.kv_cache.table_addresses[sequence.slot],
+            state=loaded.states.addresses[sequence.slot],
         )
         views.append(view)
         others += segment.tokens[:other_count]

@@ -13,7 +13,7 @@ from rigtune.engine.kernels.steps import embedding, matmul, recurrence, routing,
 from rigtune.engine.kernels.steps.attention import decode, indexer, prompt
 from rigtune.engine.kernels.threads.worker import Step
 from rigtune.engine.kernels.weights.tile_product import tile_product
-from rigtune.engine.model.kv_layout import F16
+from rigtune.engine.model.kv_layout import KvFormat
 from rigtune.engine.plan import operations
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.runtime.cpu.binding.attention import bind_attention, bind_index, kv_kernels
@@ -62,10 +62,10 @@ _BINDINGS = {
 }
 
 
-def step_kernels(plan: Plan, prefetch: Prefetch) -> list[Kernel]:
+def step_kernels(plan: Plan, prefetch: Prefetch, kv_format: KvFormat) -> list[Kernel]:
     steps = [Kernel(step) for operation in plan.operations for step in _BINDINGS[type(operation)].steps]
     products = [Kernel(tile_product, matrix.type, prefetch) for _, matrix in plan.products()]
-    return [*steps, *products, *kv_kernels(F16, prefetch)]
+    return [*steps, *products, *filter(None, kv_kernels(kv_format, prefetch))]
 
 
 class Program:

@@ -67,6 +67,7 @@ class ThreadPool:
     def __init__(
         self, loaded: LoadedModel, phase: Phase, capacity: int, arrangement: Arrangement, allocator: Allocator
     ) -> None:
+        self._loaded = loaded
         self.threads = arrangement.decode if phase is Phase.DECODE else arrangement.prompt
         # Programs differ only in the addresses of the weights, and in which KV chunks they read.
         places = {(thread.home, thread.memory_node) for thread in self.threads}
@@ -83,7 +84,7 @@ class ThreadPool:
         return [worker.counters for worker in self._workers]
 
     def run(self, batch: Batch, logits: NDArray[np.float32], timed: bool) -> None:
-        token_ids, segments = lay_out(batch)
+        token_ids, segments = lay_out(batch, self._loaded)
         job = Job(
             token_ids=token_ids.ctypes.data,
             token_count=len(token_ids),

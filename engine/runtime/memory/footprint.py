@@ -9,16 +9,24 @@ from rigtune.engine.base.settings import Settings
 from rigtune.engine.base.units import format_bytes
 from rigtune.engine.machine.arrangement import Arrangement
 from rigtune.engine.machine.memory.free_memory import FreeMemory
-from rigtune.engine.model.kv_layout import kv_bytes
+from rigtune.engine.model.kv_layout import KV_FORMATS
 from rigtune.engine.plan.forward_pass import Plan
+from rigtune.engine.runtime.memory.pool_size import least_pool, pool_bytes
 from rigtune.engine.runtime.memory.slicing import divide
 
-DEFAULT_CONTEXT = 4096
+DEFAULT_CONTEXT = 32768  # or a half, a quarter or an eighth of it, where memory is short
+SHORT_CONTEXT = 4096
+_CACHE_SHARE = 0.5  # of the memory that is left over, which the KV pool may grow into
 _BYTES_PER_ACTIVATION = 6  # a float and its 8-bit code, with scales
 
 
 def context_of(plan: Plan, settings: Settings) -> int:
+    """If memory allows."""
     return settings.context or min(DEFAULT_CONTEXT, plan.trained_context)
+
+
+def least_context(plan: Plan, settings: Settings) -> int:
+    return settings.context or min(SHORT_CONTEXT, plan.trained_context)
 
 
 @dataclass(frozen=True)
@@ -34,10 +42,11 @@ class Footprint:
 
 
 def footprint(plan: Plan, arrangement: Arrangement) -> Footprint:
+    """The least that it needs. A default context and the KV pool grow with the memory that is left."""
     settings = arrangement.settings
-    context = context_of(plan, settings)
+    context = least_context(plan, settings)
     layouts = divide(plan, arrangement)
-    cache_bytes = settings.sequence_count * kv_bytes(plan, context, settings.batch)
+    cache_bytes = _least_pool_bytes(plan, settings, context)
     threads = Counter(thread.memory_node for thread in arrangement.decode)
     bound_bytes = {
         home.nodes: layout.size_bytes + cache_bytes * sum(threads[node] for node in home.nodes) // threads.total()
@@ -51,6 +60,10 @@ def footprint(plan: Plan, arrangement: Arrangement) -> Footprint:
 def activation_bytes_per_token(plan: Plan) -> int:
     buffers = {out for operation in plan.operations for out in operation.writes} - {plan.logits}
     return _BYTES_PER_ACTIVATION * sum(buffer.columns * buffer.rows_per_token for buffer in buffers)
+
+
+def _least_pool_bytes(plan: Plan, settings: Settings, context: int) -> int:
+    return pool_bytes(plan.operations, least_pool(plan, settings, context), KV_FORMATS[settings.kv_type])
 
 
 def check_fit(needed: Footprint, settings: Settings, free: FreeMemory) -> None:
@@ -67,11 +80,34 @@ def check_fit(needed: Footprint, settings: Settings, free: FreeMemory) -> None:
         raise NotEnoughMemoryError(f"The weights do not fit as {settings.placement}: {each}. {remedy}.")
     if free.total_bytes is not None and needed.total_bytes > free.total_bytes:
         sizes = "--context or --parallel" if settings.sequence_count > 1 else "--context"
+        if settings.kv_pool:
+            sizes = f"--kv-pool or {sizes}"
         raise NotEnoughMemoryError(
             f"The model needs {format_bytes(needed.total_bytes)} ({format_bytes(needed.weight_bytes)} of weights, "
             f"{format_bytes(needed.kv_bytes)} of KV cache), and {format_bytes(free.total_bytes)} of memory is free. "
             f"{remedy}, or lower {sizes}."
         )
+
+
+def spare_bytes(needed: Footprint, free: FreeMemory) -> int:
+    """What the KV pool may take beyond the least. It is negative if even that does not fit."""
+    left = [] if free.total_bytes is None else [free.total_bytes - needed.total_bytes]
+    if free.node_bytes:
+        for nodes, size in needed.bound_bytes.items():
+            left.append((sum(free.node_bytes.get(node, 0) for node in nodes) - size) * len(needed.bound_bytes))
+    return int(min(left, default=0) * _CACHE_SHARE)
+
+
+def fitting_context(plan: Plan, arrangement: Arrangement, free: FreeMemory) -> int:
+    """The context that was asked for, or else the longest default that leaves as much memory as it takes."""
+    settings = arrangement.settings
+    least = least_context(plan, settings)
+    needed = footprint(plan, arrangement)
+    limit_bytes = needed.kv_bytes + spare_bytes(needed, free)
+    context = context_of(plan, settings)
+    while context > least and _least_pool_bytes(plan, settings, context) > limit_bytes:
+        context = max(least, context // 2)
+    return context
 
 
 def check_length(tokens: int, context: int) -> None:
@@ -81,7 +117,7 @@ def check_length(tokens: int, context: int) -> None:
 
 def with_room_for(tokens: int, plan: Plan, settings: Settings) -> Settings:
     """Grow a context that was left to the engine until it holds a benchmark."""
-    if settings.context is None and tokens > context_of(plan, settings):
+    if settings.context is None and tokens > least_context(plan, settings):
         return replace(settings, context=tokens)
     check_length(tokens, context_of(plan, settings))
     return settings

@@ -1,5 +1,6 @@
 """Memory that is placed on its nodes before anything is written to it."""
 
+import copy
 import mmap
 from contextlib import suppress
 from functools import partial
@@ -12,7 +13,7 @@ from rigtune.engine.base.units import format_bytes, round_up
 from rigtune.engine.machine.arrangement import Arrangement
 from rigtune.engine.machine.memory import pages
 from rigtune.engine.machine.memory.pages import PAGE_BYTES, Policy
-from rigtune.engine.runtime.pinning import run_pinned
+from rigtune.engine.runtime.pinning import pinned, run_pinned
 
 HUGE_PAGE_BYTES = 2 * 2**20
 
@@ -33,8 +34,21 @@ class Region:
         start = HUGE_PAGE_BYTES - whole.ctypes.data % HUGE_PAGE_BYTES
         self.bytes = whole[start : start + self.size_bytes]
         self.address: int = self.bytes.ctypes.data
+        self._mapping = mapping
+        self._start = start
         with suppress(OSError):  # a kernel without huge pages
             mapping.madvise(mmap.MADV_HUGEPAGE if huge_pages else mmap.MADV_NOHUGEPAGE, start, self.size_bytes)
+
+    def first(self, size_bytes: int) -> "Region":
+        """Return a view of its first pages."""
+        part = copy.copy(self)
+        part.size_bytes = size_bytes
+        part.bytes = self.bytes[:size_bytes]
+        return part
+
+    def give_back(self, start: int, end: int) -> None:
+        """Free whole pages. They keep their policy, and are zeros when they are next touched."""
+        self._mapping.madvise(mmap.MADV_DONTNEED, self._start + start, end - start)
 
 
 class Allocator:
@@ -48,8 +62,26 @@ class Allocator:
 
     def allocate(self, size_bytes: int, policy: Policy) -> Region:
         region = Region(size_bytes, self._arrangement.settings.huge_pages)
+        if not self._bind(region, policy):
+            self._touch(region, policy.nodes)
+        return region
+
+    def reserve(self, size_bytes: int, nodes: tuple[int, ...]) -> Region:
+        """For memory that may never be needed. It takes none until it is written to."""
+        region = Region(size_bytes, self._arrangement.settings.huge_pages)
+        self._bind(region, self._arrangement.policy_on(nodes))
+        return region
+
+    def commit(self, region: Region, start: int, end: int, node: int) -> None:
+        """Reserved bytes are about to be written for the first time, perhaps from another node than theirs."""
+        if self._denied and node in self._arrangement.node_cpus:
+            with pinned(self._arrangement.node_cpus[node][0]):
+                region.bytes[start:end:PAGE_BYTES] = 0
+
+    def _bind(self, region: Region, policy: Policy) -> bool:
+        """Return whether the kernel will follow the policy."""
         if not policy.nodes:
-            return region
+            return True
         try:
             pages.set_policy(region.address, region.size_bytes, policy)
         except OSError as error:
@@ -61,8 +93,8 @@ class Allocator:
                     )
                 )
             self._denied = True
-            self._touch(region, policy.nodes)
-        return region
+            return False
+        return True
 
     def _touch(self, region: Region, nodes: tuple[int, ...]) -> None:
         """Fault the pages in from CPUs of the nodes, a huge page each in turn."""

@@ -10,7 +10,7 @@ from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.arrangement import Arrangement, arrange
 from rigtune.engine.measuring.speeds import Workload
-from rigtune.engine.runtime.memory.footprint import DEFAULT_CONTEXT, check_length
+from rigtune.engine.runtime.memory.footprint import SHORT_CONTEXT, check_length
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.prediction.case import Case, like_llama
 from rigtune.engine.tuning.prediction.demand import Demand
@@ -49,7 +49,7 @@ class Predictor:
         self._ratios: dict[str | None, list[_Ratio]] = {}  # by the model's fingerprint; None is for any other model
 
     def case(self, demand: Demand, settings: Settings, workload: Workload) -> Case:
-        usual_context = min(DEFAULT_CONTEXT, demand.trained_context or DEFAULT_CONTEXT)
+        usual_context = min(SHORT_CONTEXT, demand.trained_context or SHORT_CONTEXT)
         context = settings.context or max(usual_context, workload.context)
         check_length(workload.context, context)
         key = replace(settings, context=None)

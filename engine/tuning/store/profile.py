@@ -3,6 +3,7 @@
 import sys
 import tomllib
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.results import SETTINGS_OF, BackendName, Outcome, typed_settings
 
 FORMAT = 2  # which adds keys to [llama] and memory policies, so a file of format 1 is read as it is
+_FORMAT_1_CONTEXT = 4096  # the embedded engine's default when that format was written
+# Settings that format 1 lacks are left out at their defaults, so that such a profile is written as it was read.
+_UNWRITTEN = (("kv_type", "f16"),)
 MAX_PROFILE_BYTES = 4 * 2**20
 
 
@@ -46,6 +50,12 @@ class Profile(msgspec.Struct, kw_only=True):
     def __post_init__(self) -> None:
         self.settings = typed_settings(self.backend, self.settings)
 
+    def settings_as_run(self, trained_context: int | None = None) -> Any:
+        """Its settings, with any default that has changed since it was written filled in."""
+        if self.format > 1 or self.backend != "embedded" or self.settings.context:
+            return self.settings
+        return replace(self.settings, context=min(_FORMAT_1_CONTEXT, trained_context or _FORMAT_1_CONTEXT))
+
 
 def saved_profile_path(model_fingerprint: str, machine_fingerprint: str, backend: BackendName = "embedded") -> Path:
     """Where `tune` leaves a profile and `run` looks for one."""
@@ -60,7 +70,8 @@ def profile_text(profile: Profile) -> str:
 def _without_blanks(value: Any) -> Any:
     """TOML has no null: a missing key stands for one."""
     if isinstance(value, dict):
-        return {key: _without_blanks(item) for key, item in value.items() if item not in (None, {}, [])}
+        written = [pair for pair in value.items() if pair not in _UNWRITTEN]
+        return {key: _without_blanks(item) for key, item in written if item not in (None, {}, [])}
     return [_without_blanks(item) for item in value] if isinstance(value, list | tuple) else value
 
 

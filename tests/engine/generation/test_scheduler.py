@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 
@@ -49,38 +51,55 @@ def converse(file, prompts, sampled_logits, **settings):
 
 @pytest.mark.parametrize(("name", "expected"), [("qwen3", [2000, 2044, 1000]), ("qwen4exp", [2000, 2040, 0])])
 def test_the_next_turn_evaluates_only_what_is_new(name, expected, sampled_logits, tmp_path):
-    history = some_tokens(2000)
-    first, second = [*history, BOS, 5, 6], [*history, 9, *some_tokens(39), BOS, 5, 6, 7, 8]
+    history = [max(3, token) for token in some_tokens(2000)]
+    first, second = [*history, BOS, 5, 6], [*history, 9, *history[:39], BOS, 5, 6, 7, 8]
     prompts = [first, second, second, [*history[:1000], 7, 7]]
     file = with_a_vocabulary(reference(name)[0], tmp_path)
     assert converse(file, prompts, sampled_logits, context=2100) == [0, *expected]
 
 
-def test_a_window_whose_past_is_overwritten_starts_again(sampled_logits, tmp_path):
+def test_a_window_goes_back_to_a_checkpoint_where_two_prompts_parted(sampled_logits, tmp_path):
     model, tokens = variant("small_gemma")
-    prompts = [tokens, tokens[:4200], tokens[:100]]
-    assert converse(with_a_vocabulary(model, tmp_path), prompts, sampled_logits, context=4400) == [0, 4199, 0]
+    tokens = [max(3, token) for token in tokens]
+    prompts = [tokens[:1500], tokens[:1490], [*tokens[:600], *[7] * 500], [*tokens[:600], 8, 8]]
+    assert converse(with_a_vocabulary(model, tmp_path), prompts, sampled_logits, context=1600) == [0, 1489, 0, 600]
 
 
-@pytest.mark.parametrize("name", ["qwen3", "qwen35"])
-def test_two_sequences_keep_two_conversations_that_open_alike(name, sampled_logits, tmp_path):
-    agent, helper = [4] * 5 + [10] * 60, [4] * 5 + [20] * 30
-    prompts = [[*agent, BOS], [*helper, BOS], [*agent, 7, 7, BOS], [*helper, 8, BOS]]
-    file = with_a_vocabulary(reference(name)[0], tmp_path)
-    assert converse(file, prompts, sampled_logits, context=100, parallel=2) == [0, 0, 65, 35]
+@pytest.mark.parametrize("name", ["qwen3", "qwen35", "qwen4exp", "small_gemma"])
+def test_conversations_that_take_turns_keep_their_answers_too(name, sampled_logits, tmp_path):
+    file = with_a_vocabulary(variant(name)[0] if name == "small_gemma" else reference(name)[0], tmp_path)
+    tokenizer = load_tokenizer(file)
+    system = [max(3, token) for token in some_tokens(300)]
+    histories = [[*system, BOS, *[word] * 40] for word in (10, 20, 30)]
+    settings = Settings(context=900, batch=64)
+    reused = []
+    with Runner(file, settings) as runner, Runner(file, settings) as fresh:
+        scheduler = Scheduler(runner, tokenizer, reuses_prefixes=True)
+        for history in histories * 3:
+            question = Question([*history, BOS, 5], Sampling(0, biases=ENDLESS), limit=9)
+            (generation,), _ = run_all(scheduler, [question])
+            Scheduler(fresh, tokenizer).answer(question, ignore)
+            np.testing.assert_array_equal(sampled_logits[-18:-9], sampled_logits[-9:])
+            reused.append(generation.answer.reused_tokens)
+            history[:] = [*generation.tokens, *[7] * 20]
+    assert reused[0] == 0 and min(reused[1:3]) >= len(system)
+    assert reused[3:] == [351] * 3 + [382] * 3  # all but the last token of the answer, which was never evaluated
 
 
-def test_a_conversation_that_cannot_be_rewound_is_not_given_up_for_an_empty_sequence(sampled_logits, tmp_path):
-    system = [4] * 60
-    prompts = [[*system, 10, 10, BOS], [*system, 20, BOS], [*system, 10, 10, 7, BOS]]
+def test_a_busy_conversation_does_not_push_out_the_checkpoints_of_a_quiet_one(tmp_path):
     file = with_a_vocabulary(reference("qwen35")[0], tmp_path)
-    assert converse(file, prompts, sampled_logits, context=100, parallel=2) == [0, 0, 62]
+    prompts = [[20, BOS, 5], *([*[10] * length, BOS, 5] for length in range(1, 30)), [20, 7, BOS, 5]]
+    with Runner(file, Settings(context=1000)) as runner:
+        scheduler = Scheduler(runner, load_tokenizer(file), reuses_prefixes=True)
+        answers = [scheduler.answer(Question(prompt, Sampling(0), limit=1), ignore) for prompt in prompts]
+        assert runner.sequences.usage().checkpoints.free == 0
+    assert answers[-1].reused_tokens == 1
 
 
-def test_the_conversation_that_was_used_least_recently_makes_room(sampled_logits, tmp_path):
-    prompts = [[3] * 80, [10] * 20, [20] * 20, [10] * 20, [20] * 20]
+def test_the_conversation_that_was_used_least_recently_makes_room_from_its_end(sampled_logits, tmp_path):
+    prompts = [[3] * 300, [10] * 20, [20] * 20, [10] * 20, [3] * 300]
     file = with_a_vocabulary(reference("qwen3")[0], tmp_path)
-    assert converse(file, prompts, sampled_logits, context=100, parallel=2) == [0, 0, 0, 19, 19]
+    assert converse(file, prompts, sampled_logits, context=384, kv_pool=512) == [0, 0, 0, 19, 128]
 
 
 def test_asking_again_keeps_the_checkpoint_where_the_turn_opens(sampled_logits, tmp_path):
@@ -121,18 +140,56 @@ def test_answers_are_the_same_together_as_alone(name, tmp_path):
     assert len(steps) < sum(limit for _, limit in sizes)
 
 
-def test_a_long_prompt_lets_other_answers_go_on(chat_model):
-    file = open_model(chat_model)
-    with Runner(file, Settings(batch=10, parallel=2)) as runner:
-        scheduler = Scheduler(runner, load_tokenizer(file))
-        short = scheduler.start(Question([5], Sampling(biases=ENDLESS)))
-        scheduler.step()
-        long = scheduler.start(Question(some_tokens(100), Sampling()))
-        for _ in range(10):
+@pytest.mark.parametrize("reuses_prefixes", [False, True])
+@pytest.mark.parametrize("name", ["qwen3", "qwen35"])
+def test_a_full_pool_makes_answers_wait_and_changes_none(name, reuses_prefixes, tmp_path):
+    file = with_a_vocabulary(reference(name)[0], tmp_path)
+    questions = [Question([word] * 120, Sampling(1.5, seed=word, biases=ENDLESS), limit=140) for word in (5, 6, 7)]
+    with Runner(file, Settings(context=384, parallel=3, kv_pool=512)) as runner:
+        scheduler = Scheduler(runner, load_tokenizer(file), reuses_prefixes)
+        together = [scheduler.start(question) for question in questions]
+        waited = {}
+        while scheduler.running:
+            waited |= {generation: len(generation.tokens) for generation in scheduler.waiting}
             scheduler.step()
-        assert (len(short.tokens), len(long.sequence.tokens)) == (7, 50)
+        alone = [run_all(scheduler, [question])[0][0] for question in questions]
+        blocks = runner.sequences.usage().blocks
+
+    assert waited == {together[1]: 257, together[2]: 120}  # one gave way in mid-answer, and one had to wait to start
+    assert [generation.tokens for generation in together] == [generation.tokens for generation in alone]
+    assert (blocks.running, blocks.cached + blocks.free) == (0, blocks.total)
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen35"])
+def test_prompts_that_come_together_read_their_common_prefix_once(name, tmp_path):
+    file = with_a_vocabulary(reference(name)[0], tmp_path)
+    questions = [Question([*some_tokens(200), word, word], Sampling(0, biases=ENDLESS), limit=5) for word in (5, 6, 7)]
+    with Runner(file, Settings(context=300, batch=64, parallel=3)) as runner:
+        together, _ = run_all(Scheduler(runner, load_tokenizer(file), reuses_prefixes=True), questions)
+        assert runner.evaluated_tokens["prompt"] == 200 + 3 * 2
+        alone, _ = run_all(Scheduler(runner, load_tokenizer(file)), questions)
+    assert [generation.tokens for generation in together] == [generation.tokens for generation in alone]
+
+
+def test_a_long_prompt_lets_other_answers_go_on_and_a_short_one_overtake(chat_model, monkeypatch):
+    file = open_model(chat_model)
+    with Runner(file, Settings(context=600, parallel=3)) as runner:
+        # A prompt's token takes 10 ms, and a decoded one 100 ms.
+        tokens = runner.evaluated_tokens
+        monkeypatch.setattr(time, "perf_counter", lambda: tokens["prompt"] / 100 + tokens["decode"] / 10 + 1)
+        scheduler = Scheduler(runner, load_tokenizer(file))
+        stream = scheduler.start(Question([5], Sampling(biases=ENDLESS)))
+        scheduler.step()
+        long = scheduler.start(Question(some_tokens(500), Sampling()))
+        for _ in range(11):
+            scheduler.step()
+        assert len(stream.tokens) == 2 + 1 + 3 + 4 and len(long.sequence.tokens) == pytest.approx(264, abs=2)
+        short = scheduler.start(Question([6] * 9, Sampling(), limit=1))
+        while not short.answer:
+            scheduler.step()
+        assert len(long.sequence.tokens) < 400
         scheduler.stop(long)
-        assert scheduler.has_room and scheduler.running == [short]
+        assert scheduler.has_room and scheduler.running == [stream]
 
 
 def test_a_generation_that_fails_takes_no_other_with_it(chat_model):

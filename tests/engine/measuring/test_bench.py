@@ -23,7 +23,7 @@ def test_decoding_counts_a_token_of_every_sequence(name, monkeypatch):
             "prompt": 16,
             "decode": 12,
         }
-        assert runner.sequences.token_count == 3 * 7
+        assert runner.sequences.usage().tokens == 3 * 7
     assert (speeds.prompt_runs, speeds.decode_runs) == ([8, 8], [6, 6])
 
 

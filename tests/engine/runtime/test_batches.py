@@ -41,24 +41,25 @@ def evaluate_together(runner):
 
 
 def evaluate_alone(runner, index):
-    """A token to a batch, each with its logits."""
+    """A token to a batch, each with its logits, and in the other phase."""
     sequence = runner.sequences.acquire()
     logits = []
     for phase, shares in SCHEDULE:
         count, outputs = shares[index] or (0, 0)
         tokens = TOKENS[index][len(sequence.tokens) :][:count]
-        rows = [runner.run(Batch(phase, [Segment(sequence, [token])]))[0] for token in tokens]
+        (other_phase,) = set(Phase) - {phase}
+        rows = [runner.run(Batch(other_phase, [Segment(sequence, [token])]))[0] for token in tokens]
         logits += rows[count - outputs :]
     runner.sequences.release(sequence)
     return logits
 
 
-def assert_the_same_together_as_alone(path):
+def assert_the_same_together_as_alone(path, kv_type="f16"):
     model = open_model(path)
-    settings = Settings(context=140, parallel=3, threads=3, placement="row-split")
+    settings = Settings(context=140, parallel=3, threads=3, placement="row-split", kv_type=kv_type)
     with Runner(model, settings, topology=made_up_machine(cpu_quota=1.0)) as runner:
         together = evaluate_together(runner)
-    with Runner(model, Settings(context=140, threads=1)) as runner:
+    with Runner(model, Settings(context=140, threads=1, kv_type=kv_type)) as runner:
         for index, logits in enumerate(together):
             assert np.isfinite(logits).all()
             np.testing.assert_array_equal(logits, evaluate_alone(runner, index))
@@ -67,6 +68,11 @@ def assert_the_same_together_as_alone(path):
 @pytest.mark.parametrize("name", ALL_MODELS)
 def test_every_architecture_gives_the_same_bits_together_as_alone(pretend, name):
     assert_the_same_together_as_alone(model_file(name))
+
+
+@pytest.mark.parametrize("name", ["qwen3", "deepseek2", "gemma4"])
+def test_a_quantised_cache_does_too(pretend, name):
+    assert_the_same_together_as_alone(model_file(name), "q8_0")
 
 
 def test_quantised_weights_do_too(pretend, chat_model):
@@ -82,15 +88,19 @@ def test_decoding_is_the_same_where_splits_hold_several_chunks_or_a_window_has_w
         runner.evaluate(deep, tokens[:4218], outputs=0)
         segments = [Segment(shallow, tokens[:2], 0), Segment(deep, tokens[4218:], 14)]  # across position 33 * 128
         together = runner.run(Batch(Phase.DECODE, segments))
-        deep.rewind(4218)
+        runner.sequences.rewind(deep, 4218)
         np.testing.assert_array_equal(together, [runner.evaluate(deep, [token])[0] for token in tokens[4218:]])
+        runner.sequences.rewind(deep, 4218)
+        np.testing.assert_array_equal(together, runner.evaluate(deep, tokens[4218:], outputs=14))
 
 
 @pytest.mark.parametrize("phase", Phase)
 def test_no_logits_are_written_where_none_are_wanted(phase, chat_model):
     with Runner(open_model(chat_model), Settings()) as runner:
         memory = np.zeros((1, 320), np.float32)
-        runner.pools[phase].run(Batch(phase, [Segment(runner.sequences.acquire(), [5], 0)]), memory[:0], False)
+        sequence = runner.sequences.acquire()
+        runner.sequences.prepare(sequence, 1)
+        runner.pools[phase].run(Batch(phase, [Segment(sequence, [5], 0)]), memory[:0], False)
     assert not memory.any()
 
 
@@ -100,4 +110,4 @@ def test_a_bad_segment_is_refused_before_any_sequence_changes(chat_model, tokens
         good, bad = runner.sequences.acquire(), runner.sequences.acquire()
         with pytest.raises(InputError, match=cause):
             runner.run(Batch(Phase.DECODE, [Segment(good, [1]), Segment(bad, tokens)]))
-        assert runner.sequences.token_count == 0
+        assert runner.sequences.usage().tokens == 0

@@ -1,5 +1,7 @@
 """Placement on made-up machines, whose CPUs all stand for this one's. guest/ asks a real kernel where pages lie."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -58,9 +60,31 @@ def test_row_split_reads_in_proportion_to_threads(model, cores):
 
 def test_each_node_holds_the_share_of_the_kv_cache_that_its_threads_read(pretend, model):
     with Runner(model, Settings(cores="0-2,10", threads=4, context=4096, parallel=2), topology=MACHINE) as runner:
-        held = {node: region.size_bytes for node, region in runner.kv_cache.regions.items()}
+        runner.sequences.prepare(runner.sequences.acquire(), 4096)
+        held = Counter()
+        for node, region in runner.kv_cache.used_regions:
+            held[node] += region.size_bytes
         units = [len(runner.kv_cache.units_on(node, runner.plan.attentions[0])) for node in held]
     assert held[0] == 3 * held[1] and units == [48, 16]
+
+
+def test_a_block_that_comes_to_hold_another_chunk_moves_to_the_nodes_that_read_it(pretend, model):
+    settings = Settings(cores="0,10,20,30", context=512, kv_pool=512)
+    with Runner(model, settings, topology=MACHINE) as runner:
+        sequence = runner.sequences.acquire()
+        runner.evaluate(sequence, some_tokens(100))
+        runner.sequences.remember(sequence)  # which keeps block 0, so that the next chunks go to other blocks
+        runner.sequences.truncate(sequence, 0)
+        logits = runner.evaluate(sequence, some_tokens(512))
+        assert sequence.blocks[0] == [1, 2, 3, 0]
+        cache = runner.kv_cache
+        nodes = cache.nodes_of_units(runner.plan.attentions[0])[: 4 * 2]
+        for node, address in zip(nodes, cache.tables[0], strict=False):
+            assert [n for n, region in cache.used_regions if 0 <= address - region.address < region.size_bytes] == [
+                node
+            ]
+    with Runner(model, Settings(threads=1, context=512)) as runner:
+        np.testing.assert_array_equal(logits, runner.evaluate(runner.sequences.acquire(), some_tokens(512)))
 
 
 def needs(model, **settings):
@@ -73,8 +97,9 @@ def test_row_split_keeps_one_copy_and_a_mirror_one_a_node(model):
     assert [needs(model, placement=name)[0].weight_bytes for name in ("row-split", "mirror")] == [one, 2 * one]
 
 
-def test_each_sequence_needs_a_kv_cache_of_its_own(model):
+def test_each_sequence_needs_a_block_of_its_own(model):
     assert needs(model, parallel=3)[0].kv_bytes == 3 * needs(model)[0].kv_bytes > 0
+    assert needs(model, kv_type="q8_0")[0].kv_bytes == needs(model)[0].kv_bytes * 34 / 64
     with pytest.raises(InputError, match="lower --context or --parallel"):
         check_fit(*needs(model, parallel=3), FreeMemory(2**20, {}))
 

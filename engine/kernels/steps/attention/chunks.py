@@ -4,7 +4,8 @@ A chunk's keys are tiles whose rows are positions, and its values are tiles whos
 products are the ordinary tile product. A bundle is the query heads of one KV head that pass over a chunk together.
 
 A partial result is one query's progress: float32[padded_value_columns] for its weighted sum of values, then the largest
-score so far and the sum of the weights.
+score so far and the sum of the weights. Both phases make one for each split, and merge those in the order of the
+splits, so they give the same bits.
 """
 
 import math
@@ -19,7 +20,7 @@ from rigtune.engine.kernels.steps.attention.heads import Head, copy_padded, norm
 from rigtune.engine.kernels.steps.buffers import BufferView, float_address, inverse_rms, row_address
 from rigtune.engine.kernels.steps.segments import SegmentView, token_at
 from rigtune.engine.kernels.threads.worker import Worker
-from rigtune.engine.model.kv_layout import CHUNK_POSITIONS
+from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, KV_SPLITS
 from rigtune.engine.model.layouts import TILE_ROWS
 
 SCORE_ROW_BYTES = FLOAT_BYTES * CHUNK_POSITIONS
@@ -33,11 +34,15 @@ class KvView(Record):
     """One layer's cache, in the terms of its format."""
 
     first_entry: int  # of its part of a sequence's table, which is Address[chunks][kv_heads]
+    is_quantised: bool  # then so are the queries, and values are expanded to floats before they are weighted
+    key_columns: int
     key_tile_bytes: int  # 32 positions
     values_offset_bytes: int  # within a chunk
     value_tile_bytes: int  # 32 of a value's columns
     # The format's kernels.
-    multiply: Address
+    multiply_keys: Address
+    multiply_values: Address
+    expand_values: Address
     store_key: Address
     store_value: Address
 
@@ -75,6 +80,7 @@ class AttentionArguments(Record):
     scores: Scratch  # float32[queries][CHUNK_POSITIONS]
     score_list: Scratch  # Address[queries]
     products: Scratch  # float32[queries][padded_value_columns]
+    value_tile: Scratch  # float32[CHUNK_POSITIONS][32]
     partial_bytes: int  # from one partial result to the next
 
 
@@ -82,6 +88,12 @@ class AttentionArguments(Record):
 def first_chunk(args: AttentionArguments, position: int) -> int:
     """The first that a position sees."""
     return max(0, position + 1 - args.window) // CHUNK_POSITIONS if args.window else 0
+
+
+@compiled
+def first_chunk_of_split(args: AttentionArguments, position: int, split: int) -> int:
+    first = first_chunk(args, position)
+    return first + (split - first) % KV_SPLITS
 
 
 @compiled
@@ -127,9 +139,8 @@ def begin_queries(
     first_position: int,
     query_count: int,
     first_head: int,
-    partials: Address,
 ) -> None:
-    """Set up the queries of one bundle for a run of positions, each with an empty partial result."""
+    """Set up the queries of one bundle for a run of positions."""
     for index in range(query_count):
         position = first_position + index // args.bundle
         head = first_head + index % args.bundle
@@ -137,11 +148,42 @@ def begin_queries(
         _gather_head(worker, args, args.query, args.query_rest, token_at(segment, position), head, query)
         normalise_and_rotate(args.head, query, args.query_norm, position)
         vectors.scale(query, query, args.scale, args.head.padded_columns)
+        if args.cache.is_quantised:
+            vectors.quantise(query, query, args.head.padded_columns)
         ints_at(worker.private + args.query_list)[index] = query
         ints_at(worker.private + args.score_list)[index] = worker.private + args.scores + index * SCORE_ROW_BYTES
+
+
+@compiled
+def empty_partials(args: AttentionArguments, partials: Address, count: int) -> None:
+    for index in range(count):
         partial = partials + index * args.partial_bytes
-        vectors.fill(partial, 0.0, args.partial_bytes // FLOAT_BYTES)
+        vectors.fill(partial, 0.0, args.padded_value_columns)
         floats_at(partial)[args.padded_value_columns + MAX] = NO_SCORE
+        floats_at(partial)[args.padded_value_columns + SUM] = 0
+
+
+@compiled
+def _raise_peak(partial: Address, columns: int, peak: float) -> None:
+    running = floats_at(partial + FLOAT_BYTES * columns)
+    if peak > running[MAX]:
+        if running[SUM] > 0:
+            rescale = vectors.exp(running[MAX] - peak)
+            vectors.scale(partial, partial, rescale, columns)
+            running[SUM] *= rescale
+        running[MAX] = peak
+
+
+@compiled
+def merge_partial(args: AttentionArguments, total: Address, partial: Address) -> None:
+    """An empty one changes nothing."""
+    columns = args.padded_value_columns
+    running = floats_at(total + FLOAT_BYTES * columns)
+    added = floats_at(partial + FLOAT_BYTES * columns)
+    _raise_peak(total, columns, added[MAX])
+    weight = vectors.exp(added[MAX] - running[MAX])
+    vectors.add_scaled(total, partial, weight, columns)
+    running[SUM] += weight * added[SUM]
 
 
 @compiled
@@ -204,7 +246,7 @@ def absorb_chunk(
     for tile in range(scored // TILE_ROWS):
         tile_keys = keys + tile * cache.key_tile_bytes
         tile_scores = scores + FLOAT_BYTES * TILE_ROWS * tile
-        call_at(cache.multiply, (tile_keys, args.head.columns, queries, query_count, tile_scores, SCORE_ROW_BYTES))
+        call_at(cache.multiply_keys, (tile_keys, cache.key_columns, queries, query_count, tile_scores, SCORE_ROW_BYTES))
 
     for index in range(query_count):
         own_scores = scores + index * SCORE_ROW_BYTES
@@ -216,32 +258,30 @@ def absorb_chunk(
             _hide_dropped_blocks(worker, args, segment, first_position + index // args.bundle, chunk, own_scores)
         partial = partials + index * args.partial_bytes
         running = floats_at(partial + FLOAT_BYTES * columns)
-        peak = vectors.largest(own_scores, running[MAX], scored)
-        if peak > running[MAX]:
-            rescale = vectors.exp(running[MAX] - peak)
-            vectors.scale(partial, partial, rescale, columns)
-            running[MAX] = peak
-            running[SUM] *= rescale
-        running[SUM] += vectors.exponentiate(own_scores, peak, scored)
+        _raise_peak(partial, columns, vectors.largest(own_scores, running[MAX], scored))
+        running[SUM] += vectors.exponentiate(own_scores, running[MAX], scored)
 
     weights = worker.private + args.score_list
     products = worker.private + args.products
     product_bytes = FLOAT_BYTES * columns
     for tile in range(columns // TILE_ROWS):
         tile_values = values + tile * cache.value_tile_bytes
+        if cache.is_quantised:
+            call_at(cache.expand_values, (worker.private + args.value_tile, tile_values, filled))
+            tile_values = worker.private + args.value_tile
         tile_products = products + FLOAT_BYTES * TILE_ROWS * tile
-        call_at(cache.multiply, (tile_values, filled, weights, query_count, tile_products, product_bytes))
+        call_at(cache.multiply_values, (tile_values, filled, weights, query_count, tile_products, product_bytes))
     for index in range(query_count):
         vectors.add_scaled(partials + index * args.partial_bytes, products + index * product_bytes, 1.0, columns)
 
 
 @compiled
-def write_result(
-    worker: Worker, args: AttentionArguments, token: int, head: int, weighted_sum: Address, peak: float, total: float
-) -> None:
+def write_result(worker: Worker, args: AttentionArguments, token: int, head: int, merged: Address) -> None:
+    running = floats_at(merged + FLOAT_BYTES * args.padded_value_columns)
+    total = running[SUM]
     if args.sinks:
-        total += vectors.exp(floats_at(args.sinks)[head] - peak)
+        total += vectors.exp(floats_at(args.sinks)[head] - running[MAX])
     out = floats_at(float_address(worker, args.out, token, head * args.value_columns))
     factor = float32(1 / total)
     for column in range(args.value_columns):
-        out[column] = floats_at(weighted_sum)[column] * factor
+        out[column] = floats_at(merged)[column] * factor

@@ -3,20 +3,16 @@
 A unit is one split of one KV head, numbered split * kv_heads + head. All its chunks lie on one node.
 """
 
-from numba import float32
-
-from rigtune.engine.kernels import vectors
-from rigtune.engine.kernels.codegen.addresses import floats_at, ints_at
+from rigtune.engine.kernels.codegen.addresses import ints_at
 from rigtune.engine.kernels.codegen.records import Address, Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.steps.attention.chunks import (
-    MAX,
-    NO_SCORE,
-    SUM,
     AttentionArguments,
     absorb_chunk,
     begin_queries,
-    first_chunk,
+    empty_partials,
+    first_chunk_of_split,
+    merge_partial,
     store_position,
     write_result,
 )
@@ -33,12 +29,7 @@ class DecodeArguments(Record):
     node_units: Address  # int64[node_unit_count], rising: the units that this worker's node holds
     node_unit_count: int
     work: Scratch  # int64[segments * node_unit_count][2]: a segment's index, and a unit that it sees
-
-
-@compiled
-def _first_chunk_of_split(attention: AttentionArguments, position: int, split: int) -> int:
-    first = first_chunk(attention, position)
-    return first + (split - first) % KV_SPLITS
+    total: Scratch  # a partial result
 
 
 @compiled
@@ -59,7 +50,7 @@ def _list_work(worker: Worker, args: DecodeArguments) -> int:
             split = unit // args.attention.kv_heads
             if split > last_chunk:
                 break
-            if _first_chunk_of_split(args.attention, segment.first_position, split) <= last_chunk:
+            if first_chunk_of_split(args.attention, segment.first_position, split) <= last_chunk:
                 work[2 * count] = index
                 work[2 * count + 1] = unit
                 count += 1
@@ -84,8 +75,9 @@ def attend_splits(worker: Worker, args: DecodeArguments) -> None:
             if attention.stores and split == last_chunk % KV_SPLITS:
                 store_position(worker, attention, segment, position, kv_head)
             partials = _partial(worker, args, token_at(segment, position), split, first_head)
-            begin_queries(worker, attention, segment, position, attention.bundle, first_head, partials)
-            for chunk in range(_first_chunk_of_split(attention, position, split), last_chunk + 1, KV_SPLITS):
+            begin_queries(worker, attention, segment, position, attention.bundle, first_head)
+            empty_partials(attention, partials, attention.bundle)
+            for chunk in range(first_chunk_of_split(attention, position, split), last_chunk + 1, KV_SPLITS):
                 absorb_chunk(worker, attention, segment, position, attention.bundle, kv_head, partials, chunk)
         task = next_task(worker, worker.node_group)
 
@@ -93,23 +85,14 @@ def attend_splits(worker: Worker, args: DecodeArguments) -> None:
 def merge_splits(worker: Worker, args: DecodeArguments) -> None:
     """Join each query's partial results, in an order that no thread count changes."""
     attention = args.attention
-    columns = attention.padded_value_columns
-    merged = worker.private + attention.row
+    total = worker.private + args.total
     first, end = my_share(worker, 0, worker.end_token * attention.heads)
     for task in range(first, end):
         token, head = divmod(task, attention.heads)
         _, position = locate_token(worker, token)
-        start = first_chunk(attention, position)
-        stop = min(start + KV_SPLITS, position // CHUNK_POSITIONS + 1)  # one chunk of each split in use
-
-        peak = float32(NO_SCORE)
-        for chunk in range(start, stop):
-            peak = max(peak, floats_at(_partial(worker, args, token, chunk % KV_SPLITS, head))[columns + MAX])
-        total = float32(0)
-        vectors.fill(merged, 0.0, columns)
-        for chunk in range(start, stop):
-            partial = _partial(worker, args, token, chunk % KV_SPLITS, head)
-            weight = vectors.exp(floats_at(partial)[columns + MAX] - peak)
-            vectors.add_scaled(merged, partial, weight, columns)
-            total += weight * floats_at(partial)[columns + SUM]
-        write_result(worker, attention, token, head, merged, peak, total)
+        last_chunk = position // CHUNK_POSITIONS
+        empty_partials(attention, total, 1)
+        for split in range(min(KV_SPLITS, last_chunk + 1)):
+            if first_chunk_of_split(attention, position, split) <= last_chunk:
+                merge_partial(attention, total, _partial(worker, args, token, split, head))
+        write_result(worker, attention, token, head, total)

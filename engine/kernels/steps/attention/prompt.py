@@ -1,28 +1,28 @@
 """Attention for prompts: store every token, and then pass runs of queries over the chunks that they see."""
 
-from rigtune.engine.kernels.codegen.addresses import floats_at
-from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Record, Scratch
+from rigtune.engine.kernels.codegen.records import Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.steps.attention.chunks import (
-    MAX,
-    SUM,
     AttentionArguments,
     absorb_chunk,
     begin_queries,
-    first_chunk,
+    empty_partials,
+    first_chunk_of_split,
+    merge_partial,
     store_position,
     write_result,
 )
 from rigtune.engine.kernels.steps.segments import SegmentView, first_position_of, locate_token, segment_at, token_at
 from rigtune.engine.kernels.threads.tasks import first_task, my_share, next_task
 from rigtune.engine.kernels.threads.worker import Worker
-from rigtune.engine.model.kv_layout import CHUNK_POSITIONS
+from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, KV_SPLITS
 
 
 class PromptArguments(Record):
     attention: AttentionArguments
     task_positions: int  # that one task attends for
-    partials: Scratch  # a partial result for each query
+    partials: Scratch  # a partial result for each query, over the split in hand
+    totals: Scratch  # the same, over the splits before it
 
 
 def store_prompt(worker: Worker, args: PromptArguments) -> None:
@@ -44,6 +44,7 @@ def attend_prompt(worker: Worker, args: PromptArguments) -> None:
     attention = args.attention
     bundle = attention.bundle
     partials = worker.private + args.partials
+    totals = worker.private + args.totals
     pieces = 0
     for index in range(worker.segment_count):
         pieces += _piece_count(worker, args, segment_at(worker, index))
@@ -62,12 +63,21 @@ def attend_prompt(worker: Worker, args: PromptArguments) -> None:
         end = min(segment.end_position, first + args.task_positions)
         query_count = (end - first) * bundle
 
-        begin_queries(worker, attention, segment, first, query_count, first_head, partials)
-        for chunk in range(first_chunk(attention, first), (end - 1) // CHUNK_POSITIONS + 1):
-            absorb_chunk(worker, attention, segment, first, query_count, kv_head, partials, chunk)
+        begin_queries(worker, attention, segment, first, query_count, first_head)
+        empty_partials(attention, totals, query_count)
+        last_chunk = (end - 1) // CHUNK_POSITIONS
+        for split in range(min(KV_SPLITS, last_chunk + 1)):
+            chunks = range(first_chunk_of_split(attention, first, split), last_chunk + 1, KV_SPLITS)
+            if not len(chunks):
+                continue
+            empty_partials(attention, partials, query_count)
+            for chunk in chunks:
+                absorb_chunk(worker, attention, segment, first, query_count, kv_head, partials, chunk)
+            for offset in range(0, query_count * attention.partial_bytes, attention.partial_bytes):
+                merge_partial(attention, totals + offset, partials + offset)
         for query in range(query_count):
-            partial = partials + query * attention.partial_bytes
-            running = floats_at(partial + FLOAT_BYTES * attention.padded_value_columns)
             token = token_at(segment, first + query // bundle)
-            write_result(worker, attention, token, first_head + query % bundle, partial, running[MAX], running[SUM])
+            write_result(
+                worker, attention, token, first_head + query % bundle, totals + query * attention.partial_bytes
+            )
         task = next_task(worker, worker.pool)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from rigtune.engine.kernels.codegen.prefetch import Prefetch
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES
 from rigtune.engine.kernels.library import Kernel
-from rigtune.engine.kernels.steps.attention import chunks, decode, f16_store, indexer, prompt
+from rigtune.engine.kernels.steps.attention import chunks, decode, f16_store, indexer, prompt, q8_store
 from rigtune.engine.kernels.steps.attention.heads import Head
 from rigtune.engine.kernels.weights.tile_product import tile_product
-from rigtune.engine.model.kv_layout import F16, KV_SPLITS, KvFormat, raw_key_bytes
+from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, F16, KV_SPLITS, KvFormat, raw_key_bytes
 from rigtune.engine.model.layouts import TILE_ROWS
 from rigtune.engine.plan.operands import Buffer
 from rigtune.engine.plan.operations import Attention, Index, Multiply
@@ -18,18 +18,27 @@ from rigtune.engine.runtime.cpu.binding.rows import bind_multiply
 
 _QUERIES_PER_TASK = 64
 _LARGEST_BUNDLE = 16  # latent attention has one KV head, which would otherwise be one worker's task
-_STORES = {F16: (f16_store.store_f16_key, f16_store.store_f16_value)}
 
 
 class KvKernels(NamedTuple):
-    multiply: Kernel
+    multiply_keys: Kernel
+    multiply_values: Kernel
     store_key: Kernel
     store_value: Kernel
+    expand_values: Kernel | None = None
 
 
 def kv_kernels(kv_format: KvFormat, prefetch: Prefetch) -> KvKernels:
-    store_key, store_value = _STORES[kv_format]
-    return KvKernels(Kernel(tile_product, kv_format.weight_type, prefetch), Kernel(store_key), Kernel(store_value))
+    multiply = Kernel(tile_product, kv_format.weight_type, prefetch)
+    if not kv_format.is_quantised:
+        return KvKernels(multiply, multiply, Kernel(f16_store.store_f16_key), Kernel(f16_store.store_f16_value))
+    return KvKernels(
+        multiply_keys=multiply,
+        multiply_values=Kernel(tile_product, "F32", prefetch),
+        store_key=Kernel(q8_store.store_q8_key),
+        store_value=Kernel(q8_store.store_q8_value),
+        expand_values=Kernel(q8_store.expand_q8_values),
+    )
 
 
 def bind_attention(b: Binder, op: Attention) -> None:
@@ -49,6 +58,7 @@ def _bind_prompt(b: Binder, op: Attention, results: Buffer) -> None:
         attention=attention,
         task_positions=task_positions,
         partials=b.scratch("partial results", query_count * attention.partial_bytes),
+        totals=b.scratch("merged results", query_count * attention.partial_bytes),
     )
     if op.stores:
         b.add("KV store", prompt.store_prompt, arguments)
@@ -66,6 +76,7 @@ def _bind_decode(b: Binder, op: Attention, results: Buffer) -> None:
         node_units=b.keep(units),
         node_unit_count=len(units),
         work=b.scratch("attention work", 2 * INT_BYTES * most_work),
+        total=b.scratch("merged results", FLOAT_BYTES * padded(_partial_columns(op))),
     )
     b.add("attention", decode.attend_splits, arguments)
     b.add("attention merge", decode.merge_splits, arguments)
@@ -115,6 +126,7 @@ def _attention_arguments(b: Binder, op: Attention, results: Buffer, query_count:
         scores=b.scratch("scores", query_count * chunks.SCORE_ROW_BYTES),
         score_list=b.scratch("score list", query_count * INT_BYTES),
         products=b.scratch("value products", query_count * value_bytes),
+        value_tile=b.scratch("value tile", FLOAT_BYTES * TILE_ROWS * CHUNK_POSITIONS),
         partial_bytes=row_stride_bytes(FLOAT_BYTES * padded(_partial_columns(op))),
     )
 
@@ -124,10 +136,14 @@ def _kv_view(b: Binder, op: Attention) -> chunks.KvView:
     kernels = kv_kernels(cache.format, b.loaded.prefetch)
     return chunks.KvView(
         first_entry=cache.first_entry(op),
+        is_quantised=cache.format.is_quantised,
+        key_columns=cache.format.key_columns(op),
         key_tile_bytes=cache.format.key_tile_bytes(op),
         values_offset_bytes=cache.format.values_offset_bytes(op),
         value_tile_bytes=cache.format.value_tile_bytes,
-        multiply=kernels.multiply.address,
+        multiply_keys=kernels.multiply_keys.address,
+        multiply_values=kernels.multiply_values.address,
+        expand_values=kernels.expand_values.address if kernels.expand_values else 0,
         store_key=kernels.store_key.address,
         store_value=kernels.store_value.address,
     )
@@ -151,7 +167,7 @@ def bind_index(b: Binder, op: Index) -> None:
         key_norm=b.vector(op.key_norm),
         raw_keys_offset_bytes=state_offset_bytes,
         block_keys_offset_bytes=state_offset_bytes + raw_key_bytes(op, context),
-        multiply=kernels.multiply.address,
+        multiply=kernels.multiply_keys.address,
         store_key=kernels.store_key.address,
         queries=b.scratch("queries", heads * FLOAT_BYTES * padded(op.key.columns)),
         query_list=b.scratch("query list", heads * INT_BYTES),
