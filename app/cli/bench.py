@@ -62,13 +62,13 @@ def command(
 
 def _bench_llama(output: Output, choice: "Choice", workload: Workload, repeats: int, tuned_rows: list[_Row]) -> None:
     from rigtune.app.cli.results.model import LlamaBenchResult, ServerPlacement
-    from rigtune.engine.tuning.recheck import recheck
+    from rigtune.engine.tuning.recheck import measure_again
 
-    trial = recheck(choice.profile, choice.model, workload, repeats, output.report)
+    trial = measure_again(choice.profile, choice.model, workload, repeats, output.report)
     rows = [
         ("Model", choice.model.name),
         ("Engine", "llama.cpp"),
-        *_speed_rows(Speeds(trial.prompt_runs, trial.decode_runs), workload, trial.settings.sequence_count),
+        *_speed_rows(Speeds(trial.prompt_runs, trial.decode_runs), workload, workload.clients),
         *tuned_rows,
         ("Placement", "; ".join([trial.observed_placement or "", *trial.marks])),
     ]

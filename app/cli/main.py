@@ -19,6 +19,7 @@ from rigtune.app.cli import (
     inspect,
     monitor,
     predict,
+    recheck,
     run,
     serve,
     topology,
@@ -69,6 +70,7 @@ for module in (
     serve,
     tune,
     export,
+    recheck,
     history,
     desktop,
 ):

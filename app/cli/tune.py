@@ -33,7 +33,14 @@ _FREE_WITH_A_RUN = ("budget", "soak", "out", "plan", "wait", "unlock", "resume",
 @model_argument
 @click.option("--backend", type=click.Choice(["embedded", "llama.cpp", "both"]), help="Default: llama.cpp with --from.")
 @click.option("--from", "pasted", metavar="COMMAND", help="The llama-server command to beat; - reads standard input.")
-@click.option("--llama-dir", type=click.Path(exists=True, path_type=Path), help="Where llama-server is.")
+@click.option(
+    "--llama-dir",
+    "llama_dirs",
+    type=click.Path(exists=True, path_type=Path),
+    multiple=True,
+    help="Where llama-server is. Repeat it to rank builds; the first is the baseline's.",
+)
+@click.option("--workload", metavar="chat|agent|long|FILE", help="What to tune for. FILE holds a chat request a line.")
 @click.option("--goal", type=click.Choice(["request", "decode", "prompt"]), default="request", help="What to speed up.")
 @click.option("--budget", type=Duration(), help="The most time to take. Default: as the first load suggests.")
 @click.option("--soak", type=Duration(off=True), help="Heat the winner this long, or off. Default: if DIMMs throttle.")
@@ -111,8 +118,9 @@ def command(
         request = run.setup.request
     else:
         settings = given({name: flags.pop(name) for name in DECLARATIONS})
-        flags["prompt_tokens"] = flags["prompt_tokens"] if "prompt_tokens" in typed else None
-        model, request = request_of(Asked(settings=settings, **flags), output.report)
+        lengths = {name: flags.pop(name) for name in ("prompt_tokens", "decode_tokens", "depth")}
+        lengths = {name: length for name, length in lengths.items() if name in typed}
+        model, request = request_of(Asked(settings=settings, lengths=lengths, **flags), output.report)
         request.goal = goal
     changes = {"budget_seconds": budget, "soak_seconds": soak, "out": out and str(out.absolute())}
     request = msgspec.structs.replace(request, **{name: value for name, value in changes.items() if value is not None})
@@ -198,6 +206,11 @@ def _show(tuned: "Tuned") -> None:
         rows.append((name, trial.backend, f"{trial.prompt_tps:.1f}", f"{trial.decode_tps:.1f}", memory))
     label = "Synthetic model" if profile.model and profile.model.synthetic else ""
     print_table([(label, "Engine", "Prompt tokens/s", "Decode tokens/s", "Memory"), *rows])
+    for title, table in outcome.tables():
+        print(f"\n{title}:")
+        print_table(table)
+    if outcome.tables():
+        print()
     lines = outcome.remarks()
     if profile.llama:
         lines.append(f"Command: {command_line(profile)}")

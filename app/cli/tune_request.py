@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from rigtune.app.cli.choice import choose
+from rigtune.app.cli.tune_workload import Server, fitted_workload
 from rigtune.engine.base.declarations import flag_of
 from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.events import Notice, Report
@@ -16,19 +19,26 @@ from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.sources import find_model
+<<<<<<< HEAD
 from rigtune.engine.runtime.memory.footprint import SHORT_CONTEXT
 from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS
+=======
+from rigtune.engine.runtime.memory.footprint import DEFAULT_CONTEXT
+>>>>>>> 16475a0 (Tune for a workload, rank several builds, and recheck after an update)
 from rigtune.engine.tuning.llama.build import probe
-from rigtune.engine.tuning.llama.command import LlamaCommand, required
+from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.kv_cache import Slots
 from rigtune.engine.tuning.llama.pasted import Pasted, read_pasted
 from rigtune.engine.tuning.llama.pasted.shell_words import MAX_PASTE_CHARACTERS
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.llama.space import DEFAULT_MICRO_BATCH
-from rigtune.engine.tuning.request import TuningRequest
+from rigtune.engine.tuning.llama.timing import LEAD_IN_TOKENS
+from rigtune.engine.tuning.recheck import as_built_today
+from rigtune.engine.tuning.request import FurtherBuild, TuningRequest
 from rigtune.engine.tuning.results import SETTINGS_OF
 from rigtune.engine.tuning.search.overrides import Overrides
-from rigtune.engine.tuning.store.profile import read_profile
+from rigtune.engine.tuning.store.profile import Profile, read_profile
+from rigtune.engine.tuning.workloads.presets import SPARE_TOKENS
 
 _SHARED_SETTINGS = ("threads", "batch_threads", "batch", "context")
 _GPU_MICRO_BATCH = 4096
@@ -38,13 +48,12 @@ _GPU_MICRO_BATCH = 4096
 class Asked:
     model: str | None
     backend: str | None
-    llama_dir: Path | None
+    llama_dirs: tuple[Path, ...]
     pasted: str | None
     profile: Path | None
     settings: dict[str, Any]
-    prompt_tokens: int | None
-    decode_tokens: int
-    depth: int
+    workload: str | None
+    lengths: dict[str, int]  # those of the tests that were typed
     pins: tuple[str, ...]
     tries: tuple[str, ...]
     grid: bool
@@ -52,24 +61,28 @@ class Asked:
 
 def request_of(asked: Asked, report: Report) -> tuple[ModelFile, TuningRequest]:
     profile = read_profile(asked.profile) if asked.profile else None
-    about_llama = asked.pasted is not None or asked.llama_dir or (profile and profile.llama)
+    about_llama = asked.pasted is not None or asked.llama_dirs or (profile and profile.llama)
     backend = asked.backend or ("llama.cpp" if about_llama else "embedded")
     if backend == "embedded" and about_llama:
         raise InputError("--from, --llama-dir and llama.cpp's profiles need --backend llama.cpp or both.")
     kinds: list[type] = [kind for name, kind in SETTINGS_OF.items() if backend in (name, "both")]
     request = TuningRequest(overrides=Overrides.parse(asked.pins, asked.tries, asked.grid, kinds))
-    request.workload = Workload(asked.prompt_tokens or Workload().prompt_tokens, asked.decode_tokens, asked.depth)
+    request.workload = msgspec.structs.replace(request.workload, **asked.lengths)
     if backend == "embedded":
+<<<<<<< HEAD
         choice = choose(asked.model, asked.profile, asked.settings, report, measures=True)
+=======
+        choice = choose(asked.model, asked.profile, asked.settings, report)
+        model = choice.model
+>>>>>>> 16475a0 (Tune for a workload, rank several builds, and recheck after an update)
         request.embedded = choice.settings
-        return choice.model, request
-
-    own = Settings(**asked.settings)
-    if profile and profile.backend == "llama.cpp" and asked.pasted is None:
-        command = required(profile.llama)
-        start = profile.settings
-        name = asked.model or (profile.model.path if profile.model else None)
+        if asked.workload is not None:
+            own = request.overrides.pinned(choice.settings, choice.settings)
+            request.workload = fitted_workload(
+                asked.workload, asked.lengths, own.parallel, own.context, [], model, report
+            )
     else:
+<<<<<<< HEAD
         pasted = _pasted(asked, report)
         command = pasted.command
         start = pasted.settings
@@ -85,21 +98,93 @@ def request_of(asked: Asked, report: Report) -> tuple[ModelFile, TuningRequest]:
         start = request.overrides.pinned(replace(start, context=context), start)
     request.llama = start
     request.command = command
+=======
+        model = _add_servers(request, asked, profile, report, strict=backend == "llama.cpp")
+>>>>>>> 16475a0 (Tune for a workload, rank several builds, and recheck after an update)
     if backend == "both":
-        base = Settings(context=start.context or None)
+        assert request.llama
+        base = Settings(context=None if request.workload.traffic else request.llama.context or None)
         if profile and profile.backend == "embedded":
             base = profile.settings
         request.embedded = replace(base, **asked.settings)
+    if request.embedded and request.workload.traffic:
+        request.embedded = _serving(request.embedded, request.workload)
     return model, request
 
 
-def _pasted(asked: Asked, report: Report) -> Pasted:
-    text = sys.stdin.read(MAX_PASTE_CHARACTERS + 1) if asked.pasted == "-" else asked.pasted
-    if text is not None and not text.strip():
-        raise InputError("--from is empty. Paste the command that starts your llama-server.")
-    pasted = read_pasted(text, asked.llama_dir, read_topology(), asked.model)
+def _serving(settings: Settings, workload: Workload) -> Settings:
+    """The profile must have room for the workload's clients when it is served."""
+    parallel = workload.clients if settings.parallel or workload.clients > 1 else None
+    needed = workload.context + SPARE_TOKENS
+    if not settings.context and needed > DEFAULT_CONTEXT:
+        settings = replace(settings, context=needed)
+    return replace(settings, parallel=parallel)
+
+
+def _add_servers(
+    request: TuningRequest, asked: Asked, profile: Profile | None, report: Report, strict: bool
+) -> ModelFile:
+    own = Settings(**asked.settings)
+    given = {name: value for name, value in asked.settings.items() if name != "parallel" or asked.workload is None}
+    servers = _servers(asked, profile, report)
+    if not servers[0].model:
+        raise InputError("llama.cpp needs a model file. Give it as MODEL, or as -m in the pasted command.")
+    model = find_model(servers[0].model, report)
+    commands = [server.command for server in servers]
+    starts = [_with_flags(server.settings, own, given, strict) for server in servers]
+    is_users = asked.pasted is not None or bool(profile and profile.llama)
+    if asked.workload is not None:
+        kept = [Server(command, start.context) for command, start in zip(commands, starts, strict=True)]
+        if not is_users and not own.context:  # then the slots and the context can follow the workload
+            kept = []
+        request.workload = fitted_workload(asked.workload, asked.lengths, own.parallel, None, kept, model, report)
+        if not kept and request.workload.clients > 1:
+            for command in commands:
+                command.options = [*command.options, ["--parallel", str(request.workload.clients)]]
+    elif "prompt_tokens" not in asked.lengths:
+        depth = request.workload.depth
+        prompt_tokens = max(_prompt_tokens(command, starts[0], depth) for command in commands)
+        request.workload = msgspec.structs.replace(request.workload, prompt_tokens=prompt_tokens)
+    if asked.pasted is None:  # there is no command of the user's to keep as it is
+        work = request.workload
+        context = max(DEFAULT_CONTEXT, work.clients * (work.context + SPARE_TOKENS))
+        starts = [request.overrides.pinned(replace(start, context=start.context or context), start) for start in starts]
+    request.llama = starts[0]
+    request.command = commands[0]
+    versions = [command.build for command in commands]
+    for index in range(1, len(starts)):
+        name = f"{versions[index]} #{index + 1}" if versions[index] in versions[:index] else versions[index]
+        request.further_builds.append(FurtherBuild(replace(starts[index], build=name), commands[index]))
+    return model
+
+
+def _servers(asked: Asked, profile: Profile | None, report: Report) -> list[Pasted]:
+    """The command to beat, as each build takes it. The baseline's comes first."""
+    folders: list[Path | None] = list(asked.llama_dirs)
+    if profile and profile.backend == "llama.cpp" and asked.pasted is None:
+        model = asked.model or (profile.model.path if profile.model else None)
+        servers = [Pasted(as_built_today(profile, folder), profile.settings, model, []) for folder in (None, *folders)]
+    else:
+        text = sys.stdin.read(MAX_PASTE_CHARACTERS + 1) if asked.pasted == "-" else asked.pasted
+        if text is not None and not text.strip():
+            raise InputError("--from is empty. Paste the command that starts your llama-server.")
+        servers = [_pasted(text, folder, asked, report) for folder in folders or [None]]
+    by_program: dict[Path, Pasted] = {}
+    for server in servers:
+        by_program.setdefault(Path(server.command.program).resolve(), server)
+    return list(by_program.values())
+
+
+def _pasted(text: str | None, folder: Path | None, asked: Asked, report: Report) -> Pasted:
+    whose = f"For {folder}: " if len(asked.llama_dirs) > 1 else ""
+    try:
+        pasted = read_pasted(
+            text, folder, read_topology(), asked.model, is_own_build=folder not in asked.llama_dirs[1:]
+        )
+    except InputError as error:
+        raise InputError(f"{whose}{error}") from error
     for note in pasted.notes:
-        report(Notice(note, "note"))
+        report(Notice(whose + note, "note"))
     return pasted
 
 

@@ -15,6 +15,8 @@ def post(profile: Profile) -> str:
         _table(report.contenders),
         *map(_text, report.paragraphs),
     ]
+    for title, rows in report.findings:
+        blocks += [f"**{_text(title)}**", _table(rows)]
     if report.command:
         blocks.append(f"{fence}sh\n{report.command}\n{fence}")
     blocks.append(f"<details><summary>Every trial</summary>\n\n{_table(report.trials)}\n\n</details>")

@@ -19,6 +19,7 @@ class Report:
     verdict: str
     paragraphs: list[str]
     contenders: Rows
+    findings: list[tuple[str, Rows]]  # with their titles
     command: str
     trials: Rows
 
@@ -40,6 +41,10 @@ def report_of(profile: Profile) -> Report:
         f"Measured by Rigtune on {profile.backend}{build}: prompts of {work.prompt_tokens} tokens and "
         f"{work.decode_tokens} decoded, at depth {work.depth}."
     )
+    if traffic := work.traffic:
+        name = "a file of requests" if traffic.name == "file" else traffic.name
+        shape = f"reads {traffic.read_tokens} tokens and writes {traffic.written_tokens}"
+        method += f" The workload is {name}, in which a request {shape}."
     paragraphs = [method, *outcome.remarks()]
     if profile.machine:
         paragraphs.insert(0, profile.machine.description)
@@ -60,12 +65,16 @@ def report_of(profile: Profile) -> Report:
             table.append([name, *_figures(trial), settings])
         return table
 
+    def private_rows(table: Rows) -> Rows:
+        return [[private_prose(cell, known_words) for cell in row] for row in table]
+
     numbered = [(f"{number} {trial.stage}", trial) for number, trial in enumerate(outcome.trials, 1)]
     return Report(
         title=f"{model}, tuned",
         verdict=outcome.headline(),
         paragraphs=[private_prose(paragraph, known_words) for paragraph in paragraphs],
         contenders=rows("Side", outcome.contenders()),
+        findings=[(title, private_rows(table)) for title, table in outcome.tables()],
         command=command,
         trials=rows("Trial", numbered),
     )

@@ -1,6 +1,7 @@
 """A benchmark and its result, as plain data that needs no kernel to read."""
 
 import statistics
+from typing import Literal
 
 import msgspec
 
@@ -8,7 +9,7 @@ import msgspec
 class Traffic(msgspec.Struct, frozen=True, kw_only=True):
     """The requests that a workload's tests stand for."""
 
-    name: str  # chat, agent, long or file
+    name: Literal["chat", "agent", "long", "file"]
     read_tokens: int  # by one request, beyond those that the cache holds
     written_tokens: int
     clients: int = 1  # that are answered together
@@ -28,7 +29,15 @@ class Workload(msgspec.Struct, frozen=True):
 
     @property
     def context(self) -> int:
+        if self.traffic:  # an answer may follow the prompt
+            return self.depth + self.prompt_tokens + self.decode_tokens
         return self.depth + max(self.prompt_tokens, self.decode_tokens)
+
+    def describe(self) -> str:
+        tests = f"prompt {self.prompt_tokens}, decode {self.decode_tokens}, depth {self.depth}"
+        if self.clients > 1:
+            tests += f", {self.clients} clients"
+        return f"{self.traffic.name}: {tests}" if self.traffic else tests
 
 
 class StepCost(msgspec.Struct):

@@ -11,11 +11,12 @@ import psutil
 from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.base.events import ignore
 from rigtune.engine.machine.topology import Topology
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.telemetry.monitor.background import BackgroundWatch
 from rigtune.engine.telemetry.readings import MachineSample
 from rigtune.engine.tuning.competition import Competition
 from rigtune.engine.tuning.results import Trial
-from rigtune.engine.tuning.search.space import Config
+from rigtune.engine.tuning.search.space import Config, Engine, engine_of
 from rigtune.engine.tuning.search.trial_runner import Backend
 from rigtune.engine.tuning.stages import TrialStage
 
@@ -70,13 +71,14 @@ class Supervisor:
 
     def __init__(
         self,
-        backends: Mapping[type, Backend[Any]],
+        backends: Mapping[Engine, Backend[Any]],
         paths: tuple[Path, ...],
         topology: Topology,
         throttle_celsius: float | None,
         unlock: bool,
     ) -> None:
         self._backends = backends
+        self.workload = next((backend.workload for backend in backends.values()), Workload())
         self._topology = topology
         self._throttle_celsius = throttle_celsius
         self._paths = paths
@@ -92,12 +94,14 @@ class Supervisor:
         limit_seconds: float,
         first_prompt: int | None = None,
     ) -> Trial:
-        for kind, backend in self._backends.items():
-            if kind is not type(settings):
+        own = self._backends[engine_of(settings)]
+        own.workload = self.workload
+        for backend in self._backends.values():
+            if backend is not own:
                 backend.close()
         self._watch.begin_afresh()
         competition = Competition(self._topology)
-        trial = self._backends[type(settings)].measure(stage, settings, repeats, restart, limit_seconds, first_prompt)
+        trial = own.measure(stage, settings, repeats, restart, limit_seconds, first_prompt)
         if _stamps_of(self._paths) != self._stamps:
             raise RigtuneError(
                 f"{self._paths[0]} was changed or removed during the run. The trials so far are kept: "
@@ -114,7 +118,7 @@ class Supervisor:
         return trial
 
     def switch_seconds(self, before: Config | None, after: Config) -> float:
-        return self._backends[type(after)].switch_seconds(before, after)
+        return self._backends[engine_of(after)].switch_seconds(before, after)
 
     def close(self) -> None:
         self._watch.close()

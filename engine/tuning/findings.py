@@ -89,3 +89,35 @@ class BuildSeries(msgspec.Struct, kw_only=True):
     machine: str
     workload: Workload
     points: list[BuildPoint]
+
+
+def ranking_rows(ranking: list[Rank]) -> list[list[str]]:
+    rows = [["Build", "Prompt tokens/s", "Decode tokens/s", "Over the baseline (95%)", "Against the first (95%)"]]
+    for place, rank in enumerate(ranking, 1):
+        gain = _with_interval(rank.gain, rank.gain_interval) or "the baseline"
+        behind = _with_interval(rank.behind, rank.behind_interval)
+        if behind and not rank.is_surely_behind:
+            behind += ": a tie"
+        rows.append([f"{place}. {rank.build}", f"{rank.prompt_tps:.1f}", f"{rank.decode_tps:.1f}", gain, behind])
+    return rows
+
+
+def depth_rows(curve: list[DepthPoint]) -> list[list[str]]:
+    rows = [["Depth", "Side", "Prompt tokens/s", "Decode tokens/s"]]
+    for point in sorted(curve, key=lambda point: point.depth):
+        rows.append([str(point.depth), point.side, f"{point.prompt_tps:.1f}", f"{point.decode_tps:.1f}"])
+    return rows
+
+
+def trade_rows(trade: list[TradePoint]) -> list[list[str]]:
+    rows = [["Tokens read for each written", "Prompt tokens/s", "Decode tokens/s", "Fastest settings"]]
+    for point in trade:
+        start = f"from {point.from_read_per_written:,.1f}"
+        rows.append([start, f"{point.prompt_tps:.1f}", f"{point.decode_tps:.1f}", point.changes])
+    return rows
+
+
+def _with_interval(gain: float, interval: tuple[float, float]) -> str:
+    """Nothing, for a build against itself."""
+    low, high = interval
+    return f"{gain:+.1%} ({low:+.1%} to {high:+.1%})" if low or high else ""

@@ -27,17 +27,22 @@ from rigtune.engine.tuning.conditions import largest_process, mappers_of
 from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
 from rigtune.engine.tuning.embedded.cache_sizes import cache_sizes
 from rigtune.engine.tuning.embedded.space import EmbeddedSpace
-from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS, LlamaBackend
+from rigtune.engine.tuning.llama.backend import LlamaBackend
 from rigtune.engine.tuning.llama.build import probe
-from rigtune.engine.tuning.llama.command import required
 from rigtune.engine.tuning.llama.kv_cache import Slots
+from rigtune.engine.tuning.llama.page_cache import Placing
+from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.llama.space import LlamaSpace
+from rigtune.engine.tuning.llama.timing import LEAD_IN_TOKENS
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import TuningPlan
 from rigtune.engine.tuning.search.experiment import default_budget_seconds
 from rigtune.engine.tuning.search.overrides import OverriddenSpace
-from rigtune.engine.tuning.search.space import AnySpace, Config
+from rigtune.engine.tuning.search.ranking import NamedBuild
+from rigtune.engine.tuning.search.space import AnySpace, Config, Engine, engine_of
 from rigtune.engine.tuning.search.trial_runner import Backend
+from rigtune.engine.tuning.stages import TrialStage
+from rigtune.engine.tuning.workloads.texts import Texts
 
 _GUESSED_LOAD_BYTES_PER_SECOND = 1.2e9
 _GUESSED_RUN_SECONDS = 10
@@ -48,12 +53,14 @@ _WAIT_SECONDS = 2.0
 @dataclass
 class Prepared:
     spaces: list[AnySpace] = field(default_factory=list)
-    backends: dict[type, Backend[Any]] = field(default_factory=dict)  # by the type of their settings
+    backends: dict[Engine, Backend[Any]] = field(default_factory=dict)
     baseline: Config = field(init=False)
-    builds: list[str] = field(default_factory=list)
+    builds: dict[Engine, NamedBuild] = field(default_factory=dict)
     memory_bytes: int = 0
     node_bytes: dict[str, int] = field(default_factory=dict)
-    llama: LlamaBackend | None = None
+    llamas: dict[str | None, LlamaBackend] = field(default_factory=dict)  # by their settings' build
+    cached: Placing = field(default_factory=Placing)
+    texts: Texts = field(default_factory=Texts)
     uses_gpu: bool = False
     clock: Callable[[], float] = time.monotonic  # that the budget runs on
 
@@ -61,6 +68,9 @@ class Prepared:
         stages = Counter[str]()
         seen = {self.baseline}
         for space in self.spaces:
+            if space.start not in seen:
+                stages[TrialStage.START] += 1
+            seen.add(space.start)
             for stage in space.stages():
                 new = set(stage.vary(space.start)) - seen
                 stages[stage.kind] += len(new)
@@ -83,14 +93,15 @@ class Prepared:
 
 
 def prepare(model: ModelFile, request: TuningRequest, topology: Topology, report: Report) -> Prepared:
-    if request.llama and request.sequence_count > 1:
+    if request.llama and request.sequence_count > request.workload.clients:
         raise InputError(
             f"llama-server is timed on one request, which cannot be compared with the sum of {request.sequence_count} "
-            "sequences. Use --parallel 1, or --backend embedded."
+            "sequences. Use --parallel 1, a --workload, or --backend embedded."
         )
-    prepared = Prepared()
+    prepared = Prepared(texts=Texts.of(request.workload, model))
     if request.llama:
-        _add_llama(prepared, model, request, topology, report)
+        for start in (request.llama, *(build.settings for build in request.further_builds)):
+            _add_llama(prepared, start, model, request, topology, report)
     if request.embedded:
         try:
             _add_embedded(prepared, model, request, topology, report)
@@ -134,9 +145,9 @@ def _add_embedded(
     space = EmbeddedSpace(arrangement.settings, topology, request.workload, fits, sizes)
     prepared.spaces.append(OverriddenSpace(space, request.overrides))
     backend = EmbeddedBackend(model, topology, request.workload, report)
-    prepared.backends[type(start)] = backend
+    prepared.backends[engine_of(start)] = backend
     prepared.clock = backend.clock
-    prepared.builds.append(f"Rigtune {version('rigtune')}")
+    prepared.builds[engine_of(start)] = NamedBuild(f"Rigtune {version('rigtune')}")
     if not request.llama:
         prepared.baseline = space.start
         prepared.memory_bytes = needed.total_bytes
@@ -144,13 +155,16 @@ def _add_embedded(
 
 
 def _add_llama(
-    prepared: Prepared, model: ModelFile, request: TuningRequest, topology: Topology, report: Report
+    prepared: Prepared,
+    start: LlamaSettings,
+    model: ModelFile,
+    request: TuningRequest,
+    topology: Topology,
+    report: Report,
 ) -> None:
-    command = required(request.command)
-    start = request.llama
+    command = request.command_of(start)
     work = request.workload
     free = read_free_memory()
-    assert start
     if start.cpus:
         choose_cpus(topology, start.cpus, None)
     if refused := set(start.memory_policy[1]) - set(topology.allowed_memory_nodes):
@@ -167,18 +181,20 @@ def _add_llama(
     build = probe(command)
     if start.gpu_layers == 0:  # the user keeps the model off the GPUs
         build = replace(build, devices=[])
-    backend = LlamaBackend(command, build, model, topology, work, report)
-    prepared.llama = backend
+    backend = LlamaBackend(command, build, model, topology, work, report, prepared.texts, prepared.cached)
+    prepared.llamas[start.build] = backend
     space = LlamaSpace(start, command, build, model, topology, free, work, lambda: backend.baseline_sizes)
     for remark in space.remarks():
         backend.warnings.append(remark)
         report(Notice(remark, "note"))
     prepared.spaces.append(OverriddenSpace(space, request.overrides))
-    prepared.backends[type(start)] = backend
-    prepared.builds.append(f"llama.cpp {build.version}")
+    prepared.backends[engine_of(start)] = backend
+    prepared.builds[engine_of(start)] = NamedBuild(f"llama.cpp {start.build or build.version}", command.program)
+    prepared.uses_gpu |= bool(build.devices)
+    if start.build:
+        return
     prepared.baseline = start
     prepared.memory_bytes = model.tensor_bytes
-    prepared.uses_gpu = bool(build.devices)
     if start.memory_policy[1]:
         prepared.node_bytes = {format_ids(start.memory_policy[1]): model.tensor_bytes}
 

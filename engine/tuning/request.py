@@ -4,10 +4,17 @@ import msgspec
 
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.measuring.speeds import Workload
-from rigtune.engine.tuning.llama.command import LlamaCommand
+from rigtune.engine.tuning.llama.command import LlamaCommand, required
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.results import Goal
 from rigtune.engine.tuning.search.overrides import Overrides
+
+
+class FurtherBuild(msgspec.Struct):
+    """The baseline's command, as another build of llama-server takes it."""
+
+    settings: LlamaSettings
+    command: LlamaCommand
 
 
 class TuningRequest(msgspec.Struct, kw_only=True):
@@ -16,6 +23,7 @@ class TuningRequest(msgspec.Struct, kw_only=True):
     embedded: Settings | None = None
     llama: LlamaSettings | None = None
     command: LlamaCommand | None = None
+    further_builds: list[FurtherBuild] = []
     workload: Workload = Workload()
     goal: Goal = "request"
     budget_seconds: float | None = None  # None: as the first load suggests
@@ -28,6 +36,10 @@ class TuningRequest(msgspec.Struct, kw_only=True):
         if self.embedded and self.llama:
             return "both"
         return "embedded" if self.embedded else "llama.cpp"
+
+    def command_of(self, settings: LlamaSettings) -> LlamaCommand:
+        further = (build.command for build in self.further_builds if build.settings.build == settings.build)
+        return required(next(further, self.command))
 
     @property
     def sequence_count(self) -> int:

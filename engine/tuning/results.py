@@ -12,7 +12,15 @@ from rigtune.engine.base.settings import Settings
 from rigtune.engine.base.units import counted, format_bytes
 from rigtune.engine.measuring.placement import Observation
 from rigtune.engine.measuring.speeds import StepCost, Workload
-from rigtune.engine.tuning.findings import BackendName, DepthPoint, Rank, TradePoint
+from rigtune.engine.tuning.findings import (
+    BackendName,
+    DepthPoint,
+    Rank,
+    TradePoint,
+    depth_rows,
+    ranking_rows,
+    trade_rows,
+)
 from rigtune.engine.tuning.llama.findings import AnswerChange, Layout
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.stages import HELD_OUT_STAGES, TrialStage
@@ -23,29 +31,51 @@ TUNING_STAGE = "Tuning"  # its progress counts seconds of the budget
 
 Goal = Literal["request", "decode", "prompt"]
 GOALS: dict[Goal, str] = {"request": "a typical request", "decode": "decoding", "prompt": "prompts"}
+TYPICAL = Workload()
+_REQUESTS = {  # one of a workload's, and several
+    None: (GOALS["request"], "typical requests"),
+    "chat": ("a turn of a chat", "turns of chats"),
+    "agent": ("an agent's turn", "agents' turns"),
+    "long": ("a long document", "long documents"),
+    "file": ("a request of the workload file", "requests of the workload file"),
+}
 SETTINGS_OF: dict[BackendName, type[Declared]] = {"embedded": Settings, "llama.cpp": LlamaSettings}
 
 
-def request_seconds(prompt_tps: float, decode_tps: float, sequence_count: int = 1) -> float:
+def request_tokens(workload: Workload) -> tuple[int, int]:
+    """What one request reads, and what it writes."""
+    if workload.traffic:
+        return workload.traffic.read_tokens, workload.traffic.written_tokens
+    return REQUEST_PROMPT_TOKENS, REQUEST_ANSWER_TOKENS
+
+
+def request_seconds(
+    prompt_tps: float, decode_tps: float, sequence_count: int = 1, workload: Workload = TYPICAL
+) -> float:
     """Until `sequence_count` requests are all answered: prompts are read in turn, and `decode_tps` is shared."""
-    return sequence_count * (REQUEST_PROMPT_TOKENS / prompt_tps + REQUEST_ANSWER_TOKENS / decode_tps)
+    read_tokens, written_tokens = request_tokens(workload)
+    return sequence_count * (read_tokens / prompt_tps + written_tokens / decode_tps)
 
 
-def goal_seconds(goal: Goal | Phase, prompt_tps: float, decode_tps: float, sequence_count: int) -> float:
+def goal_seconds(
+    goal: Goal | Phase, prompt_tps: float, decode_tps: float, sequence_count: int, workload: Workload = TYPICAL
+) -> float:
     """What a goal minimises: the time that one request waits for its answer, or for a token of one phase."""
+    sequence_count = max(sequence_count, workload.clients)
     if goal == Phase.PROMPT:
         return 1 / prompt_tps
     if goal == Phase.DECODE:
         return sequence_count / decode_tps
-    return request_seconds(prompt_tps, decode_tps, sequence_count)
+    return request_seconds(prompt_tps, decode_tps, sequence_count, workload)
 
 
-def describe_goal(goal: Goal, sequence_count: int) -> str:
-    if sequence_count == 1 or goal == "prompt":
+def describe_goal(goal: Goal, sequence_count: int, workload: Workload = TYPICAL) -> str:
+    if goal == "prompt":
         return GOALS[goal]
     if goal == "decode":
-        return f"decoding {sequence_count} sequences together"
-    return f"{sequence_count} typical requests answered together"
+        return GOALS[goal] if sequence_count == 1 else f"decoding {sequence_count} sequences together"
+    one, several = _REQUESTS[workload.traffic.name if workload.traffic else None]
+    return one if sequence_count == 1 else f"{sequence_count} {several} answered together"
 
 
 def typed_settings(backend: BackendName, settings: Any) -> Any:
@@ -78,10 +108,10 @@ class Trial(msgspec.Struct, kw_only=True):
     def __post_init__(self) -> None:
         self.settings = typed_settings(self.backend, self.settings)
 
-    def seconds(self, goal: Goal) -> float:
+    def seconds(self, goal: Goal, workload: Workload = TYPICAL) -> float:
         if not (self.prompt_tps and self.decode_tps):
             return float("inf")
-        return goal_seconds(goal, self.prompt_tps, self.decode_tps, self.settings.sequence_count)
+        return goal_seconds(goal, self.prompt_tps, self.decode_tps, self.settings.sequence_count, workload)
 
     def with_runs(self, prompt_runs: list[float], decode_runs: list[float]) -> "Trial":
         medians = {"prompt_tps": statistics.median(prompt_runs), "decode_tps": statistics.median(decode_runs)}
@@ -89,7 +119,8 @@ class Trial(msgspec.Struct, kw_only=True):
 
     def describe(self, baseline: Declared) -> str:
         remarks = "; ".join(filter(None, [self.error, *self.marks]))
-        return describe_changes(baseline, self.settings) + (f": {remarks}" if remarks else "")
+        depth = "" if self.depth is None else f", at depth {self.depth}"
+        return describe_changes(baseline, self.settings) + depth + (f": {remarks}" if remarks else "")
 
 
 class Contribution(msgspec.Struct):
@@ -109,7 +140,7 @@ class Outcome(msgspec.Struct, kw_only=True):
     baseline: Trial
     best: Trial  # what to use: the baseline again when nothing beat it
     challenger: Trial | None = None
-    runners_up: list[Trial] = []  # the other back end's best, from the same rounds
+    runners_up: list[Trial] = []  # the other builds' best, from the same rounds
     contributions: list[Contribution] = []
     build: str | None = None  # that the best was measured on
     ranking: list[Rank] = []  # fastest first, where several builds took part
@@ -124,6 +155,14 @@ class Outcome(msgspec.Struct, kw_only=True):
     trials: list[Trial] = []
     untried: int = 0  # candidates that the budget had no room for
 
+    @property
+    def sequence_count(self) -> int:
+        """Over which decode speeds are summed."""
+        return int(max(self.baseline.settings.sequence_count, self.workload.clients))
+
+    def seconds(self, trial: Trial) -> float:
+        return trial.seconds(self.goal, self.workload)
+
     def headline(self) -> str:
         if self.verdict == "provisional" or self.gain is None or self.gain_interval is None or not self.challenger:
             if self.verdict == "no-difference" and any(trial.error for trial in self.trials):
@@ -134,7 +173,7 @@ class Outcome(msgspec.Struct, kw_only=True):
         low, high = self.gain_interval
         hot = "" if self.hot_gain is None else f"; {self.hot_gain:+.1%} when hot"
         evidence = (
-            f"{self.gain:+.1%} on {describe_goal(self.goal, self.baseline.settings.sequence_count)} "
+            f"{self.gain:+.1%} on {describe_goal(self.goal, self.sequence_count, self.workload)} "
             f"(95% interval {low:+.1%} to {high:+.1%}, {self.pairs} alternating pairs{hot})"
         )
         changes = describe_changes(self.baseline.settings, self.challenger.settings)
@@ -154,7 +193,7 @@ class Outcome(msgspec.Struct, kw_only=True):
     def remarks(self) -> list[str]:
         """What a reader of the verdict should know."""
         remarks = [self.answer_change.describe()] if self.answer_change else []
-        sequence_count = self.baseline.settings.sequence_count
+        sequence_count = self.sequence_count
         if sequence_count > 1:
             remarks.append(f"Decode speeds are sums over {sequence_count} sequences, each of which gets an equal part.")
         if self.contributions:
@@ -167,6 +206,15 @@ class Outcome(msgspec.Struct, kw_only=True):
             first = f"{counted(len(marked), 'trial')} may be distorted, {confirming} of them in the confirmation"
             remarks.append(f"{first}: {marked[-1].marks[0]}.")
         return remarks + self.notes
+
+    def tables(self) -> list[tuple[str, list[list[str]]]]:
+        """The findings that there are, each with a title, and with its headings first."""
+        tables = [
+            ("Builds, from the confirmation's rounds", ranking_rows(self.ranking)),
+            ("Speed against depth, one run each", depth_rows(self.depth_curve)),
+            ("Prompts and decoding conflict, as estimated from the search", trade_rows(self.trade)),
+        ]
+        return [(title, rows) for title, rows in tables if len(rows) > 1]
 
     def thread_sweep(self) -> list[Trial]:
         """Return the trials of the best's back end that differ from one another in their threads alone."""

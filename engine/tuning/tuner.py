@@ -20,10 +20,12 @@ from rigtune.engine.model.synthetic import is_built_in
 from rigtune.engine.telemetry.records import Records
 from rigtune.engine.tuning.conditions import Supervisor
 from rigtune.engine.tuning.llama.observation import disk_of
+from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.preparation import Prepared, check_destination, other_work, prepare, wait_for_machine
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import MemoryLimit, Outcome, Trial, TrialEnded, TuningPlan
 from rigtune.engine.tuning.search.experiment import Experiment
+from rigtune.engine.tuning.search.space import engine_of
 from rigtune.engine.tuning.search.trial_runner import TrialRunner
 from rigtune.engine.tuning.store.history import History, Run, Setup, State
 from rigtune.engine.tuning.store.profile import (
@@ -113,7 +115,8 @@ def tune(
     prepared = prepare(model, request, topology, report)
     records = Records(topology, report)
     machine = MachineIdentity(topology.describe(), topology.fingerprint, read_allocation(topology))
-    setup = Setup(request, _identity_of(model, request), machine, ", ".join(prepared.builds))
+    builds = ", ".join(build.name for build in prepared.builds.values())
+    setup = Setup(request, _identity_of(model, request), machine, builds)
     if resumed and resumed.setup and (unlike := setup.unlike(resumed.setup)):
         raise InputError(f"Run {resumed.id} had another {' and '.join(unlike)}. Use --rerun {resumed.id} instead.")
     soak_seconds = _soak_seconds(request, records)
@@ -130,7 +133,13 @@ def tune(
                 report(MemoryLimit(bytes_per_second / _token_bytes(model, request)))
             runner = TrialRunner(backend, request.workload, recorder.report, prepared.clock)
             experiment = Experiment(
-                runner, prepared.baseline, prepared.spaces, request.goal, request.budget_seconds, soak_seconds
+                runner,
+                prepared.baseline,
+                prepared.spaces,
+                request.goal,
+                request.budget_seconds,
+                soak_seconds,
+                prepared.builds,
             )
             outcome = experiment.run(History().trials(resumed.id) if resumed else ())
     except (RigtuneError, KeyboardInterrupt) as error:
@@ -177,19 +186,21 @@ def _explain(
     outcome: Outcome, model: ModelFile, request: TuningRequest, prepared: Prepared, ceiling: float | None
 ) -> None:
     best = outcome.best
+    outcome.build = prepared.builds[engine_of(best.settings)].name
     # A GPU's cache, or a pass over the weights that serves several sequences, spares a token some of its reads.
     spares_reads = isinstance(best.settings, Settings) and (
         best.settings.expert_cache != "off" or best.settings.sequence_count > 1
     )
-    if ceiling and best.decode_tps and not spares_reads:
+    if ceiling and best.decode_tps and not spares_reads and request.workload.clients == 1:
         outcome.ceiling_share = best.decode_tps * _token_bytes(model, request) / ceiling
     if (best.disk_bytes_per_token or 0) * (best.decode_tps or 0) > _DISK_BOUND_BYTES_PER_SECOND:
         outcome.notes.append(
             f"Each token reads {format_bytes(best.disk_bytes_per_token or 0)} from {disk_of(model.paths[0])}, which "
             "is likely the limit. More memory, a smaller file or a faster disk would help most."
         )
-    if prepared.llama:
-        outcome.notes += prepared.llama.warnings
+    for name, llama in prepared.llamas.items():
+        whose = f"{prepared.builds[LlamaSettings, name].name}: " if request.further_builds else ""
+        outcome.notes += [whose + warning for warning in llama.warnings]
     if best.backend == "embedded" and request.command:
         lacking = [option[0] for option in request.command.options]
         if prepared.uses_gpu:
@@ -203,8 +214,11 @@ def _profile_of(outcome: Outcome, setup: Setup, prepared: Prepared) -> Profile:
     request = setup.request
     settings = outcome.best.settings
     command = None
+    evict = False
     if outcome.best.backend == "llama.cpp":
-        command = request.command
+        command = request.command_of(settings)
+        evict = prepared.llamas[settings.build].evicts and settings.maps_the_file
+        settings = replace(settings, build=None)  # the command now says which it is
     elif request.embedded:
         # The context may have been grown for the tests alone.
         settings = replace(settings, context=request.overrides.pinned(request.embedded, request.embedded).context)
@@ -212,7 +226,7 @@ def _profile_of(outcome: Outcome, setup: Setup, prepared: Prepared) -> Profile:
         backend=outcome.best.backend,
         settings=settings,
         llama=command,
-        evict=bool(command and prepared.llama and prepared.llama.evicts and settings.maps_the_file),
+        evict=evict,
         model=setup.model,
         machine=setup.machine,
         measurements=outcome,

@@ -30,7 +30,7 @@ class EmbeddedBackend:
     def __init__(self, model: ModelFile, topology: Topology, workload: Workload, report: Report) -> None:
         self._model = model
         self._topology = topology
-        self._workload = workload
+        self.workload = workload
         self._report = report
         self._process: subprocess.Popen[bytes] | None = None
         self._notices: set[Notice] = set()
@@ -61,7 +61,7 @@ class EmbeddedBackend:
         self._deadline = self.clock() + limit_seconds
         self._end_trial_in(limit_seconds)
         try:
-            trial = self._ask(TrialRequest(bytes(self._model.paths[0]), stage, settings, self._workload, repeats))
+            trial = self._ask(TrialRequest(bytes(self._model.paths[0]), stage, settings, self.workload, repeats))
         finally:
             self._set_compiling(False)
             self._cancel_watchdog()

@@ -46,6 +46,13 @@ class Build:
         """Whether an empty list of devices means that it has none."""
         return bool(self.devices) or "--list-devices" in self.flags or "--gpu-layers" not in self.flags
 
+    def adapt(self, command: LlamaCommand) -> None:
+        """Have the command write its settings as this build spells them."""
+        command.build = self.version
+        command.old_load_flags = "--load-mode" not in self.flags
+        switches = [flag for flag in ("--flash-attn", "--fit") if flag in self.flags]
+        command.bare_flags = [flag for flag in switches if not self.flags[flag].takes_value]
+
 
 def find_program(folder: Path | None, names: tuple[str, ...] = (PROGRAM,)) -> str:
     if folder and folder.is_file():

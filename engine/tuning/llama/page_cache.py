@@ -4,10 +4,16 @@ import mmap
 import os
 import resource
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 _SAMPLES = 32
 _LEAST_SPACING_BYTES = 4 * 2**20  # one fault can bring in a whole huge page
+
+
+@dataclass
+class Placing:
+    under: object = None  # the policy under which the model's pages were brought in, if that is known
 
 
 def evict(paths: Iterable[Path]) -> float:

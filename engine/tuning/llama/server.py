@@ -40,18 +40,30 @@ _LEFT_OUT = re.compile(
 class TrialError(RigtuneError):
     """This trial failed, and another may not."""
 
+    def __init__(self, message: str, quotation: str = "") -> None:
+        super().__init__(message)
+        self.quotation = quotation  # the server's own words
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.quotation}" if self.quotation else str(self.args[0])
+
 
 class GarbledOutputError(TrialError):
     """Some builds refuse their own output when it is not UTF-8, which sampling past the end of a text can cause."""
 
 
 class Server:
-    def __init__(self, command: LlamaCommand, build: Build, model: Path, settings: LlamaSettings) -> None:
+    def __init__(
+        self, command: LlamaCommand, build: Build, model: Path, settings: LlamaSettings, slots: Path | None = None
+    ) -> None:
+        """`slots` is a folder to save slots in."""
         start = start_of(command, settings, str(model))
         with socket.create_server((_HOST, 0)) as placeholder:
             self._port = placeholder.getsockname()[1]
         options = [option for option in start.options if not _LEFT_OUT.match(option[0].lstrip("-"))]
         options += [["--host", _HOST], ["--port", str(self._port)]]
+        if slots and "--slot-save-path" in build.flags:
+            options.append(["--slot-save-path", str(slots)])
         if "-lv" in build.flags:
             options.append(["-lv", "4"])  # at which it tells its instruction sets and context
         environment = {
@@ -99,7 +111,7 @@ class Server:
         if status != http.HTTPStatus.OK:
             message = re.search(r'"message":\s*"(.*?)",', text)
             kind = GarbledOutputError if "Failed to parse input" in text else TrialError
-            raise kind(f"llama-server refused a request ({status}): {(message[1] if message else text)[:200]}")
+            raise kind(f"llama-server refused a request ({status})", (message[1] if message else text)[:200])
         return json.loads(text)
 
     def log(self) -> str:
@@ -158,7 +170,7 @@ class Server:
             cause = str(signal.strsignal(-status))
         else:
             cause = lines[-1] if lines else str(status)
-        return TrialError(f"llama-server ended while {activity}: {cause[:300].rstrip('.')}.")
+        return TrialError(f"llama-server ended while {activity}", f"{cause[:300].rstrip('.')}.")
 
 
 def _is_alive(process: psutil.Process) -> bool:

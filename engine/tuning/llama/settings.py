@@ -59,7 +59,7 @@ class LlamaSettings(Declared):
 
     @property
     def sequence_count(self) -> int:
-        """A trial times one slot, however many the server has."""
+        """A trial times one slot, however many the server has, unless its workload has several clients."""
         return 1
 
     @property

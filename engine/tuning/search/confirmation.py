@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.results import Goal, Trial
 from rigtune.engine.tuning.search.gain import paired_gain
 from rigtune.engine.tuning.search.space import Config
@@ -31,6 +32,7 @@ class KeepsFailingError(Exception):
 @dataclass(frozen=True)
 class Rounds:
     runs: dict[Config, list[Trial]]
+    workload: Workload
 
     def __len__(self) -> int:
         return min(map(len, self.runs.values()))
@@ -38,8 +40,8 @@ class Rounds:
     def gain(
         self, baseline: Config, challenger: Config, goal: Goal, challenger_count: int = 1
     ) -> tuple[float, tuple[float, float]]:
-        before = [run.seconds(goal) for run in self.runs[baseline]]
-        after = [run.seconds(goal) for run in self.runs[challenger]]
+        before = [run.seconds(goal, self.workload) for run in self.runs[baseline]]
+        after = [run.seconds(goal, self.workload) for run in self.runs[challenger]]
         return paired_gain(before, after, challenger_count)
 
     def pooled(self, contender: Config) -> Trial:
@@ -66,7 +68,7 @@ class Confirmation:
     def alternate(self, stage: TrialStage, contenders: Contenders, count: int, spare_seconds: float = 0.0) -> Rounds:
         """Run `count` rounds. Results never end it early: stopping when the interval looks good would bias it."""
         runner = self._runner
-        done = Rounds({contender: [] for contender in contenders})
+        done = Rounds({contender: [] for contender in contenders}, runner.workload)
         done_seconds = 0.0
         while len(done) < count:
             each_seconds = done_seconds / len(done) if done else self.round_seconds(contenders)
@@ -120,7 +122,8 @@ class Confirmation:
         restart: bool,
     ) -> Trial:
         grace_seconds = _PATIENCE_SECONDS if self._runner.budget_is_limit else _UNHURRIED_SECONDS
-        limit_seconds = _PATIENCE * self._expected_seconds(None, contender, rates, repeats) + grace_seconds
+        seconds = self._expected_seconds(None, contender, rates, repeats) + self._runner.fill_seconds(contender, rates)
+        limit_seconds = _PATIENCE * seconds + grace_seconds
         run = self._runner.measure(stage, contender, repeats, limit_seconds, restart, first_prompt)
         if run.error:
             self.failures[contender] += 1

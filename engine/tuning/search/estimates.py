@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 from rigtune.engine.base.phase import Phase
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.results import Goal, Trial, goal_seconds
 from rigtune.engine.tuning.search.space import BOTH_PHASES, Config
 
@@ -14,7 +15,8 @@ _ASSUMED_RUNS = 3  # the weight of that assumption
 
 
 class Estimates:
-    def __init__(self, phase_key: Callable[[Config, Phase], Hashable]) -> None:
+    def __init__(self, phase_key: Callable[[Config, Phase], Hashable], workload: Workload) -> None:
+        self._workload = workload
         self._phase_key = phase_key
         self._logs: dict[tuple[Phase, Hashable], list[float]] = defaultdict(list)
         self._logs_by_settings: dict[tuple[Config, Phase], list[float]] = {}  # the same lists
@@ -39,7 +41,7 @@ class Estimates:
         """The logarithm of speed, so that a difference is a ratio."""
         if not (rates := self.rates(settings)):
             return -math.inf
-        return -math.log(goal_seconds(objective, *rates, settings.sequence_count))
+        return -math.log(goal_seconds(objective, *rates, settings.sequence_count, self._workload))
 
     def standard_error(self, settings: Config, objective: Goal | Phase) -> float:
         """Of the score."""

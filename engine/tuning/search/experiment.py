@@ -1,11 +1,11 @@
-"""One tuning run inside its budget: the baseline, a search of each back end, the confirmation and the soak.
+"""One tuning run inside its budget: the baseline, a search of each build, the confirmation and the soak.
 
-The baseline is what the user has, and a candidate is anything that the search tries. Each back end's best candidate is
+The baseline is what the user has, and a candidate is anything that the search tries. Each build's best candidate is
 a challenger. The baseline and the challengers are the contenders of the confirmation.
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -18,6 +18,7 @@ from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.base.events import Notice
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.units import counted
+from rigtune.engine.tuning.findings import Rank
 from rigtune.engine.tuning.results import (
     Contribution,
     Goal,
@@ -27,9 +28,11 @@ from rigtune.engine.tuning.results import (
     describe_changes,
     describe_values,
 )
-from rigtune.engine.tuning.search.confirmation import MIN_ROUNDS, Confirmation, Contenders, KeepsFailingError
+from rigtune.engine.tuning.search.confirmation import MIN_ROUNDS, Confirmation, Contenders, KeepsFailingError, Rounds
+from rigtune.engine.tuning.search.depth_curve import curve_seconds, measure_curve
 from rigtune.engine.tuning.search.estimates import Estimates
-from rigtune.engine.tuning.search.space import AnySpace, Config, prompt_threads
+from rigtune.engine.tuning.search.ranking import NamedBuild, ranking_of
+from rigtune.engine.tuning.search.space import AnySpace, Config, Engine, engine_of, prompt_threads
 from rigtune.engine.tuning.search.staged import Search, candidates_of
 from rigtune.engine.tuning.search.trial_runner import TrialRunner
 from rigtune.engine.tuning.stages import HELD_OUT_STAGES, TrialStage
@@ -42,6 +45,8 @@ _SEARCH_SHARE = 0.3  # of the budget, which is the search's even when that leave
 _SHORTEST_SECONDS = 60  # of a default budget
 _LONGEST_SECONDS = 3 * 3600
 _BASELINE_LIMIT_SECONDS = 1800  # for each sequence
+_SLOWEST_PROMPT_TPS = 5
+_SAFETY = 1.3  # on an estimate of time
 _DRIFT = 0.1
 
 
@@ -61,14 +66,16 @@ class Experiment:
         goal: Goal = "request",
         budget_seconds: float | None = None,
         soak_seconds: float = 0.0,
+        builds: Mapping[Engine, NamedBuild] | None = None,
     ) -> None:
+        self._builds = builds or {}
         self._runner = runner
         self._baseline = baseline
         self._spaces = spaces
         self._goal = goal
         self._budget_seconds = budget_seconds
         self._soak_seconds = soak_seconds
-        self._estimates = Estimates(self._phase_key)
+        self._estimates = Estimates(self._phase_key, runner.workload)
         self._searches: list[Search[Any]] = []
         self._confirmation = Confirmation(runner, self._note)
         self._survivors: set[Config] = set()  # of the full-context test
@@ -87,7 +94,9 @@ class Experiment:
                 self._estimates.add(trial)
         runner.budget_seconds = self._budget_seconds or 0
         runner.budget_is_limit = bool(self._budget_seconds)
-        limit_seconds = max(_BASELINE_LIMIT_SECONDS * self._baseline.sequence_count, runner.budget_seconds)
+        sequence_count = max(self._baseline.sequence_count, runner.workload.clients)
+        sequence_seconds = _BASELINE_LIMIT_SECONDS + runner.workload.depth / _SLOWEST_PROMPT_TPS
+        limit_seconds = max(sequence_count * sequence_seconds, runner.budget_seconds)
         self._first = runner.measure(TrialStage.BASELINE, self._baseline, _BASELINE_REPEATS, limit_seconds)
         if self._first.error:
             raise RigtuneError(f"The baseline failed. {self._first.error}")
@@ -99,6 +108,11 @@ class Experiment:
         except KeyboardInterrupt:
             self.interrupted = True
             return self._provisional()
+        try:
+            sides = self._contenders([outcome.best.settings])
+            outcome.depth_curve = measure_curve(runner, sides, self._note)
+        except KeyboardInterrupt:  # the verdict stands without it
+            self.interrupted = True
         if outcome.untried:
             self._note(f"{counted(outcome.untried, 'candidate')} did not fit in the budget. Raise --budget.")
         return msgspec.structs.replace(outcome, notes=self._notes)
@@ -118,7 +132,7 @@ class Experiment:
 
     def _search(self) -> None:
         for index, space in enumerate(self._spaces):
-            # Each back end gets an equal part of what is left.
+            # Each build gets an equal part of what is left.
             later_seconds = self._search_seconds_left(0, space.start) * (1 - 1 / (len(self._spaces) - index))
             left = partial(self._search_seconds_left, later_seconds)
             search = Search(self._runner, space, self._estimates, self._goal, left)
@@ -131,13 +145,14 @@ class Experiment:
         rounds = _RESERVED_ROUNDS
         if self._soak_seconds:
             rounds += MIN_ROUNDS
-        others = [best for best in bests if type(best) is not type(settings)]
+        others = [best for best in bests if engine_of(best) != engine_of(settings)]
         needs = (
             rounds * self._confirmation.round_seconds(self._contenders([*others, challenger]))
             + self._full_context_seconds(challenger)
             for challenger in {settings, *bests[-1:]}
         )
-        reserve_seconds = min(max(needs) + self._soak_seconds, (1 - _SEARCH_SHARE) * self._runner.budget_seconds)
+        after_seconds = self._soak_seconds + curve_seconds(self._runner, self._contenders([settings]))
+        reserve_seconds = min(max(needs) + after_seconds, (1 - _SEARCH_SHARE) * self._runner.budget_seconds)
         return self._runner.seconds_left - reserve_seconds - later_seconds
 
     def _conclude(self) -> Outcome:
@@ -169,7 +184,10 @@ class Experiment:
             count = _MOST_ROUNDS
         else:
             count = 0
-        rounds = self._confirmation.alternate(TrialStage.CONFIRM, contenders, count, hot_seconds)
+        spare_seconds = hot_seconds + curve_seconds(runner, self._contenders(challengers[:1]))
+        if runner.seconds_left - spare_seconds < _SAFETY * least_seconds:  # a verdict matters more than the curve
+            spare_seconds = hot_seconds
+        rounds = self._confirmation.alternate(TrialStage.CONFIRM, contenders, count, spare_seconds)
         if len(rounds) < MIN_ROUNDS:
             self._note("The budget left no time to confirm the result. Raise --budget, or use --resume.")
             return self._provisional()
@@ -179,7 +197,7 @@ class Experiment:
         baseline = rounds.pooled(self._baseline)
         challenger = rounds.pooled(leader)
         faster = interval[0] > 0
-        drift = self._first.seconds(self._goal) / baseline.seconds(self._goal) - 1
+        drift = self._first.seconds(self._goal, runner.workload) / baseline.seconds(self._goal, runner.workload) - 1
         if abs(drift) > _DRIFT:
             self._note(f"The baseline's speed drifted by {drift:+.0%} during the run. Alternating runs allow for that.")
         hot_gain = self._soak(leader, bool(hot_seconds)) if faster and self._soak_seconds else None
@@ -196,7 +214,15 @@ class Experiment:
             challenger=challenger,
             runners_up=[rounds.pooled(other) for other in challengers if other != leader],
             contributions=self._contributions(leader) if faster else [],
+            ranking=self._ranking(rounds),
         )
+
+    def _ranking(self, rounds: Rounds) -> list[Rank]:
+        if len(self._builds) < 2:
+            return []
+        for engine in self._builds.keys() - map(engine_of, rounds.runs):
+            self._note(f"{self._builds[engine].name} is not ranked: its trials failed, or did not fit in the budget.")
+        return ranking_of(rounds, self._baseline, self._builds, self._goal)
 
     def _soak(self, winner: Config, has_time: bool) -> float | None:
         contenders = self._contenders([winner])
@@ -215,11 +241,12 @@ class Experiment:
         return challengers
 
     def _challengers(self) -> list[Config]:
-        """Each back end's best settings other than the baseline, fastest first."""
+        """Each build's best settings other than the baseline, fastest first."""
         challengers = []
         score = partial(self._estimates.score, objective=self._goal)
         for search in self._searches:
-            tried = [s for s in self._estimates.trials if type(s) is type(search.best) and self._estimates.works(s)]
+            own = [other for other in self._estimates.trials if engine_of(other) == engine_of(search.best)]
+            tried = list(filter(self._estimates.works, own))
             for settings in sorted(tried, key=lambda other: (other == search.best, score(other)), reverse=True):
                 if settings != self._baseline and self._survives(settings):
                     challengers.append(settings)
@@ -253,7 +280,7 @@ class Experiment:
 
     def _contributions(self, winner: Config) -> list[Contribution]:
         """What each step of the search gained, in the order that they were taken."""
-        path = next(search.path for search in self._searches if type(search.best) is type(winner))
+        path = next(search.path for search in self._searches if engine_of(search.best) == engine_of(winner))
         steps = [self._baseline, *(path[: path.index(winner)] if winner in path else path), winner]
         gains: dict[tuple[str, ...], float] = {}
         for before, after in pairwise(steps):
@@ -307,7 +334,7 @@ class Experiment:
         return len(skipped - self._estimates.trials.keys())
 
     def _space_of(self, settings: Config) -> AnySpace:
-        return next(space for space in self._spaces if type(space.start) is type(settings))
+        return next(space for space in self._spaces if engine_of(space.start) == engine_of(settings))
 
     def _phase_key(self, settings: Config, phase: Phase) -> Hashable:
         return self._space_of(settings).phase_key(settings, phase)

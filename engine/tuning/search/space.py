@@ -13,6 +13,7 @@ from rigtune.engine.tuning.stages import TrialStage
 BOTH_PHASES = (Phase.PROMPT, Phase.DECODE)
 Config = Settings | LlamaSettings  # the settings of either back end
 C = TypeVar("C", bound=Config)  # those of one back end throughout
+Engine = tuple[type, str | None]  # a back end, and which of its builds
 _CORE_SHARES = (3 / 4, 1 / 2, 7 / 8, 5 / 8, 1 / 4)  # likeliest first, since a budget may cut the list short
 
 
@@ -76,6 +77,10 @@ class ThreadCounts:
         beyond = [count for count in (*self.coarse(), self.step) if (count - threads) * direction > 0]
         gap = min((abs(count - threads) for count in beyond), default=0)
         return threads + direction * (gap // 2 // self.step * self.step)
+
+
+def engine_of(settings: Config) -> Engine:
+    return type(settings), settings.build if isinstance(settings, LlamaSettings) else None
 
 
 def prompt_threads(settings: Config) -> int | None:

@@ -160,6 +160,8 @@ class Search(Generic[C]):
                 self.untried[settings] = stage
             return False
         limit_seconds = _PATIENCE * self._cost_seconds(None, settings, repeats) + _PATIENCE_SECONDS
+        if rates := self._estimates.rates(self.best):
+            limit_seconds += _PATIENCE * runner.fill_seconds(settings, rates)
         allowed_seconds = left_seconds + _OVERRUN_SHARE * runner.budget_seconds + 1
         if is_needed:
             allowed_seconds = max(allowed_seconds, limit_seconds)

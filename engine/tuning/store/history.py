@@ -14,6 +14,7 @@ from rigtune.engine.base.declarations import declarations_of, text_of
 from rigtune.engine.base.errors import InputError, RigtuneError
 from rigtune.engine.base.files import data_directory, json_bytes
 from rigtune.engine.telemetry.records import timestamp
+from rigtune.engine.tuning.findings import Recheck
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Trial
 from rigtune.engine.tuning.store.profile import MachineIdentity, ModelIdentity, Profile
@@ -25,6 +26,8 @@ CREATE TABLE IF NOT EXISTS runs (id INTEGER PRIMARY KEY AUTOINCREMENT, started_a
 CREATE TABLE IF NOT EXISTS trials (id INTEGER PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs, trial TEXT NOT NULL);
 PRAGMA user_version = {FORMAT};
 """
+# Made when it is first needed, so that a history without it is still of this format.
+_RECHECKS = "CREATE TABLE IF NOT EXISTS rechecks (id INTEGER PRIMARY KEY, recheck TEXT NOT NULL)"
 _TABLE = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
 _PROFILE = msgspec.json.Decoder(Profile)
 COLUMNS = ("Run", "Date", "Model", "Goal", "Baseline", "Best", "Gain", "Status", "Note")
@@ -47,6 +50,12 @@ class Setup(msgspec.Struct):
             "number of sequences": (self.request.sequence_count, other.request.sequence_count),
         }
         return [name for name, (ours, theirs) in pairs.items() if ours != theirs]
+
+
+class KeptRecheck(msgspec.Struct):
+    measured_at: str
+    setup: Setup
+    recheck: Recheck
 
 
 class Run(msgspec.Struct):
@@ -73,13 +82,12 @@ class Run(msgspec.Struct):
         facts = {"Run": str(self.id), "Date": self.started_at[:16].replace("T", " ") + " UTC"}
         facts["Status"] = outcome.verdict if outcome and self.state == "finished" else self.state
         if setup:
-            work = setup.request.workload
             facts |= {
                 "Model": f"{setup.model.name} (synthetic)" if setup.model.synthetic else setup.model.name,
                 "Machine": setup.machine.description,
                 "Build": setup.build,
                 "Goal": setup.request.goal,
-                "Tests": f"prompt {work.prompt_tokens}, decode {work.decode_tokens}, depth {work.depth}",
+                "Tests": setup.request.workload.describe(),
             }
         if outcome:
             for name, trial in (("Baseline", outcome.baseline), ("Best", outcome.best)):
@@ -132,8 +140,9 @@ class History:
             own = (trial.settings for trial in (*outcome.trials, outcome.best) if trial.backend == "embedded")
             request.embedded = next(own)
         else:
-            request.llama = outcome.baseline.settings
-        build = f"llama.cpp {profile.llama.build}" if profile.llama else "Rigtune, elsewhere"
+            is_of_the_baseline = outcome.best.settings.build is None
+            request.llama = outcome.baseline.settings if is_of_the_baseline else profile.settings
+        build = profile.tuned_build if profile.llama or outcome.build else "Rigtune, elsewhere"
         run = self.begin(Setup(request, profile.model, profile.machine, build))
         for trial in outcome.trials:
             self.add_trial(run, trial)
@@ -151,6 +160,23 @@ class History:
                 "UPDATE runs SET state = ?, profile = coalesce(?, profile) WHERE id = ?", (state, text, run)
             )
 
+    def add_recheck(self, setup: Setup, recheck: Recheck) -> None:
+        text = json_bytes(KeptRecheck(timestamp(), setup, recheck)).decode()
+        with self._open() as database:
+            database.execute(_RECHECKS)
+            database.execute("INSERT INTO rechecks (recheck) VALUES (?)", (text,))
+
+    def rechecks(self) -> list[KeptRecheck]:
+        if not self.path.exists():
+            return []
+        rechecks = []
+        with self._open() as database:
+            if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'rechecks'").fetchone():
+                for (text,) in database.execute("SELECT recheck FROM rechecks ORDER BY id"):
+                    with suppress(msgspec.DecodeError, InputError):
+                        rechecks.append(msgspec.json.decode(text, type=KeptRecheck))
+        return rechecks
+
     def change(self, run: int, note: str | None = None, deleted: bool | None = None) -> None:
         """A deleted run is only hidden, so that it can be restored."""
         self.run(run)
@@ -162,10 +188,9 @@ class History:
         """Newest first. Their profiles lack the list of trials, which is nearly all of the cost of reading one."""
         return [_run_of(row, _profile_without_trials) for row in self._select("NOT deleted")]
 
-    def runs_as_json(self) -> list[msgspec.Raw]:
-        """Newest first, and whole. Their trials are passed on as they are stored."""
-        runs = (_run_of(row, _profile_to_encode) for row in self._select("NOT deleted"))
-        return [msgspec.Raw(msgspec.json.encode(run)) for run in runs]
+    def runs_to_encode(self) -> list[Run]:
+        """Newest first, and whole. Their trials are still JSON, to be passed on as they are stored."""
+        return [_run_of(row, _profile_to_encode) for row in self._select("NOT deleted")]
 
     def run(self, number: int) -> Run:
         """The whole of one run."""

@@ -56,6 +56,13 @@ class Profile(msgspec.Struct, kw_only=True):
             return self.settings
         return replace(self.settings, context=min(_FORMAT_1_CONTEXT, trained_context or _FORMAT_1_CONTEXT))
 
+    @property
+    def tuned_build(self) -> str:
+        """Older profiles name only llama.cpp's."""
+        if self.measurements and self.measurements.build:
+            return self.measurements.build
+        return f"llama.cpp {self.llama.build}" if self.llama else "an earlier Rigtune"
+
 
 def saved_profile_path(model_fingerprint: str, machine_fingerprint: str, backend: BackendName = "embedded") -> Path:
     """Where `tune` leaves a profile and `run` looks for one."""

@@ -34,8 +34,13 @@ class Pasted:
     notes: list[str]
 
 
-def read_pasted(text: str | None, llama_dir: Path | None, topology: Topology, model: str | None = None) -> Pasted:
-    """`model` takes the place of the command's own, or chooses among a router's."""
+def read_pasted(
+    text: str | None, llama_dir: Path | None, topology: Topology, model: str | None = None, is_own_build: bool = True
+) -> Pasted:
+    """`model` takes the place of the command's own, or chooses among a router's.
+
+    A build other than the command's own does without the options that it refuses.
+    """
     notes: list[str] = []
     line = server_line(text or PROGRAM, topology, notes)
     directory = line.prefix.directory
@@ -53,6 +58,7 @@ def read_pasted(text: str | None, llama_dir: Path | None, topology: Topology, mo
     if model_is_a_name:
         model = None
     sorter = Sorter(command, build, notes)
+    sorter.leaves_out_refused = not is_own_build
     for option in options:
         sorter.add(option)
     model = _model_of(sorter, model, command, variables, directory, notes)
@@ -112,11 +118,8 @@ def _adapt_to_build(command: LlamaCommand, config: Path) -> Build:
     build = probe(command)
     if build.reads_config:  # a config.ini may be written later
         command.config_home = unseen.NO_CONFIG_HOME
-    command.build = build.version
     command.port = build.default_port
-    command.old_load_flags = "--load-mode" not in build.flags
-    switches = [flag for flag in ("--flash-attn", "--fit") if flag in build.flags]
-    command.bare_flags = [flag for flag in switches if not build.flags[flag].takes_value]
+    build.adapt(command)
     return build
 
 

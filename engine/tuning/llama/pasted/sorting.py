@@ -34,6 +34,7 @@ class Sorter:
     """Takes options in the order in which the server would read them, and fills in a command."""
 
     def __init__(self, command: LlamaCommand, build: Build, notes: list[str]) -> None:
+        self.leaves_out_refused = False
         self.model: str | None = None
         self.downloads: dict[str, str] = {}
         self._command = command
@@ -143,6 +144,9 @@ class Sorter:
         if not flag or flag.is_removed or len(option) > (2 if flag.takes_value else 1):
             words = shlex.join(option)[:120] if flag else option[0]
             if objection := objection_to(option, self._command):
+                if self.leaves_out_refused:
+                    self._notes.append(f"This llama-server refuses {words} ({objection}), so it runs without.")
+                    return
                 raise InputError(f"This llama-server refuses {words} ({objection}). Correct it, or leave it out.")
             if not flag or flag.is_removed:
                 self._notes.append(f"This build's --help does not offer {option[0]}. It takes it, so it is kept.")

@@ -30,6 +30,8 @@ def prompts_of(monkeypatch):
             if path == "/tokenize":
                 opening = [BOS] if body.get("add_special") else []
                 return {"tokens": opening + list(body["content"].encode())}
+            if path.startswith("/slots"):
+                return {}
             prompts.append(body["prompt"])
             timings = {"prompt_n": 8, "prompt_ms": 1, "predicted_n": 8, "predicted_ms": 1}
             return {"content": prompt_text(0, False, 40), "timings": timings}

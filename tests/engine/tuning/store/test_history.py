@@ -86,4 +86,5 @@ def test_runs_of_unequal_sequence_counts_are_flagged(history):
 
 def test_the_listing_for_programs_is_whole(history):
     history.begin(history.run(1).setup)
-    assert [msgspec.json.decode(run, type=Run) for run in history.runs_as_json()] == [history.run(2), history.run(1)]
+    encoded = msgspec.json.encode(history.runs_to_encode())
+    assert msgspec.json.decode(encoded, type=list[Run]) == [history.run(2), history.run(1)]

@@ -1,0 +1,78 @@
+"""Reaches a depth once. Later servers, and other slots, are given it from a file that llama-server saves."""
+
+import os
+import tempfile
+import weakref
+from contextlib import ExitStack, suppress
+from dataclasses import astuple, fields
+from pathlib import Path
+
+from rigtune.engine.base.files import cache_directory
+from rigtune.engine.tuning.llama.server import Server, TrialError
+from rigtune.engine.tuning.llama.settings import LlamaSettings
+
+# Settings that change what a slot holds, so that a file saved under one value cannot be restored under another.
+_SHAPING_WORDS = ("flash_attention", "speculation", "mla", "_type", "split_mode")
+_MOST_FILES = 3  # each may take gigabytes
+_Saved = dict[tuple[object, ...], tuple[str, ExitStack]]  # by shape, the name and its open files
+
+
+class SavedDepths:
+    def __init__(self) -> None:
+        cache_directory().mkdir(parents=True, exist_ok=True)  # on a disk, which /tmp may not be
+        folder = tempfile.TemporaryDirectory(prefix="depths-", dir=cache_directory())
+        self.folder = Path(folder.name)
+        self._saved: _Saved = {}
+        self._count = 0
+        weakref.finalize(self, _discard, folder, self._saved)
+
+    def restore(self, server: Server, settings: LlamaSettings, slot: int, deadline: float) -> int:
+        """Return how many tokens the slot was given."""
+        shape = _shape_of(settings)
+        if shape not in self._saved:
+            return 0
+        self._saved[shape] = self._saved.pop(shape)  # the latest used comes last
+        name, _ = self._saved[shape]
+        with suppress(TrialError):  # the depth is then read as a prompt, which tells if the server has gone
+            return int(server.post(f"/slots/{slot}?action=restore", {"filename": name}, deadline).get("n_restored", 0))
+        return 0
+
+    def save(self, server: Server, settings: LlamaSettings, slot: int, deadline: float) -> None:
+        """One attempt is made for each shape. A server with a projector refuses, and a disk may be full."""
+        shape = _shape_of(settings)
+        if shape in self._saved:
+            return
+        if len(self._saved) == _MOST_FILES:
+            _, oldest_files = self._saved.pop(next(iter(self._saved)))
+            oldest_files.close()
+        self._count += 1
+        name = f"depth-{self._count}.bin"
+        is_whole = False
+        with suppress(TrialError):
+            server.post(f"/slots/{slot}?action=save", {"filename": name}, deadline)
+            is_whole = True
+        files = ExitStack()
+        self._saved[shape] = (name, files)
+        for path in list(self.folder.glob(f"{name}*")):
+            if is_whole:
+                _keep_unnamed(path, files)
+            else:
+                path.unlink()
+
+
+def _discard(folder: tempfile.TemporaryDirectory[str], saved: _Saved) -> None:
+    for _, files in saved.values():
+        files.close()
+    folder.cleanup()
+
+
+def _keep_unnamed(path: Path, files: ExitStack) -> None:
+    """The file may hold a user's text. With only a link to its descriptor, it goes however the tuner ends."""
+    file = files.enter_context(path.open("rb"))
+    path.unlink()
+    path.symlink_to(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+
+
+def _shape_of(settings: LlamaSettings) -> tuple[object, ...]:
+    named = zip(fields(settings), astuple(settings), strict=True)
+    return tuple(value for field, value in named if any(word in field.name for word in _SHAPING_WORDS))

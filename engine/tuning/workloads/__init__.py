@@ -1,0 +1,1 @@
+"""What trials stand for: the named workloads, files of a user's own requests, and the text that is read."""
