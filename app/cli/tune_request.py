@@ -19,12 +19,7 @@ from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.sources import find_model
-<<<<<<< HEAD
-from rigtune.engine.runtime.memory.footprint import SHORT_CONTEXT
-from rigtune.engine.tuning.llama.backend import LEAD_IN_TOKENS
-=======
-from rigtune.engine.runtime.memory.footprint import DEFAULT_CONTEXT
->>>>>>> 16475a0 (Tune for a workload, rank several builds, and recheck after an update)
+from rigtune.engine.runtime.memory.footprint import DEFAULT_CONTEXT, SHORT_CONTEXT
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.kv_cache import Slots
@@ -69,12 +64,8 @@ def request_of(asked: Asked, report: Report) -> tuple[ModelFile, TuningRequest]:
     request = TuningRequest(overrides=Overrides.parse(asked.pins, asked.tries, asked.grid, kinds))
     request.workload = msgspec.structs.replace(request.workload, **asked.lengths)
     if backend == "embedded":
-<<<<<<< HEAD
         choice = choose(asked.model, asked.profile, asked.settings, report, measures=True)
-=======
-        choice = choose(asked.model, asked.profile, asked.settings, report)
         model = choice.model
->>>>>>> 16475a0 (Tune for a workload, rank several builds, and recheck after an update)
         request.embedded = choice.settings
         if asked.workload is not None:
             own = request.overrides.pinned(choice.settings, choice.settings)
@@ -82,25 +73,7 @@ def request_of(asked: Asked, report: Report) -> tuple[ModelFile, TuningRequest]:
                 asked.workload, asked.lengths, own.parallel, own.context, [], model, report
             )
     else:
-<<<<<<< HEAD
-        pasted = _pasted(asked, report)
-        command = pasted.command
-        start = pasted.settings
-        name = pasted.model
-    if not name:
-        raise InputError("llama.cpp needs a model file. Give it as MODEL, or as -m in the pasted command.")
-    model = find_model(name, report)
-    start = _with_flags(start, own, asked.settings, strict=backend == "llama.cpp")
-    if not asked.prompt_tokens:
-        request.workload = Workload(_prompt_tokens(command, start, asked.depth), asked.decode_tokens, asked.depth)
-    if asked.pasted is None:  # there is no command of the user's to keep as it is
-        context = start.context or max(SHORT_CONTEXT, request.workload.context + 2 * LEAD_IN_TOKENS)
-        start = request.overrides.pinned(replace(start, context=context), start)
-    request.llama = start
-    request.command = command
-=======
         model = _add_servers(request, asked, profile, report, strict=backend == "llama.cpp")
->>>>>>> 16475a0 (Tune for a workload, rank several builds, and recheck after an update)
     if backend == "both":
         assert request.llama
         base = Settings(context=None if request.workload.traffic else request.llama.context or None)
@@ -147,7 +120,7 @@ def _add_servers(
         request.workload = msgspec.structs.replace(request.workload, prompt_tokens=prompt_tokens)
     if asked.pasted is None:  # there is no command of the user's to keep as it is
         work = request.workload
-        context = max(DEFAULT_CONTEXT, work.clients * (work.context + SPARE_TOKENS))
+        context = max(SHORT_CONTEXT, work.clients * (work.context + SPARE_TOKENS))
         starts = [request.overrides.pinned(replace(start, context=start.context or context), start) for start in starts]
     request.llama = starts[0]
     request.command = commands[0]
