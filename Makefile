@@ -8,7 +8,7 @@ MODELS ?=
 # For the benchmark of make gpu.
 MODEL ?=
 
-.PHONY: run example-rig wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-models benchmark-overheads benchmark-scale benchmark-watching
+.PHONY: run example-rig wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-library benchmark-models benchmark-overheads benchmark-prediction benchmark-scale benchmark-watching
 
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
@@ -52,6 +52,12 @@ example-rig: .venv/installed
 
 benchmark: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.against_llama_cpp --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)
+
+benchmark-library: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.library
+
+benchmark-prediction: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.prediction --models="$(MODELS)" $(ARGS)
 
 benchmark-models: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.write_models "$(MODELS)"

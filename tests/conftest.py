@@ -13,6 +13,7 @@ from rigtune.engine.telemetry.records import Ceiling, Records
 from support import models
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
+pytest_plugins = ["support.library"]
 
 
 def pytest_addoption(parser):

@@ -13,10 +13,13 @@ from rigtune.app.cli import (
     bench,
     desktop,
     doctor,
+    download,
     experts,
     export,
     history,
+    hub,
     inspect,
+    models,
     monitor,
     predict,
     recheck,
@@ -58,6 +61,9 @@ def rigtune(
 
 
 for module in (
+    models,
+    hub,
+    download,
     inspect,
     topology,
     bandwidth,

@@ -15,7 +15,7 @@ from rigtune.engine.measuring.speeds import Workload
 
 if TYPE_CHECKING:
     from rigtune.app.cli.results.library import PredictResult
-    from rigtune.engine.tuning.prediction.memory import Memory
+    from rigtune.engine.tuning.prediction.findings import Memory
 
 
 @click.command("predict")
@@ -43,21 +43,21 @@ def command(
     Settings(**given(flags))  # a mistyped flag should not wait for the network
     from rigtune.app.cli.results.library import PredictResult
     from rigtune.engine.machine.topology import read_topology
-    from rigtune.engine.model.sources import find_model
+    from rigtune.engine.model.sources import find_header
     from rigtune.engine.tuning.prediction.case import like_llama
     from rigtune.engine.tuning.prediction.demand import demand_of
-    from rigtune.engine.tuning.prediction.learning import completed
     from rigtune.engine.tuning.prediction.prediction import explained, prediction_of
     from rigtune.engine.tuning.prediction.predictor import Predictor
-    from rigtune.engine.tuning.prediction.rates import remembered_rates
+    from rigtune.engine.tuning.prediction.rates.known import remembered_rates
+    from rigtune.engine.tuning.prediction.rates.learning import completed
     from rigtune.engine.tuning.prediction.trials import Trials
     from rigtune.engine.tuning.store.profile import Profile, read_profile
 
     start = read_profile(profile) if profile else Profile()
     is_llama = start.backend == "llama.cpp"
     settings = replace(like_llama(start.settings) if is_llama else start.settings, **given(flags))
-    file = find_model(start.model.path if model is None and start.model else model, output.report, header_only=True)
-    demand = demand_of(file)
+    with find_header(start.model.path if model is None and start.model else model, output.report) as file:
+        demand = demand_of(file)
     workload = Workload(prompt_tokens, decode_tokens, depth)
 
     topology = read_topology()

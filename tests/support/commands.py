@@ -74,3 +74,16 @@ def wait_until(condition, seconds=60):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         return placeholder.getsockname()[1]
+
+
+def events_in_process(*arguments):
+    """With no new process. A failure is raised as it is."""
+    from rigtune.app.cli.main import rigtune as program
+    from rigtune.app.cli.output import JsonOutput
+
+    lines = []
+    output = JsonOutput()
+    output._write = lines.append
+    with program.make_context("rigtune", [*map(str, arguments)], obj=output) as context:
+        program.invoke(context)
+    return [json.loads(line) for line in lines]

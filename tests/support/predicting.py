@@ -6,9 +6,14 @@ import gguf
 import numpy as np
 
 from rigtune.engine.base.events import ignore
+from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.telemetry.readings import Bandwidth, Cell
 from rigtune.engine.telemetry.records import Ceiling, Records
-from rigtune.engine.tuning.prediction.rates import LayerRates, ProductRates, Rates
+from rigtune.engine.tuning.prediction.rates.known import LayerRates, ProductRates, Rates
+from rigtune.engine.tuning.results import Outcome, Trial
+from rigtune.engine.tuning.stages import TrialStage
+from rigtune.engine.tuning.store.history import History
+from rigtune.engine.tuning.store.profile import MachineIdentity, ModelIdentity, Profile
 
 
 def made_up_rates(topology, local=50e9, remote=20e9, cards=()):
@@ -39,6 +44,14 @@ def remember(rates):
     records = Records(rates.topology, ignore)
     for record in (Ceiling(rates.bandwidth), *rates.products.values(), rates.layer):
         records.add(record)
+
+
+def tuned(model, settings, prompt_tps, decode_tps, topology):
+    trial = Trial(stage=TrialStage.BASELINE, settings=settings).with_runs([prompt_tps], [decode_tps])
+    outcome = Outcome(verdict="no-difference", baseline=trial, best=trial, workload=Workload())
+    identity = ModelIdentity(model.name, model.fingerprint, str(model.paths[0]))
+    machine = MachineIdentity("", topology.fingerprint)
+    History().adopt(Profile(settings=settings, model=identity, machine=machine, measurements=outcome), "")
 
 
 def write_header(path, architecture="qwen3moe", *, layers=4, width=1024, experts=16, kind="Q8_0", whole=False, **keys):

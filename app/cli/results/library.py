@@ -1,10 +1,29 @@
-"""The results of predict, models and download."""
+"""The results of predict, models, hub and download."""
 
 from rigtune.app.cli.results.base import Result
-from rigtune.engine.tuning.prediction.prediction import Prediction
+from rigtune.engine.library.entries import Entry, Place, Repository
+from rigtune.engine.model.unfinished import Transfer
+from rigtune.engine.tuning.prediction.findings import Prediction
 
 
 class PredictResult(Prediction, Result, kw_only=True):
     name: str
     synthetic: bool
     unsupported_reason: str | None  # why only llama.cpp can run it
+
+
+class ModelsResult(Result, kw_only=True):
+    models: list[Entry]
+    places: list[Place]  # that were searched
+    unfinished: list[Transfer]
+    bytes_per_second: float | None  # that the predictions rest on; None until the machine's rates are measured
+    unmeasured_types: list[str]  # of these models' weights, whose rates --measure would add
+
+
+class HubResult(Result, kw_only=True):
+    repositories: list[Repository] = []  # of a search
+    models: list[Entry] = []  # of one repository
+
+
+class DownloadResult(Result):
+    path: str | None  # of the first shard; None once it is discarded

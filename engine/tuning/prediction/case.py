@@ -11,7 +11,7 @@ from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.prediction.demand import Demand
 from rigtune.engine.tuning.prediction.memory import GpuShare, kv_bytes_per_value
-from rigtune.engine.tuning.prediction.rates import Rates
+from rigtune.engine.tuning.prediction.rates.known import Rates
 from rigtune.engine.tuning.prediction.supply import Supply, supply_of
 from rigtune.engine.tuning.prediction.timing import Cost, Work, cost_of
 

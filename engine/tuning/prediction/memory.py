@@ -3,52 +3,17 @@
 from collections import Counter
 from dataclasses import dataclass
 
-import msgspec
-
 from rigtune.engine.base.idlist import parse_ids
 from rigtune.engine.base.settings import Settings, size_in_bytes
 from rigtune.engine.base.units import round_up
 from rigtune.engine.machine.arrangement import Arrangement
 from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, KV_SPLITS
 from rigtune.engine.tuning.prediction.demand import Demand, Layer
-from rigtune.engine.tuning.prediction.rates import Card, Rates
+from rigtune.engine.tuning.prediction.findings import GpuUse, Memory, NodeUse
+from rigtune.engine.tuning.prediction.rates.known import Card, Rates
 
 _GPU_MARGIN_BYTES = 3 * 2**29  # of each: its context, a batch's rows, and the desktop
 _SYSTEM_SHARE = 0.03  # of a node's memory, which the kernel and the desktop keep
-
-
-class NodeUse(msgspec.Struct):
-    node: int
-    needed_bytes: int
-    capacity_bytes: int | None
-
-
-class GpuUse(msgspec.Struct):
-    """Of all the GPUs that take part, together."""
-
-    layers: int = 0  # whose attention, dense weights and KV cache they hold
-    dense_bytes: int = 0
-    kv_bytes: int = 0
-    expert_cache_bytes: int = 0
-    capacity_bytes: int = 0
-
-    @property
-    def needed_bytes(self) -> int:
-        return self.dense_bytes + self.kv_bytes + self.expert_cache_bytes
-
-
-class Memory(msgspec.Struct, kw_only=True):
-    """The first four are of host memory. It is compared with what is installed, and not with what is free now."""
-
-    weight_bytes: int  # with every copy of a mirror
-    kv_bytes: int
-    activation_bytes: int
-    total_bytes: int
-    fits: bool
-    short_bytes: int
-    mirrored: bool
-    nodes: list[NodeUse]
-    gpus: GpuUse
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.prediction.demand import demand_of
-from rigtune.engine.tuning.prediction.learning import completed
 from rigtune.engine.tuning.prediction.predictor import Predictor
-from rigtune.engine.tuning.prediction.rates import remembered_rates
+from rigtune.engine.tuning.prediction.rates.known import remembered_rates
+from rigtune.engine.tuning.prediction.rates.learning import completed
 from rigtune.engine.tuning.prediction.trials import Trials
 from rigtune.engine.tuning.results import BackendName
 

@@ -1,37 +1,15 @@
-"""A prediction as `predict` gives it."""
-
-from typing import Literal
+"""Puts a prediction together: speeds, memory, upgrades, and what they are estimated from."""
 
 import msgspec
 
-from rigtune.engine.base.settings import Settings
 from rigtune.engine.base.units import counted
-from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.prediction.case import Case
-from rigtune.engine.tuning.prediction.memory import Memory, memory_of
-from rigtune.engine.tuning.prediction.predictor import Correction, Predictor
+from rigtune.engine.tuning.prediction.findings import Prediction
+from rigtune.engine.tuning.prediction.memory import memory_of
+from rigtune.engine.tuning.prediction.predictor import Predictor
 from rigtune.engine.tuning.prediction.supply import remote_rates_are_measured
-from rigtune.engine.tuning.prediction.upgrades import Upgrade, upgrades_of
+from rigtune.engine.tuning.prediction.upgrades import upgrades_of
 from rigtune.engine.tuning.results import BackendName
-
-
-class Prediction(msgspec.Struct, kw_only=True):
-    source: Literal["estimated"] = "estimated"
-    decode_tps: float | None = None  # summed over the sequences
-    prompt_tps: float | None = None
-    limit_decode_tps: float | None = None  # if reading memory were all that a token took
-    memory: Memory
-    upgrades: list[Upgrade] = []
-    unavailable: str | None = None  # why there are no speeds, and the remedy
-    basis: list[str] = []  # what it is estimated from
-    backend: BackendName
-    settings: Settings
-    workload: Workload
-    bytes_per_second: float | None = None  # of host memory, with this placement
-    host_bytes_per_token: int | None = None
-    expert_bytes_per_token: int | None = None
-    expert_hit_rate: float | None = None
-    correction: Correction = Correction()
 
 
 def prediction_of(case: Case, fingerprint: str, predictor: Predictor, backend: BackendName | None = None) -> Prediction:

@@ -3,8 +3,6 @@
 import statistics
 from dataclasses import dataclass, replace
 
-import msgspec
-
 from rigtune.engine.base.declarations import differences
 from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.settings import Settings
@@ -14,21 +12,13 @@ from rigtune.engine.runtime.memory.footprint import SHORT_CONTEXT, check_length
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.prediction.case import Case, like_llama
 from rigtune.engine.tuning.prediction.demand import Demand
+from rigtune.engine.tuning.prediction.findings import Correction
 from rigtune.engine.tuning.prediction.memory import asked_share
-from rigtune.engine.tuning.prediction.rates import Rates
+from rigtune.engine.tuning.prediction.rates.known import Rates
 from rigtune.engine.tuning.prediction.trials import Timed, Trials
 from rigtune.engine.tuning.results import BackendName
 
 _CACHE_MULTIPLE = 4  # a model smaller than this many L3 caches is faster than memory, and corrects no other
-
-
-class Correction(msgspec.Struct, frozen=True):
-    """Measured over predicted speed, in the trials most like a case."""
-
-    decode: float = 1.0
-    prompt: float = 1.0
-    trials: int = 0
-    of_this_model: bool = False
 
 
 @dataclass(frozen=True)

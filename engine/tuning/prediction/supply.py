@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rigtune.engine.machine.arrangement import Arrangement, PinnedThread
 from rigtune.engine.telemetry.readings import Bandwidth
-from rigtune.engine.tuning.prediction.rates import Rates
+from rigtune.engine.tuning.prediction.rates.known import Rates
 
 _LOCAL_DISTANCE = 10  # as firmware counts
 _USUAL_REMOTE_DISTANCE = 21

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.tuning.prediction.demand import Demand, Layer, Matrices
 from rigtune.engine.tuning.prediction.memory import GpuShare
-from rigtune.engine.tuning.prediction.rates import LayerRates, ProductRates, Rates
+from rigtune.engine.tuning.prediction.rates.known import LayerRates, ProductRates, Rates
 from rigtune.engine.tuning.prediction.supply import Supply
 
 _KNEE = 4  # how sharply speed levels off where the cores come to outrun the memory

@@ -2,19 +2,16 @@
 
 import re
 from dataclasses import replace
-from typing import Literal
-
-import msgspec
 
 from rigtune.engine.base.units import counted, format_bytes
 from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.machine.memory.channels import populations
 from rigtune.engine.tuning.prediction.case import Case
+from rigtune.engine.tuning.prediction.findings import Upgrade
 from rigtune.engine.tuning.prediction.memory import cards_of, fullest_share
-from rigtune.engine.tuning.prediction.rates import Card
+from rigtune.engine.tuning.prediction.rates.known import Card
 from rigtune.engine.tuning.prediction.supply import Supply
 
-UpgradeId = Literal["channels", "dimms", "socket", "vram"]
 _GRADES_MTS = {  # JEDEC's
     "DDR3": (1066, 1333, 1600, 1866),
     "DDR4": (2133, 2400, 2666, 2933, 3200),
@@ -24,14 +21,6 @@ _SAME_GRADE_MTS = 10  # firmware writes 2666 or 2667
 _ONE_GRADE = 1.1
 _FIRST_GPU = Card(0, "GPU", 24 * 2**30)
 _FOR_TWO_SOCKETS = re.compile(r"Xeon.*(E5-[24]|Bronze|Silver|Gold|Platinum|[XEL]5\d{3})|EPYC [79]\w{3}(?!\w*P)")
-
-
-class Upgrade(msgspec.Struct):
-    id: UpgradeId
-    change: str
-    decode_tps: float | None = None  # None where there is nothing to buy, or no way to tell: `note` says which
-    gain: float | None = None  # 0.1 is 10% faster
-    note: str = ""
 
 
 def upgrades_of(case: Case, decode_tps: float) -> list[Upgrade]:

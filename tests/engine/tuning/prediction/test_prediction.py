@@ -16,22 +16,18 @@ from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.memory.footprint import footprint
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.prediction import calibration
 from rigtune.engine.tuning.prediction.demand import demand_of
-from rigtune.engine.tuning.prediction.learning import completed
 from rigtune.engine.tuning.prediction.ordering import speed_predictor
 from rigtune.engine.tuning.prediction.prediction import explained, prediction_of
 from rigtune.engine.tuning.prediction.predictor import Predictor
-from rigtune.engine.tuning.prediction.rates import Card, Rates, remembered_rates
+from rigtune.engine.tuning.prediction.rates import calibration
+from rigtune.engine.tuning.prediction.rates.known import Card, Rates, remembered_rates
+from rigtune.engine.tuning.prediction.rates.learning import completed
 from rigtune.engine.tuning.prediction.trials import Trials
-from rigtune.engine.tuning.results import Outcome, Trial
-from rigtune.engine.tuning.stages import TrialStage
-from rigtune.engine.tuning.store.history import History
-from rigtune.engine.tuning.store.profile import MachineIdentity, ModelIdentity, Profile
 from support.commands import refusal_of, result_of
 from support.machines import made_up_machine
 from support.models import REFERENCES, reference
-from support.predicting import made_up_rates, remember, write_header
+from support.predicting import made_up_rates, remember, tuned, write_header
 
 TWO_SOCKETS = made_up_machine(cores_per_l3=16)
 RATES = made_up_rates(TWO_SOCKETS)
@@ -46,14 +42,6 @@ def predicted(model, rates=RATES, depth=0, **settings):
     predictor = Predictor(rates, Trials(rates.topology, ignore))
     case = predictor.case(demand_of(model), Settings(**{"placement": "row-split"} | settings), Workload(depth=depth))
     return explained(prediction_of(case, model.fingerprint, predictor), case)
-
-
-def tuned(model, settings, prompt_tps, decode_tps, topology=TWO_SOCKETS):
-    trial = Trial(stage=TrialStage.BASELINE, settings=settings).with_runs([prompt_tps], [decode_tps])
-    outcome = Outcome(verdict="no-difference", baseline=trial, best=trial, workload=Workload())
-    identity = ModelIdentity(model.name, model.fingerprint, str(model.paths[0]))
-    machine = MachineIdentity("", topology.fingerprint)
-    History().adopt(Profile(settings=settings, model=identity, machine=machine, measurements=outcome), "")
 
 
 def test_the_limit_is_bandwidth_over_what_a_token_reads(tmp_path):
@@ -164,10 +152,10 @@ def test_trials_correct_their_own_model_first_and_then_others(tmp_path):
     other_before = predicted(other)
     tuned(model, before.settings, before.prompt_tps * 0.8, before.decode_tps / 2, made_up_machine(sockets=1))
     assert predicted(model).decode_tps == before.decode_tps  # that was another machine
-    tuned(model, before.settings, before.prompt_tps * 0.9, before.decode_tps / 2)
+    tuned(model, before.settings, before.prompt_tps * 0.9, before.decode_tps / 2, TWO_SOCKETS)
     assert predicted(model).decode_tps == pytest.approx(before.decode_tps / 2)
     assert predicted(other).prompt_tps == pytest.approx(other_before.prompt_tps * 0.9)
-    tuned(other, before.settings, other_before.prompt_tps, 7.0)
+    tuned(other, before.settings, other_before.prompt_tps, 7.0, TWO_SOCKETS)
     assert predicted(other).decode_tps == pytest.approx(7.0)
     assert "this model" in predicted(other).basis[-1]
 

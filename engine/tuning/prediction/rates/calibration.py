@@ -26,7 +26,7 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.telemetry.sources.cpus import OtherWork
-from rigtune.engine.tuning.prediction.rates import LayerRates, ProductRates
+from rigtune.engine.tuning.prediction.rates.known import LayerRates, ProductRates
 
 _CACHE_MULTIPLE = 8  # the weights are this many times the L3 caches, so that they come from memory
 _LEAST_BYTES = 256 * 2**20

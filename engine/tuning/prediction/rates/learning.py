@@ -10,7 +10,7 @@ from rigtune.engine.model.layouts import LAYOUTS
 from rigtune.engine.telemetry.readings import is_disturbing
 from rigtune.engine.telemetry.records import Records
 from rigtune.engine.telemetry.sources.cpus import OtherWork
-from rigtune.engine.tuning.prediction.rates import Rates
+from rigtune.engine.tuning.prediction.rates.known import Rates
 
 USUAL_TYPE = "Q4_K"
 _STAGE = "Measuring this machine's rates"
@@ -30,7 +30,7 @@ def completed(rates: Rates, weight_types: list[str], report: Report, afresh: boo
         return rates
 
     from rigtune.engine.telemetry.bandwidth.measurement import known_or_measured_total
-    from rigtune.engine.tuning.prediction.calibration import measure_layer, measure_products
+    from rigtune.engine.tuning.prediction.rates.calibration import measure_layer, measure_products
 
     records = Records(rates.topology, report)
     if lacks_bandwidth:

@@ -1,0 +1,1 @@
+"""This machine's rates: those that are known, and measuring the others."""
