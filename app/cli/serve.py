@@ -32,7 +32,7 @@ def command(
     queue: int,
     **flags: Any,
 ) -> None:
-    """Answer OpenAI's clients, with the tuned profile if there is one."""
+    """Answer OpenAI's and Anthropic's clients, with the tuned profile if there is one."""
     from rigtune.app.cli.choice import choose
     from rigtune.engine.serving.access import listen
     from rigtune.engine.text.tokenizer import load_tokenizer

@@ -78,12 +78,16 @@ class Serving(Event, tag="serving", frozen=True):
     context: int | None = None  # in tokens, for each request
 
 
+ProtocolName = Literal["chat", "completions", "responses", "messages"]
+RequestState = Literal["waiting", "reading", "writing", "answered", "abandoned", "failed"]
+
+
 class RequestStatus(msgspec.Struct, frozen=True, kw_only=True):
     """One request to the server, with none of its text. A figure is None until it is known."""
 
     number: int  # counts from 1, in order of arrival
-    protocol: Literal["chat", "completions", "responses", "messages"]
-    state: Literal["waiting", "reading", "writing", "answered", "abandoned", "failed"]
+    protocol: ProtocolName
+    state: RequestState
     seconds: float  # from its arrival until now, or until its end
     prompt_tokens: int | None = None
     reused_tokens: int | None = None  # of the prompt, found in the cache

@@ -1,6 +1,7 @@
 """Holds an answer to a grammar, as a link of the sampling chain. llguidance says which tokens may come next."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -20,13 +21,20 @@ class GrammarError(InputError):
 class Constraint:
     """For one answer."""
 
-    def __init__(self, matcher: LLMatcher) -> None:
+    def __init__(self, matcher: LLMatcher, spell: Callable[[str], list[int]]) -> None:
         self._matcher = matcher
+        self._spell = spell
         self._consumed = 0
 
     def copy(self) -> "Constraint":
         """For another answer. This one must not have begun."""
-        return Constraint(self._matcher.deep_copy())
+        return Constraint(self._matcher.deep_copy(), self._spell)
+
+    def after(self, text: str) -> "Constraint | None":
+        """Return a copy for an answer that has begun with this text, if the grammar allows such a beginning."""
+        copy = self.copy()
+        tokens = self._spell(text)
+        return copy if copy._matcher.try_consume_tokens(tokens) == len(tokens) else None
 
     def apply(self, logits: NDArray[np.float32], answer: list[int]) -> None:
         self._matcher.consume_tokens(answer[self._consumed :])
@@ -47,13 +55,14 @@ class Constrainer:
         if not tokenizer.end_tokens:
             raise GrammarError("the model has no token that ends an answer")
         ends = sorted(token for token in tokenizer.end_tokens if token < vocabulary)
-        self._tokenizer = LLTokenizer(TokenizerWrapper(_Speller(tokenizer, vocabulary, ends[0])), eos_token=ends)
+        self._speller = _Speller(tokenizer, vocabulary, ends[0])
+        self._tokenizer = LLTokenizer(TokenizerWrapper(self._speller), eos_token=ends)
 
     def compile(self, lark: str) -> Constraint:
         matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(lark), log_level=0, limits=_LIMITS)
         if matcher.is_error():
             raise GrammarError(_cause(matcher))
-        return Constraint(matcher)
+        return Constraint(matcher, self._speller)
 
 
 class _Speller:

@@ -62,8 +62,11 @@ def listen(host: str, port: int, api_key: str | None, *, allow_unauthenticated: 
 
 def _carries_key(headers: Mapping[str, str], api_key: str) -> bool:
     scheme, _, given = headers.get("authorization", "").partition(" ")
-    matches = secrets.compare_digest(given.strip().encode("latin-1"), api_key.encode(errors="surrogateescape"))
-    return matches and scheme.lower() == "bearer"
+    offered = [headers.get("x-api-key", "")]  # Anthropic's clients put it here
+    if scheme.lower() == "bearer":
+        offered.append(given)
+    expected = api_key.encode(errors="surrogateescape")
+    return any(secrets.compare_digest(key.strip().encode("latin-1"), expected) for key in offered)
 
 
 def _name_in(authority: str) -> str:

@@ -1,11 +1,18 @@
-"""The server's counters in Prometheus's text format."""
+"""What the server tells of its work: counters in Prometheus's text format, and the list of its requests."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rigtune.engine.base.events import Report, Requests
 from rigtune.engine.runtime.runner import Runner
-from rigtune.engine.serving.request_queue import RequestQueue
+from rigtune.engine.serving.queueing.request_queue import RequestQueue
 
 
 def exposition(queue: RequestQueue, runner: Runner) -> str:
     totals = queue.totals
+    listing = queue.listing()
+    pool = runner.sequences.usage()
     metrics = [
         ("tokens_evaluated_total", "Tokens evaluated, as they are.", sum(runner.evaluated_tokens.values())),
         ("prompt_tokens_total", "Tokens in the prompts of finished answers.", totals["prompt_tokens"]),
@@ -15,9 +22,13 @@ def exposition(queue: RequestQueue, runner: Runner) -> str:
         ("tokens_predicted_seconds_total", "Time spent writing them.", totals["decode_seconds"]),
         ("requests_answered_total", "Finished answers.", totals["answered"]),
         ("requests_abandoned_total", "Answers whose client left.", totals["abandoned"]),
-        ("requests_processing", "Requests being answered.", queue.answering),
-        ("requests_deferred", "Requests that wait.", queue.waiting),
-        ("context_tokens", "Tokens in the contexts.", runner.sequences.usage().tokens),
+        ("requests_processing", "Requests being answered.", len(listing.running)),
+        ("requests_deferred", "Requests that wait.", len(listing.waiting)),
+        ("context_tokens", "Tokens in the contexts.", pool.tokens),
+        ("kv_blocks_running", "KV blocks that running answers hold.", pool.blocks.running),
+        ("kv_blocks_cached", "KV blocks that only the prefix cache holds.", pool.blocks.cached),
+        ("kv_blocks_free", "KV blocks that are free.", pool.blocks.free),
+        ("kv_blocks", "KV blocks in the pool.", pool.blocks.total),
     ]
     lines = []
     for name, meaning, value in metrics:
@@ -26,3 +37,25 @@ def exposition(queue: RequestQueue, runner: Runner) -> str:
         lines.append(f"# TYPE rigtune_{name} {kind}\n")
         lines.append(f"rigtune_{name} {value}\n")
     return "".join(lines)
+
+
+@contextmanager
+def reporting_requests(queue: RequestQueue, report: Report, interval_seconds: float = 1.0) -> Iterator[None]:
+    """From a thread of its own, since whoever reads the reports may be slow."""
+
+    def watch() -> None:
+        shown = Requests([], [], [])
+        while not stopped.wait(interval_seconds):
+            listing = queue.listing()
+            if listing != shown:
+                report(listing)
+                shown = listing
+
+    stopped = threading.Event()
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        watcher.join()

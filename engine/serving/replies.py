@@ -1,111 +1,69 @@
-"""Answers in the shapes of OpenAI's API, with llama-server's `timings`."""
+"""Sends a request's reply, streamed or whole, and keeps its connection alive while the engine is silent."""
 
-import secrets
-import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import AsyncIterator
+from http import HTTPStatus
 
-from rigtune.engine.generation.answers import Answer
-from rigtune.engine.serving.requests import Chat, GenerationRequest
-from rigtune.engine.text.formats import Part, Reader, ToolCall
+import msgspec
+from starlette.responses import Response, StreamingResponse
 
-Json = dict[str, Any]
+from rigtune.engine.serving.protocols.exchange import Exchange
+from rigtune.engine.serving.queueing.outputs import Ending
+from rigtune.engine.serving.queueing.queued_request import QueuedRequest
+from rigtune.engine.serving.refusal import Refusal
+from rigtune.engine.serving.requests import Json
+
+KEEP_ALIVE_SECONDS = 5.0
+WHOLE_REPLY_PATIENCE_SECONDS = 30.0  # proxies often hang up after 60
+_UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+
+
+def json_response(body: Json, status: int = HTTPStatus.OK) -> Response:
+    response = Response(msgspec.json.encode(body), status, media_type="application/json")
+    if status == HTTPStatus.REQUEST_TIMEOUT:
+        response.headers["Connection"] = "close"
+    return response
+
+
+def failed_stream(exchange: Exchange, refusal: Refusal) -> Response:
+    events = b"".join([*exchange.opening(prompt_tokens=0), exchange.failure(refusal)])
+    return Response(events, headers=_UNBUFFERED, media_type="text/event-stream")
 
 
 class Reply:
-    def __init__(self, request: GenerationRequest, markup: Reader, model_name: str) -> None:
-        self._request = request
-        self._markup = markup
-        self._chat = isinstance(request, Chat)
-        self._ends_with_a_call = isinstance(request, Chat) and not request.parallel_tool_calls
-        self._calls = 0
-        prefix = "chatcmpl" if self._chat else "cmpl"
-        self._head = {
-            "id": f"{prefix}-{secrets.token_hex(12)}",
-            "created": int(time.time()),
-            "object": _object_name(request),
-            "model": model_name,
-        }
+    def __init__(self, exchange: Exchange, queued: QueuedRequest) -> None:
+        self._exchange = exchange
+        self._queued = queued
+        self._open_choices = len(queued.choices)
 
-    def whole(self, answer: Answer) -> Json:
-        message: Json = {"role": "assistant", "content": ""}
-        for part in self._parts(answer.text, final=True):
-            if isinstance(part, ToolCall):
-                message.setdefault("tool_calls", []).append(self._call(part))
-            else:
-                message[part.kind] = message.get(part.kind, "") + part.text
-        if self._calls:
-            message["content"] = message["content"] or None
-        return self._choice(message, self._reason(answer)) | {"usage": _usage(answer), "timings": _timings(answer)}
+    async def response(self) -> Response:
+        if self._exchange.request.options.stream:
+            return StreamingResponse(self._events(), headers=_UNBUFFERED, media_type="text/event-stream")
+        while self._open_choices:
+            if await self._receive(WHOLE_REPLY_PATIENCE_SECONDS) is None:
+                return StreamingResponse(self._padded_json(), headers=_UNBUFFERED, media_type="application/json")
+        return json_response(self._exchange.whole())
 
-    def opening(self) -> Iterator[Json]:
-        if self._chat:
-            yield self._choice({"role": "assistant", "content": ""})
+    async def _events(self) -> AsyncIterator[bytes]:
+        yield b"".join(self._exchange.opening(len(self._queued.choices[0].question.prompt)))
+        try:
+            while self._open_choices:
+                yield await self._receive(KEEP_ALIVE_SECONDS) or self._exchange.keep_alive()
+            yield b"".join(self._exchange.closing())
+        except Refusal as refusal:
+            yield self._exchange.failure(refusal)
 
-    def chunks(self, text: str, final: bool = False) -> Iterator[Json]:
-        return (self._choice(self._delta(part)) for part in self._parts(text, final))
+    async def _padded_json(self) -> AsyncIterator[bytes]:
+        """JSON may start with any white space. The price is that the status has gone out before any failure."""
+        try:
+            while self._open_choices:
+                yield b"\n"
+                await self._receive(KEEP_ALIVE_SECONDS)
+            yield msgspec.json.encode(self._exchange.whole())
+        except Refusal as refusal:
+            yield msgspec.json.encode(self._exchange.error_body(refusal))
 
-    def closing(self, answer: Answer) -> Iterator[Json]:
-        yield from self.chunks("", final=True)
-        yield self._choice({}, self._reason(answer)) | {"timings": _timings(answer)}
-        if self._request.stream_options.include_usage:
-            yield self._head | {"choices": [], "usage": _usage(answer), "timings": _timings(answer)}
-
-    @property
-    def _has_ended(self) -> bool:
-        return self._ends_with_a_call and self._calls > 0
-
-    def _parts(self, text: str, final: bool) -> Iterator[Part]:
-        for part in self._markup.feed(text, final):
-            if not self._has_ended:
-                yield part
-
-    def _delta(self, part: Part) -> Json:
-        if isinstance(part, ToolCall):
-            index = self._calls
-            return {"tool_calls": [{"index": index} | self._call(part)]}
-        return {part.kind: part.text}
-
-    def _call(self, call: ToolCall) -> Json:
-        self._calls += 1
-        function = {"name": call.name, "arguments": call.arguments}
-        return {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
-
-    def _reason(self, answer: Answer) -> str:
-        if answer.finish_reason != "stop" and not self._has_ended:
-            return "length"
-        return "tool_calls" if self._calls else "stop"
-
-    def _choice(self, message: Json, reason: str | None = None) -> Json:
-        key = "delta" if self._request.stream else "message"
-        words = {key: message} if self._chat else {"text": message.get("content", "")}
-        return self._head | {"choices": [{"index": 0, **words, "logprobs": None, "finish_reason": reason}]}
-
-
-def _object_name(request: GenerationRequest) -> str:
-    if not isinstance(request, Chat):
-        return "text_completion"
-    return "chat.completion.chunk" if request.stream else "chat.completion"
-
-
-def _usage(answer: Answer) -> Json:
-    return {
-        "prompt_tokens": answer.prompt_tokens,
-        "completion_tokens": answer.generated_tokens,
-        "total_tokens": answer.prompt_tokens + answer.generated_tokens,
-        "prompt_tokens_details": {"cached_tokens": answer.reused_tokens},
-    }
-
-
-def _timings(answer: Answer) -> Json:
-    return {
-        "cache_n": answer.reused_tokens,
-        "prompt_n": answer.prompt_tokens - answer.reused_tokens,
-        "prompt_ms": 1000 * answer.prompt_seconds,
-        "prompt_per_token_ms": 1000 / answer.prompt_tps,
-        "prompt_per_second": answer.prompt_tps,
-        "predicted_n": answer.generated_tokens,
-        "predicted_ms": 1000 * answer.decode_seconds,
-        "predicted_per_token_ms": 1000 / answer.decode_tps if answer.decode_tps else None,
-        "predicted_per_second": answer.decode_tps,
-    }
+    async def _receive(self, patience_seconds: float) -> bytes | None:
+        """Return the events for what the engine sends next, or None if it sends nothing in that time."""
+        outputs = await self._queued.receive(patience_seconds)
+        self._open_choices -= sum(isinstance(output, Ending) for output in outputs)
+        return b"".join(event for output in outputs for event in self._exchange.add(output)) if outputs else None

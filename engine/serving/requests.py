@@ -1,24 +1,25 @@
-"""What clients may ask, as typed records."""
+"""The one kind of request that every protocol is read into."""
 
-from http import HTTPStatus
-from typing import Annotated, Any, Literal, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from rigtune.engine.base.nesting import TooDeepError, decode_json
 from rigtune.engine.generation.sampling import Sampling
-from rigtune.engine.serving.fields import normalise, refuse_unsupported
-from rigtune.engine.serving.refusal import Refusal
+
+Json = dict[str, Any]
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+ToolMode = Literal["auto", "none", "required"]
+ChoiceCount = Annotated[int, msgspec.Meta(ge=1, le=16)]
+AlternativeCount = Annotated[int, msgspec.Meta(ge=0, le=20)]
+Stop = Annotated[str, msgspec.Meta(max_length=1000)]
+Stops = Annotated[list[Stop], msgspec.Meta(max_length=32)]
 
 _NO_LIMIT = -1
 _RANDOM_SEEDS = (-1, 2**32 - 1)  # llama-server's clients send either
-_Stop = Annotated[str, msgspec.Meta(max_length=1000)]
 _BiasedText = Annotated[str, msgspec.Meta(max_length=1000)]
 _Bias = Annotated[float, msgspec.Meta(ge=-100, le=100)]
-
-
-class _StreamOptions(msgspec.Struct):
-    include_usage: bool = False
 
 
 class LogitBias(msgspec.Struct, array_like=True):
@@ -30,23 +31,27 @@ class LogitBias(msgspec.Struct, array_like=True):
             raise ValueError("a bias must be a number, or false")
 
 
-class GenerationRequest(msgspec.Struct, kw_only=True):
-    """The fields that chats and completions share."""
+class Options(msgspec.Struct, kw_only=True):
+    """The fields that every protocol takes. None leaves a setting to the model's file."""
 
     stream: bool = False
-    stream_options: _StreamOptions = msgspec.field(default_factory=_StreamOptions)
     max_tokens: Annotated[int, msgspec.Meta(ge=_NO_LIMIT)] = _NO_LIMIT
-    stop: _Stop | Annotated[list[_Stop], msgspec.Meta(max_length=32)] = []
-    temperature: float = Sampling.temperature
-    top_k: int = Sampling.top_k
-    top_p: float = Sampling.top_p
-    min_p: float = Sampling.min_p
+    stop: Stop | Stops = []
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
     seed: int = -1
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repeat_penalty: float = 1.0
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repeat_penalty: float | None = None
+    repeat_last_n: int | None = None
     logit_bias: list[LogitBias] = []
     ignore_eos: bool = False
+    enable_thinking: bool | None = None
+    reasoning_effort: str | None = None
+    reasoning_budget_tokens: int = _NO_LIMIT
+    chat_template_kwargs: Json = {}
 
     def __post_init__(self) -> None:
         if self.max_tokens == 0:
@@ -61,123 +66,110 @@ class GenerationRequest(msgspec.Struct, kw_only=True):
         stops = [self.stop] if isinstance(self.stop, str) else self.stop
         return [stop for stop in stops if stop]
 
-    def sampling(self, biases: dict[int, float]) -> Sampling:
-        return Sampling(
-            temperature=self.temperature,
-            top_k=max(self.top_k, 0),
-            top_p=self.top_p,
-            min_p=self.min_p,
-            seed=None if self.seed in _RANDOM_SEEDS else self.seed % 2**64,
-            presence_penalty=self.presence_penalty,
-            frequency_penalty=self.frequency_penalty,
-            repeat_penalty=self.repeat_penalty,
-            biases=biases,
-        )
+    def sampling(self, defaults: Sampling, biases: dict[int, float], choice: int) -> Sampling:
+        settings: Json = {
+            "temperature": self.temperature,
+            "top_k": None if self.top_k is None else max(self.top_k, 0),
+            "top_p": self.top_p,
+            "min_p": self.min_p,
+            "seed": None if self.seed in _RANDOM_SEEDS else (self.seed + choice) % 2**64,
+            "presence_penalty": self.presence_penalty,
+            "frequency_penalty": self.frequency_penalty,
+            "repeat_penalty": self.repeat_penalty,
+            "repeat_window": self.repeat_last_n,
+            "biases": {**biases, **defaults.biases},
+        }
+        return replace(defaults, **{name: value for name, value in settings.items() if value is not None})
 
 
-class Completion(GenerationRequest):
-    prompt: str | list[Any]
-
-
-class _TextPart(msgspec.Struct):
-    type: Literal["text"]
-    text: str = ""
-
-
-class _CalledFunction(msgspec.Struct):
+@dataclass(frozen=True)
+class PastCall:
+    id: str
     name: str
-    arguments: Any = ""
+    arguments: Any  # an object, or its JSON in a string
 
     def __post_init__(self) -> None:
-        """Clients send the arguments as JSON in a string, and templates expect an object."""
-        if not isinstance(self.arguments, str):
-            return
         try:
-            decoded = decode_json(self.arguments.strip() or "{}")
+            if isinstance(self.arguments, str):
+                decode_json(self.arguments)
         except TooDeepError:
             raise
         except ValueError:
-            return  # a model wrote them so, and may see its own mistake
-        self.arguments = {} if decoded is None else decoded
+            pass  # a model wrote them so, and may see its own mistake
+
+    def for_template(self) -> Json:
+        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.arguments}}
 
 
-class _ToolCall(msgspec.Struct):
-    function: _CalledFunction
-    id: str = ""
-    type: Literal["function"] = "function"
-
-
-class _Message(msgspec.Struct, omit_defaults=True):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[_TextPart] = ""
-    reasoning_content: str | None = None
-    tool_calls: list[_ToolCall] = []
-    tool_call_id: str | None = None
+@dataclass
+class Message:
+    role: Role
+    content: str = ""
+    reasoning: str = ""
+    calls: list[PastCall] = field(default_factory=list)
+    call_id: str | None = None  # that a tool's message answers
     name: str | None = None
 
-    def for_template(self) -> dict[str, Any]:
-        message: dict[str, Any] = msgspec.to_builtins(self)
-        # Always a string, even an empty one: templates such as Qwen3's use it without a check.
-        message["content"] = self._text()
-        if self.role == "developer":
-            message["role"] = "system"
-        if self.tool_calls and self.reasoning_content and not message["content"]:
-            message["thinking"] = self.reasoning_content  # gpt-oss's name for it, which it refuses beside any content
-        return message
-
-    def _text(self) -> str:
-        if isinstance(self.content, str):
-            return self.content
-        return "\n".join(part.text for part in self.content)
+    def for_template(self) -> Json:
+        return {
+            "role": self.role,
+            "content": self.content,
+            "reasoning_content": self.reasoning,
+            "tool_calls": [call.for_template() for call in self.calls],
+            "tool_call_id": self.call_id,
+            "name": self.name,
+        }
 
 
-class _Function(msgspec.Struct):
+class Tool(msgspec.Struct):
     name: str
     description: str = ""
-    parameters: dict[str, Any] = {}
+    parameters: Json = {}
+    strict: bool = False  # its arguments must fit the parameters, even in a call that is not forced
+
+    def for_template(self) -> Json:
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": function}
 
 
-class _Tool(msgspec.Struct, kw_only=True):
-    type: Literal["function"] = "function"
-    function: _Function
+def choose_tools(tools: list[Tool], mode: ToolMode, names: list[str] | None) -> tuple[list[Tool], list[str] | None]:
+    """Return the tools to show to the model, and those of which it must call one. `names` narrows the choice."""
+    known = [tool.name for tool in tools]
+    if not all(known):
+        raise ValueError("each of the tools needs a name")
+    unknown = set(names or []).difference(known)
+    if unknown:
+        raise ValueError(f"tool_choice names {min(unknown)!r}, which is not among the tools")
+    chosen = known if names is None else names
+    if mode == "required":
+        if not chosen:
+            raise ValueError("tool_choice asks for a call, and there is no tool to call")
+        return tools, chosen  # all stay in the prompt, so that its beginning is still in the cache
+    return [tool for tool in tools if mode == "auto" and tool.name in chosen], None
 
 
-class Chat(GenerationRequest):
-    messages: Annotated[list[_Message], msgspec.Meta(min_length=1)]
-    tools: list[_Tool] = []
-    tool_choice: Any = "auto"
-    parallel_tool_calls: bool = True
-    reasoning_effort: str | None = None
-    enable_thinking: bool | None = None
-    chat_template_kwargs: dict[str, Any] = {}
+@dataclass(frozen=True)
+class Conversation:
+    messages: list[Message]
+    tools: list[Tool] = field(default_factory=list)
+    forced_tools: list[str] | None = None  # the answer must call one of these
+    parallel_calls: bool = True
+    continues: bool = False  # the last message is the answer's beginning
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.tool_choice not in ("auto", "none"):
-            raise ValueError('tool_choice must be "auto" or "none", since this server cannot force a call')
-        if self.tool_choice == "none":
-            self.tools = []
+    @property
+    def prefill(self) -> str:
+        return self.messages[-1].content if self.continues else ""
 
-    def template_options(self) -> dict[str, Any]:
-        options = dict(self.chat_template_kwargs)
-        if self.tools:
-            options["tools"] = msgspec.to_builtins(self.tools)
-        if self.enable_thinking is not None:
-            options.setdefault("enable_thinking", self.enable_thinking)
-        if self.reasoning_effort == "none":  # templates know it as a switch, not as a level
-            options.setdefault("enable_thinking", False)
-        elif self.reasoning_effort:
-            options["reasoning_effort"] = self.reasoning_effort
-        return options
+    @property
+    def schemas(self) -> dict[str, Json]:
+        return {tool.name: tool.parameters for tool in self.tools}
 
 
-Kind = TypeVar("Kind", bound=GenerationRequest)
-
-
-def parse(body: bytes, kind: type[Kind]) -> Kind:
-    try:
-        fields = normalise(msgspec.convert(decode_json(body), dict[str, Any]))
-        refuse_unsupported(fields)
-        return msgspec.convert(fields, kind)
-    except (ValueError, msgspec.ValidationError) as error:
-        raise Refusal(HTTPStatus.BAD_REQUEST, f"The request is malformed: {str(error)[:300]}.") from error
+@dataclass(frozen=True)
+class Request:
+    options: Options
+    prompt: Conversation | str | list[Any]
+    schema: Json | None = None  # that the answer must fit
+    schema_field: str = "response_format"  # its name in the protocol
+    choices: int = 1
+    top_logprobs: int | None = None

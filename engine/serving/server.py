@@ -2,37 +2,43 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from types import FrameType
-from typing import Any
 
-import msgspec
 import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.events import Report, Serving
-from rigtune.engine.generation.answers import Answer
 from rigtune.engine.generation.scheduler import Scheduler
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.serving.access import Listener
-from rigtune.engine.serving.metrics import exposition
+from rigtune.engine.serving.fields import read_fields, refuse_unsupported, refusing_malformed
+from rigtune.engine.serving.metrics import exposition, reporting_requests
 from rigtune.engine.serving.prompts import Prompter
+from rigtune.engine.serving.protocols import llama_server, openai
+from rigtune.engine.serving.protocols.chat import Chat
+from rigtune.engine.serving.protocols.completions import Completions
+from rigtune.engine.serving.protocols.exchange import Exchange, ServedModel
+from rigtune.engine.serving.protocols.messages import Messages
+from rigtune.engine.serving.protocols.responses import Responses
+from rigtune.engine.serving.queueing.queued_request import QueuedRequest
+from rigtune.engine.serving.queueing.request_queue import RequestQueue
 from rigtune.engine.serving.refusal import Refusal
-from rigtune.engine.serving.replies import Json, Reply
-from rigtune.engine.serving.request_queue import QueuedRequest, RequestQueue
-from rigtune.engine.serving.requests import Chat, Completion, parse
+from rigtune.engine.serving.replies import Reply, failed_stream, json_response
+from rigtune.engine.serving.requests import Json
 from rigtune.engine.serving.uploads import HeaderTimeoutProtocol, read_body
 from rigtune.engine.text.tokenizer import Tokenizer
 
 _CLIENT_LEFT = 499
+_MESSAGES_PATH = "/v1/messages"
 
 
 class Service:
@@ -42,30 +48,35 @@ class Service:
         self._report = report
         self._runner = runner
         self._listener = listener
+        self._model = ServedModel(runner.model.name, tokenizer)
         self._started_at = int(time.time())
-        self._prompter = Prompter(runner.model, tokenizer, runner.context, runner.plan.logits.columns)
+        self._prompter = Prompter(runner.model, tokenizer, runner.context, runner.plan.logits.columns, report)
         self.queue = RequestQueue(Scheduler(runner, tokenizer, reuses_prefixes=True), most_waiting, report)
+        self._counting = asyncio.Lock()  # counts have no place in the queue, so they take turns
         self._watchers: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
+        self.server = _Server(server_config(self._routes()), self.queue)
 
     def run(self) -> None:
         """Answer until a signal says to stop."""
-        routes = [
+        with self.queue.running(), reporting_requests(self.queue, self._report), suppress(KeyboardInterrupt):
+            self._report(Serving(self._listener.url, self._model.name, self._runner.context))
+            self.server.run([self._listener.socket])
+
+    def _routes(self) -> list[Route]:
+        return [
             self._route("POST", "/v1/chat/completions", partial(self._answer, Chat)),
-            self._route("POST", "/v1/completions", partial(self._answer, Completion)),
+            self._route("POST", "/v1/completions", partial(self._answer, Completions)),
+            self._route("POST", "/v1/responses", partial(self._answer, Responses)),
+            self._route("POST", "/v1/responses/input_tokens", partial(self._count_input, Responses)),
+            self._route("POST", _MESSAGES_PATH, partial(self._answer, Messages)),
+            self._route("POST", f"{_MESSAGES_PATH}/count_tokens", partial(self._count_input, Messages)),
+            self._route("POST", "/tokenize", partial(self._convert, llama_server.tokenize)),
+            self._route("POST", "/detokenize", partial(self._convert, llama_server.detokenize)),
+            self._route("GET", "/props", self._props),
             self._route("GET", "/v1/models", self._models),
             self._route("GET", "/metrics", self._metrics),
             self._route("GET", "/health", self._health, needs_key=False),
         ]
-        queue = self.queue
-
-        class Server(uvicorn.Server):
-            def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-                asyncio.get_running_loop().call_soon_threadsafe(queue.close)
-                super().handle_exit(sig, frame)
-
-        with queue.running(), suppress(KeyboardInterrupt):
-            self._report(Serving(self._listener.url, self._runner.model.name, self._runner.context))
-            Server(server_config(routes)).run([self._listener.socket])
 
     def _route(
         self, method: str, path: str, respond: Callable[[Request], Awaitable[Response]], needs_key: bool = True
@@ -75,49 +86,77 @@ class Service:
                 self._listener.authorise(request.headers, needs_key)
                 return await respond(request)
             except InputError as error:
-                return error_response(Refusal(HTTPStatus.BAD_REQUEST, str(error)))
+                return error_response(request, Refusal(HTTPStatus.BAD_REQUEST, str(error)))
             except Refusal as refusal:
-                return error_response(refusal)
+                return error_response(request, refusal)
             except ClientDisconnect:
                 return Response(status_code=_CLIENT_LEFT)
 
         return Route(path, endpoint, methods=[method])
 
     async def _health(self, request: Request) -> Response:
-        return JSONResponse({"status": "ok"})
+        return json_response({"status": "ok"})
 
     async def _models(self, request: Request) -> Response:
-        model = {"id": self._runner.model.name, "object": "model", "created": self._started_at, "owned_by": "rigtune"}
-        return JSONResponse({"object": "list", "data": [model | {"meta": {"n_ctx": self._runner.context}}]})
+        model = {"id": self._model.name, "object": "model", "created": self._started_at, "owned_by": "rigtune"}
+        return json_response({"object": "list", "data": [model | {"meta": {"n_ctx": self._runner.context}}]})
 
     async def _metrics(self, request: Request) -> Response:
         return PlainTextResponse(exposition(self.queue, self._runner), media_type="text/plain; version=0.0.4")
 
-    async def _answer(self, kind: type[Chat] | type[Completion], request: Request) -> Response:
-        asked: Any = parse(await read_body(request), kind)
-        queued = self.queue.reserve()
-        watcher = asyncio.create_task(self._cancel_on_disconnect(request, queued))
+    async def _props(self, request: Request) -> Response:
+        return json_response(llama_server.props(self._prompter, self._runner))
+
+    async def _convert(self, convert: Callable[[Prompter, Json], Json], request: Request) -> Response:
+        fields = read_fields(await read_body(request))
+        async with self._counting:
+            return json_response(await asyncio.to_thread(convert, self._prompter, fields))
+
+    async def _count_input(self, protocol: type[Exchange], request: Request) -> Response:
+        exchange = read_exchange(protocol, await read_body(request), self._model)
+        async with self._counting:
+            body: Json = {"input_tokens": await asyncio.to_thread(self._prompter.count, exchange.request)}
+        return json_response(body | {"object": "response.input_tokens"} if protocol is Responses else body)
+
+    async def _answer(self, protocol: type[Exchange], request: Request) -> Response:
+        exchange = read_exchange(protocol, await read_body(request), self._model)
+        streamed = exchange.request.options.stream
+        queued = self.queue.reserve(protocol.protocol, streamed)
+        watcher = asyncio.create_task(self._withdraw_on_disconnect(request, queued))
         self._watchers.add(watcher)
         watcher.add_done_callback(self._watchers.discard)
         try:
-            question, markup = await asyncio.to_thread(self._prompter.prepare, asked)
-        except BaseException:
-            self.queue.remove(queued)
+            choices = await asyncio.to_thread(self._prompter.prepare, exchange.request)
+        except BaseException as error:
+            self.queue.withdraw(queued, "failed")
+            if streamed and isinstance(error, Refusal) and exchange.refuses_in_stream(error):
+                return failed_stream(exchange, error)
             raise
-        self.queue.submit(queued, question, asked.stream)
-        reply = Reply(asked, markup, self._runner.model.name)
-        if asked.stream:
-            headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-            return StreamingResponse(_events(queued, reply), headers=headers, media_type="text/event-stream")
-        answer = await queued.receive()
-        assert isinstance(answer, Answer)
-        return JSONResponse(reply.whole(answer))
+        self.queue.submit(queued, choices)
+        return await Reply(exchange, queued).response()
 
-    async def _cancel_on_disconnect(self, request: Request, queued: QueuedRequest) -> None:
+    async def _withdraw_on_disconnect(self, request: Request, queued: QueuedRequest) -> None:
         while (await request.receive())["type"] != "http.disconnect":  # which also follows a whole response
             pass
-        self.queue.remove(queued)
-        queued.send(Refusal(_CLIENT_LEFT, "The client has left."))
+        self.queue.withdraw(queued, "abandoned")
+        queued.refuse(Refusal(_CLIENT_LEFT, "The client has left."))
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, queue: RequestQueue) -> None:
+        super().__init__(config)
+        self._queue = queue
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        asyncio.get_running_loop().call_soon_threadsafe(self._queue.close)
+        super().handle_exit(sig, frame)
+
+
+def read_exchange(protocol: type[Exchange], body: bytes, model: ServedModel) -> Exchange:
+    fields = read_fields(body)
+    refuse_unsupported(fields)
+    with refusing_malformed():
+        return protocol(fields, model)
 
 
 def server_config(routes: list[Route]) -> uvicorn.Config:
@@ -131,30 +170,13 @@ def server_config(routes: list[Route]) -> uvicorn.Config:
     )
 
 
-async def _events(queued: QueuedRequest, reply: Reply) -> AsyncIterator[bytes]:
-    def encoded(chunks: Iterable[Json]) -> bytes:
-        return b"".join(b"data: " + msgspec.json.encode(chunk) + b"\n\n" for chunk in chunks)
-
-    yield encoded(reply.opening())
-    try:
-        output = await queued.receive()
-        while not isinstance(output, Answer):
-            yield encoded(reply.chunks(output))
-            output = await queued.receive()
-        yield encoded(reply.closing(output)) + b"data: [DONE]\n\n"
-    except Refusal as refusal:
-        yield encoded([refusal.body])
-
-
-def error_response(refusal: Refusal) -> Response:
-    response = JSONResponse(refusal.body, refusal.status)
-    if refusal.status == HTTPStatus.REQUEST_TIMEOUT:
-        response.headers["Connection"] = "close"
-    return response
+def error_response(request: Request, refusal: Refusal) -> Response:
+    is_anthropic = request.scope["path"].startswith(_MESSAGES_PATH)
+    body = Messages.error_body(refusal) if is_anthropic else openai.error_body(refusal)
+    return json_response(body, refusal.status)
 
 
 def _no_such_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    return error_response(
-        Refusal(error.status_code, f"{error.detail}: {request.method} {request.scope['path'][:100]}.")
-    )
+    message = f"{error.detail}: {request.method} {request.scope['path'][:100]}."
+    return error_response(request, Refusal(error.status_code, message))

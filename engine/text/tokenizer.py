@@ -96,19 +96,20 @@ class Tokenizer(ABC):
         named_ends += [token for token in control_ends if self._types[token] == TokenType.CONTROL]
         self._markup = self._markup_tokens()
         self.end_tokens = {token for token in named_ends if token is not None} - self._markup
-        whole = (piece for piece, kind in zip(self._pieces, self._types, strict=True) if kind in _MATCHED_WHOLE)
-        longest_first = sorted(filter(None, whole), key=len, reverse=True)
-        self._whole_tokens = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._whole_tokens = self._pattern_of(_MATCHED_WHOLE)
         self._recent = _RecentTexts()
 
-    def encode(self, text: str, add_bos: bool = True, most_tokens: int = sys.maxsize - 1) -> list[int]:
-        """Return the ids of a text, in which special tokens stand for themselves. It stops once past `most_tokens`."""
+    def encode(
+        self, text: str, add_bos: bool = True, most_tokens: int = sys.maxsize - 1, controls: bool = True
+    ) -> list[int]:
+        """Return the ids of a text. With `controls`, those tokens stand for themselves. It stops past `most_tokens`."""
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError("The text is not valid UTF-8. Convert it, for example with iconv.") from error
         tokens: list[int] = []
-        for index, part in enumerate(self._whole_tokens.split(text)):  # plain text and whole tokens, in turn
+        whole_tokens = self._whole_tokens if controls else self._pattern_of((TokenType.USER_DEFINED,))
+        for index, part in enumerate(whole_tokens.split(text)):  # plain text and whole tokens, in turn
             if len(tokens) > most_tokens:
                 break
             if index % 2:
@@ -137,11 +138,20 @@ class Tokenizer(ABC):
         piece = self._pieces[token]
         return piece.encode() if self._types[token] == TokenType.USER_DEFINED else self._decode_piece(token, piece)
 
+    def spelling_of(self, token: int) -> bytes:
+        """As `bytes_of`, but a control token gives its name."""
+        return self.piece_of(token).encode() if self.is_control(token) else self.bytes_of(token)
+
     def is_control(self, token: int) -> bool:
         return token < len(self._types) and self._types[token] == TokenType.CONTROL and token not in self._markup
 
     def piece_of(self, token: int | None) -> str:
         return "" if token is None else self._pieces[token]
+
+    def _pattern_of(self, kinds: tuple[TokenType, ...]) -> re.Pattern[str]:
+        pieces = (piece for piece, kind in zip(self._pieces, self._types, strict=True) if kind in kinds)
+        longest_first = sorted(filter(None, pieces), key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
     def _markup_tokens(self) -> set[int]:
         pieces = {*_MARKUP, *format_of(self._model.get("tokenizer.chat_template", str, "")).tokens}

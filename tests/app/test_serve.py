@@ -104,15 +104,15 @@ def test_completions_report_usage_timings_and_reuse(client):
     [
         ("/v1/chat/completions", "{", {}, 400, "malformed"),
         ("/v1/chat/completions", "[" * 10**5, {}, 400, "malformed"),
-        ("/v1/chat/completions", HELLO | {"n": 2}, {}, 400, "'n'"),
-        ("/v1/chat/completions", HELLO | {"response_format": {"type": "json_object"}}, {}, 400, "response_format"),
-        ("/v1/chat/completions", HELLO | {"tool_choice": "required"}, {}, 400, "cannot force"),
+        ("/v1/chat/completions", HELLO | {"best_of": 2}, {}, 400, "'best_of'"),
+        ("/v1/chat/completions", HELLO | {"response_format": {"type": "xml"}}, {}, 400, "response_format"),
+        ("/v1/chat/completions", HELLO | {"tool_choice": "required"}, {}, 400, "no tool to call"),
         (
             "/v1/chat/completions",
             HELLO | {"tools": [{"type": "function", "function": {"name": "f"}}]},
             {},
             400,
-            "neither",
+            "no known format",
         ),
         ("/v1/chat/completions", HELLO | {"top_p": 2}, {}, 400, "top_p"),
         (
@@ -122,7 +122,7 @@ def test_completions_report_usage_timings_and_reuse(client):
             400,
             "image",
         ),
-        ("/v1/completions", {"prompt": "a " * 40_000}, {}, 400, "context of 60000"),
+        ("/v1/completions", {"prompt": "a " * 40_000}, {}, 400, "length is 60000"),
         ("/v1/completions", {"prompt": ["a", "b"]}, {}, 400, "one prompt"),
         ("/v1/completions", {"prompt": [10**6]}, {}, 400, "from 0 to"),
         ("/v1/completions", {"prompt": "a", "logit_bias": {"-1": 1}}, {}, 400, "from 0 to"),
@@ -136,7 +136,6 @@ def test_completions_report_usage_timings_and_reuse(client):
 def test_a_bad_request_is_refused_and_the_server_goes_on(server, path, body, headers, status, cause):
     answer = ask(server, path, body, **headers)
     assert answer[0] == status and cause in json.loads(answer[1])["error"]["message"]
-    # A completion, since each chat starts a process for its template.
     assert (
         ask(server, "/v1/completions", {"prompt": "a", "max_tokens": 1, "n": 1, "user": "me", "stop": None})[0] == 200
     )

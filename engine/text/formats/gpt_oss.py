@@ -13,6 +13,7 @@ from rigtune.engine.text.formats.base.conversation import Message, Tool
 from rigtune.engine.text.formats.base.format import Format
 from rigtune.engine.text.formats.base.grammar import Rules, either, literal
 from rigtune.engine.text.formats.base.parts import Part, Reader, Schema, Schemas, Words
+from rigtune.engine.text.formats.base.reader import Tags
 from rigtune.engine.text.markers import MarkerScanner
 
 TOKENS = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>")
@@ -26,7 +27,9 @@ _EFFORTS = {"minimal": "low", "xhigh": "high", "max": "high"}  # it was trained 
 
 class GptOss(Format):
     signs = ("<|channel|>",)
+    tags = Tags(thought=_ANALYSIS, thought_end="<|end|>")
     inner_tokens = TOKENS
+    call_openers = ("<|channel|>commentary to=functions.", " to=functions.")
     calls_tools = True
 
     def shape(self, messages: list[Message], tools: Sequence[Tool]) -> list[Message]:

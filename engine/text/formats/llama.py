@@ -18,6 +18,7 @@ _PYTHON_TAG = "<|python_tag|>"
 class Llama(Format):
     signs = ("<|start_header_id|>", "ipython", '"parameters"')
     tags = Tags(call="{", wrappers=(_PYTHON_TAG,), calls_come_first=True)
+    call_openers = ('{"name":',)
     calls_tools = True
 
     def shape(self, messages: list[Message], tools: Sequence[Tool]) -> list[Message]:

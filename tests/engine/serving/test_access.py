@@ -19,6 +19,8 @@ PROXIED = {"host": "workstation:8080", "origin": "http://workstation:8080", "x-f
         ("sesame", True, PROXIED, 401),
         ("sesame", False, PROXIED | {"authorization": "Bearer sesame"}, 200),
         ("sesame", False, PROXIED | {"authorization": "Bearer sesam"}, 401),
+        ("sesame", False, PROXIED | {"x-api-key": "sesame", "authorization": "Bearer another"}, 200),
+        ("sesame", False, PROXIED | {"x-api-key": ""}, 401),
         ("sesame", False, PROXIED | {"authorization": "Basic sesame"}, 401),
     ],
 )

@@ -1,4 +1,4 @@
-"""From a request's bytes to the engine's question, and from its answer to the reply. No model is run."""
+"""From a request's bytes to the engine's question. No model is run."""
 
 import json
 import math
@@ -6,15 +6,19 @@ import math
 import pytest
 
 from rigtune import InputError
-from rigtune.engine.generation.answers import Answer
+from rigtune.engine.base.events import ignore
 from rigtune.engine.generation.sampling import Sampling
 from rigtune.engine.model.file import open_model
 from rigtune.engine.serving.prompts import Prompter
+from rigtune.engine.serving.protocols.chat import Chat
+from rigtune.engine.serving.protocols.completions import Completions
+from rigtune.engine.serving.protocols.exchange import ServedModel
+from rigtune.engine.serving.protocols.messages import Messages
+from rigtune.engine.serving.protocols.responses import Responses
 from rigtune.engine.serving.refusal import Refusal
-from rigtune.engine.serving.replies import Reply
-from rigtune.engine.serving.requests import Chat, Completion, parse
+from rigtune.engine.serving.requests import Options
+from rigtune.engine.serving.server import read_exchange
 from rigtune.engine.text.chat import TEMPLATE_KEY
-from rigtune.engine.text.formats import format_of
 from rigtune.engine.text.tokenizer import load_tokenizer
 from support.models import Model, sentencepiece_vocabulary
 
@@ -26,18 +30,23 @@ A = 259  # the token of "▁a"
 NEEDS_CONTENT = (
     "{# <tool_call> #}{% for m in messages %}[{{ m.reasoning_content }}|{{ m.content.strip() }}"
     "{% for call in m.tool_calls %}|{{ call.function.arguments | items | list }}{% endfor %}]{% endfor %}"
+    "{% if enable_thinking is false %}off{% endif %}"
 )
 
 
+def read(protocol, **fields):
+    return read_exchange(protocol, json.dumps(fields).encode(), ServedModel("m", None)).request
+
+
 def chat(**fields):
-    return parse(json.dumps({"messages": [HI]} | fields).encode(), Chat)
+    return read(Chat, **{"messages": [HI]} | fields)
 
 
 def refusal_of(**fields):
     with pytest.raises(Refusal) as raised:
         chat(**fields)
     assert raised.value.status == 400
-    return raised.value.body["error"]
+    return raised.value
 
 
 def called(arguments, **message):
@@ -52,7 +61,13 @@ def model(tmp_path_factory):
 
 
 def question_of(model, request):
-    return Prompter(model, load_tokenizer(model), context=100, vocabulary=262).prepare(request)[0]
+    return (
+        Prompter(model, load_tokenizer(model), context=100, vocabulary=262, report=ignore).prepare(request)[0].question
+    )
+
+
+def prompt_of(model, request):
+    return b"".join(map(load_tokenizer(model).bytes_of, question_of(model, request).prompt))
 
 
 @pytest.mark.parametrize(
@@ -70,12 +85,11 @@ def question_of(model, request):
             {"tools": [NOW]},
         ),
         ({"messages": [HI | {"name": None, "tool_calls": None}]}, {}),
-        ({"messages": called(None, content=None)}, {"messages": called("{}")}),
-        ({"messages": called("")}, {"messages": called({})}),
+        ({"messages": called(None, content=None)}, {"messages": called("")}),
         # No effect on the answer
         ({"keep_alive": "5m", "cache_prompt": True, "n_keep": 4, "options": {"num_ctx": 4096}, "new": [1]}, {}),
         ({"xtc_probability": 0, "xtc_threshold": 0.1, "mirostat": 0, "mirostat_tau": 5, "typical_p": 1.0}, {}),
-        ({"dry_multiplier": 0.0, "dry_base": 1.75, "top_n_sigma": -1, "dynatemp_range": 0, "repeat_last_n": 256}, {}),
+        ({"dry_multiplier": 0.0, "dry_base": 1.75, "top_n_sigma": -1, "dynatemp_range": 0}, {}),
         ({"grammar": "", "lora": [], "n_probs": 0, "logit_bias": [], "reasoning_format": "auto", "n": 1.0}, {}),
         ({"samplers": ["penalties", "dry", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]}, {}),
         ({"samplers": "edskypmxt"}, {}),
@@ -85,32 +99,34 @@ def question_of(model, request):
         ({"n_predict": 8, "max_completion_tokens": 9, "max_tokens": 10}, {"max_tokens": 8}),
         ({"n_predict": None, "max_completion_tokens": 9, "max_tokens": 10}, {"max_tokens": 9}),
         ({"n_predict": -1}, {}),
-        ({"repetition_penalty": 1.1, "repeat_last_n": 64}, {"repeat_penalty": 1.1}),
+        ({"repetition_penalty": 1.1}, {"repeat_penalty": 1.1}),
+        ({"reasoning": {"effort": "low"}}, {"reasoning_effort": "low"}),
+        ({"json_schema": {"const": None}}, {"response_format": {"type": "json_object", "schema": {"const": None}}}),
         ({"options": {"num_predict": 8, "top_k": 1}, "top_k": 2}, {"max_tokens": 8, "top_k": 2}),
         ({"logit_bias": [[5.0, 2]]}, {"logit_bias": {"5": 2}}),
     ],
     ids=lambda value: str(value)[:40],
 )
 def test_requests_that_mean_the_same(given, same_as):
-    assert chat(**given) == chat(**same_as)
+    first, second = chat(**given), chat(**same_as)
+    assert first.prompt == second.prompt and first.schema == second.schema
+    for name in Options.__struct_fields__:
+        assert getattr(first.options, name) == getattr(second.options, name)
 
 
 @pytest.mark.parametrize(
     "fields",
     [
-        {"n": 2},
-        {"n_cmpl": 2},
-        {"n_probs": 5},
-        {"logprobs": True},
+        {"best_of": 2},
+        {"echo": True},
         {"xtc_probability": 0.5},
         {"dry_multiplier": 0.8},
         {"mirostat": 2},
         {"top_n_sigma": "high"},
         {"grammar": 'root ::= "a"'},
-        {"json_schema": {}},
         {"samplers": ["temperature", "penalties", "top_k", "top_p", "min_p"]},
         {"samplers": 1},
-        {"repeat_last_n": 256, "repeat_penalty": 1.1},
+        {"continue_final_message": True},
         {"add_generation_prompt": False},
         {"functions": [{"name": "now"}]},
     ],
@@ -118,28 +134,28 @@ def test_requests_that_mean_the_same(given, same_as):
 )
 def test_a_field_that_would_change_the_answer_is_refused_by_name(fields):
     error = refusal_of(**fields)
-    assert (error["code"], error["param"]) == ("unsupported_parameter", next(iter(fields)))
+    assert (error.code, error.parameter) == ("unsupported_parameter", next(iter(fields)))
 
 
 @pytest.mark.parametrize(
     "fields", [{"top_k": 1.5}, {"max_tokens": 0}, {"max_tokens": True}, {"logit_bias": [[1, True]]}], ids=str
 )
 def test_a_value_of_the_wrong_kind_is_refused(fields):
-    assert next(iter(fields)) in refusal_of(**fields)["message"]
+    assert next(iter(fields)) in refusal_of(**fields).message
 
 
 def test_null_and_floats_stay_as_they_are_in_schemas_and_arguments():
     value = {"default": None, "enum": [None, 1.0], "function": {"a": None}}
     tool = {"type": "function", "function": {"name": "now", "parameters": value}}
-    for arguments in (value, json.dumps(value)):
-        request = chat(tools=[tool], messages=called(arguments))
-        assert repr(request.template_options()["tools"][0]["function"]["parameters"]) == repr(value)
-        assert repr(request.messages[1].for_template()["tool_calls"][0]["function"]["arguments"]) == repr(value)
+    schema = {"type": "json_schema", "json_schema": {"name": "a", "strict": None, "schema": value}}
+    request = chat(tools=[tool], messages=called(value), response_format=schema)
+    kept = [request.schema, request.prompt.tools[0].parameters, request.prompt.messages[1].calls[0].arguments]
+    assert repr(kept) == repr([value] * 3)
 
 
 @pytest.mark.parametrize("fields", [{"reasoning_effort": "none"}, {"enable_thinking": False}, {"think": False}])
-def test_reasoning_can_be_switched_off(fields):
-    assert chat(**fields).template_options() == {"enable_thinking": False}
+def test_reasoning_can_be_switched_off(model, fields):
+    assert prompt_of(model, chat(**fields)) == b" [|Hi]off"
 
 
 @pytest.mark.parametrize("depth", [101, 400, 990, 10**5])
@@ -154,41 +170,75 @@ def test_deep_nesting_is_refused_wherever_it_is(depth):
     ]
     for fields in places:
         with pytest.raises(Refusal, match="nested more than 100 levels"):
-            parse(json.dumps({"messages": [HI]} | fields).replace('"DEEP"', deep).encode(), Chat)
+            read_exchange(
+                Chat, json.dumps({"messages": [HI]} | fields).replace('"DEEP"', deep).encode(), ServedModel("m", None)
+            )
 
 
 def test_nesting_at_the_limit_reaches_the_template(model):
     request = chat(messages=called('{"a":' * 100 + "1" + "}" * 100))
-    with pytest.raises(Refusal, match="longer than the context"):
+    with pytest.raises(Refusal, match="maximum context length"):
         question_of(model, request)
 
 
 @pytest.mark.parametrize("content", [{}, {"content": None}, {"content": ""}, {"content": []}])
 def test_a_turn_of_reasoning_and_a_call_keeps_its_empty_content(model, content):
     request = chat(tools=[NOW], messages=called('{"zone": 1}', reasoning_content="Hm", **content))
-    prompt = b"".join(map(load_tokenizer(model).bytes_of, question_of(model, request).prompt))
-    assert prompt == b" [|Hi][Hm||[('zone', 1)]][|Noon]"
+    assert prompt_of(model, request) == b" [|Hi][Hm||[('zone', 1)]][|Noon]"
 
 
-def test_messages_take_the_form_that_templates_expect():
-    parts = [{"type": "text", "text": text} for text in "ab"]
-    messages = [{"role": "developer", "content": parts}, *called({}, reasoning_content="Hm")]
-    messages += called({}, reasoning_content="Hm", content="Wait")
-    system, _, silent_call, _, _, spoken_call, _ = (m.for_template() for m in chat(messages=messages).messages)
-    assert system == {"role": "system", "content": "a\nb"}
-    assert silent_call["thinking"] == "Hm" and "thinking" not in spoken_call
+def test_the_three_protocols_read_into_one_conversation():
+    arguments = {"zone": None}
+    schema = {"type": "object", "properties": {"zone": {"default": None}}}
+    texts = [{"type": "text", "text": text} for text in "ab"]
+    turn = {"role": "assistant", "content": "Wait", "reasoning": "Hm"}
+    turn["tool_calls"] = [{"id": "a", "function": {"name": "now", "arguments": arguments}}]
+    as_chat = chat(
+        messages=[
+            {"role": "system", "content": texts},
+            HI,
+            turn,
+            {"role": "tool", "tool_call_id": "a", "content": "12"},
+        ],
+        tools=[{"function": {"name": "now", "parameters": schema}}],
+        tool_choice="required",
+    )
+    items = [
+        HI,
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]},
+        {"role": "assistant", "content": [{"type": "output_text", "text": "Wait"}]},
+        {"type": "function_call", "call_id": "a", "name": "now", "arguments": arguments},
+        {"type": "function_call_output", "call_id": "a", "output": [{"type": "input_text", "text": "12"}]},
+    ]
+    tools = [{"type": "function", "name": "now", "parameters": schema}]
+    as_responses = read(Responses, instructions="a\nb", input=items, tools=tools, tool_choice=tools[0])
+    blocks = [
+        {"type": "thinking", "thinking": "Hm", "signature": ""},
+        {"type": "text", "text": "Wait"},
+        {"type": "tool_use", "id": "a", "name": "now", "input": arguments},
+    ]
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "12"}]}
+    as_messages = read(
+        Messages,
+        system=texts,
+        messages=[HI, {"role": "assistant", "content": blocks}, result],
+        tools=[{"name": "now", "input_schema": schema}],
+        tool_choice={"type": "any"},
+    )
+    assert as_chat.prompt == as_responses.prompt == as_messages.prompt
+    assert as_chat.prompt.messages[2].calls[0].arguments == arguments and as_chat.prompt.schemas == {"now": schema}
 
 
 def test_every_sampling_field_reaches_the_sampler(model):
     fields = {"temperature": 0.1, "top_k": 2, "top_p": 0.3, "min_p": 0.4, "seed": 5}
     fields |= {"presence_penalty": 0.6, "frequency_penalty": 0.7, "repeat_penalty": 0.8}
-    request = parse(json.dumps(fields | {"prompt": "a"}).encode(), Completion)
+    request = read(Completions, **fields | {"prompt": "a"})
     assert question_of(model, request).sampling == Sampling(**fields)
 
 
 def test_biases_may_name_tokens_or_texts_and_may_ban(model):
     fields = {"prompt": [5.0, 6], "logit_bias": [[7, False], ["a", 2], [A, 1]], "ignore_eos": True, "seed": 2**32 - 1}
-    question = question_of(model, parse(json.dumps(fields).encode(), Completion))
+    question = question_of(model, read(Completions, **fields))
     assert question.prompt == [5, 6]
     assert question.sampling.biases == {7: -math.inf, A: 3, END: -math.inf}
     assert question.sampling.seed is None
@@ -197,33 +247,4 @@ def test_biases_may_name_tokens_or_texts_and_may_ban(model):
 def test_too_much_biased_text_is_refused(model):
     fields = {"prompt": "a", "logit_bias": [["a" * 1000, 1]] * 101}
     with pytest.raises(InputError, match="100,000 characters"):
-        question_of(model, parse(json.dumps(fields).encode(), Completion))
-
-
-@pytest.mark.parametrize(("parallel", "names", "reason"), [(True, ["a", "b"], "length"), (False, ["a"], "tool_calls")])
-@pytest.mark.parametrize(
-    ("markup", "call"),
-    [
-        (lambda: format_of("<tool_call>").reader("", {"a": {}}), '<tool_call>{"name": "NAME"}</tool_call>'),
-        (lambda: format_of("<|channel|>").reader("", {}), "<|start|>assistant to=functions.NAME<|message|>{}<|end|>"),
-    ],
-)
-def test_calls_come_one_at_a_time_if_asked(markup, call, parallel, names, reason):
-    answer = Answer(
-        text=call.replace("NAME", "a") + call.replace("NAME", "b"),
-        finish_reason="length",
-        prompt_tokens=1,
-        reused_tokens=0,
-        generated_tokens=1,
-        prompt_seconds=1.0,
-        decoded_tokens=1,
-        decode_seconds=1.0,
-    )
-    (whole,) = Reply(chat(parallel_tool_calls=parallel), markup(), "m").whole(answer)["choices"]
-    assert [call["function"]["name"] for call in whole["message"]["tool_calls"]] == names
-
-    reply = Reply(chat(parallel_tool_calls=parallel, stream=True), markup(), "m")
-    *chunks, last = (chunk["choices"][0] for chunk in (*reply.chunks(answer.text), *reply.closing(answer)))
-    streamed = [call for chunk in chunks for call in chunk["delta"]["tool_calls"]]
-    assert [(call["index"], call["function"]["name"]) for call in streamed] == list(enumerate(names))
-    assert whole["finish_reason"] == last["finish_reason"] == reason
+        question_of(model, read(Completions, **fields))

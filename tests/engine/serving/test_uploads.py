@@ -26,7 +26,7 @@ async def count(request):
     try:
         return PlainTextResponse(str(len(await uploads.read_body(request))))
     except Refusal as refusal:
-        return error_response(refusal)
+        return error_response(request, refusal)
 
 
 @pytest.fixture

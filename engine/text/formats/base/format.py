@@ -72,6 +72,11 @@ class Format:
 
     # Constraints
 
+    @property
+    def call_openers(self) -> tuple[str, ...]:
+        """An answer that has one of these has begun its calls."""
+        return (*self.tags.wrappers, self.tags.call)
+
     def grammar(
         self, prompt: str, tools: Schemas | None = None, schema: Schema | None = None, several: bool = True
     ) -> str:
