@@ -8,6 +8,7 @@ import msgspec
 from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.events import Report
 from rigtune.engine.base.settings import Settings
+from rigtune.engine.base.units import counted
 from rigtune.engine.library.entries import Entry, Measured
 from rigtune.engine.library.summaries import Summary
 from rigtune.engine.measuring.speeds import Workload
@@ -18,7 +19,7 @@ from rigtune.engine.tuning.prediction.prediction import explained, prediction_of
 from rigtune.engine.tuning.prediction.predictor import Predictor
 from rigtune.engine.tuning.prediction.rates.known import Rates
 from rigtune.engine.tuning.prediction.trials import Trials, demand_on_disk
-from rigtune.engine.tuning.results import SETTINGS_OF, Outcome, describe_changes
+from rigtune.engine.tuning.results import SETTINGS_OF, Outcome, placement_label
 from rigtune.engine.tuning.store.profile import ModelIdentity, read_profile, saved_profile_path
 
 
@@ -87,12 +88,13 @@ class Assessor:
 
 def _measured(outcome: Outcome, run: int | None) -> Measured:
     best = outcome.best
+    threads = best.settings.threads
     return Measured(
         decode_tps=best.decode_tps,
         prompt_tps=best.prompt_tps,
         gain=outcome.gain if outcome.verdict == "faster" else None,
         depth=outcome.workload.depth,
         backend=best.backend,
-        settings=describe_changes(outcome.baseline.settings, best.settings),
+        settings=placement_label(best.settings) + (f", {counted(threads, 'thread')}" if threads else ""),
         run=run,
     )

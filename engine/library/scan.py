@@ -120,6 +120,8 @@ def _read_entry(file: _File, summary: Summary) -> Entry:
     entry = _entry(file.found, summary.name)
     entry.shards = len(file.shards)
     entry.modified_at = max((each.st_mtime for each in file.shards), default=0.0)
+    entry.architecture = summary.architecture
+    entry.tensor_bytes = summary.tensor_bytes
     if summary.missing_bytes:
         entry.error = str(cut_off(file.found.path, summary.missing_bytes))
     return entry

@@ -153,6 +153,8 @@ def _append(shard: _Shard, partial: BinaryIO, digest: "hashlib._Hash", meter: _M
     except Exception:
         if partial.tell() == start:
             raise
+    finally:
+        meter.reach(partial.tell(), at_once=True)
     if partial.tell() == start:
         raise RigtuneError(f"The hub sends no more of {shard.file.name}. Resume it later.")
 

@@ -19,7 +19,7 @@ from rigtune.engine.runtime.memory.blocks import BlockKind, PoolSize
 
 _CACHED_CONTEXTS = 8  # full ones. Shorter conversations are kept in greater numbers
 _CHECKPOINTS_PER_CONVERSATION = 3  # where its turn began, where the answer opens, and its end
-_LEAST_CHECKPOINTS_PER_SEQUENCE = 2
+LEAST_CHECKPOINTS_PER_SEQUENCE = 2
 
 
 def kind_of(attention: Attention, size: PoolSize) -> BlockKind:
@@ -39,12 +39,16 @@ def pool_bytes(operations: Iterable[Operation], size: PoolSize, kv_format: KvFor
     return total
 
 
+def least_blocks(settings: Settings, context: int) -> int:
+    if settings.kv_pool:
+        return chunk_count(max(context, settings.kv_pool))
+    return chunk_count(context) + settings.sequence_count - 1
+
+
 def least_pool(plan: Plan, settings: Settings, context: int) -> PoolSize:
     """With this, any one sequence can fill its context, while the others wait."""
-    blocks = chunk_count(max(context, settings.kv_pool or 0))
-    if not settings.kv_pool:
-        blocks += settings.sequence_count - 1
-    return _pool_of(plan, settings, context, blocks, _LEAST_CHECKPOINTS_PER_SEQUENCE * settings.sequence_count)
+    blocks = least_blocks(settings, context)
+    return _pool_of(plan, settings, context, blocks, LEAST_CHECKPOINTS_PER_SEQUENCE * settings.sequence_count)
 
 
 def largest_pool(
@@ -57,7 +61,7 @@ def largest_pool(
     limit_bytes = pool_bytes(operations, least, kv_format) + spare_bytes
     conversations = settings.sequence_count + _CACHED_CONTEXTS
     more_blocks = 0 if settings.kv_pool else conversations * chunk_count(context) - least.blocks
-    least_checkpoints = _LEAST_CHECKPOINTS_PER_SEQUENCE * settings.sequence_count
+    least_checkpoints = LEAST_CHECKPOINTS_PER_SEQUENCE * settings.sequence_count
     more_checkpoints = conversations * _CHECKPOINTS_PER_CONVERSATION - least_checkpoints
     for percent in range(100, 0, -1):
         blocks = least.blocks + more_blocks * percent // 100

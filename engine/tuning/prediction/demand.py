@@ -12,7 +12,7 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.kv_layout import state_bytes
 from rigtune.engine.model.layouts import repacked_bytes
 from rigtune.engine.plan.forward_pass import Plan
-from rigtune.engine.plan.operations import Attention, Index
+from rigtune.engine.plan.operations import Attention
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.memory.footprint import activation_bytes_per_token
 from rigtune.engine.tuning.llama.kv_cache import CacheOptions, Hyperparameters, Slots, cache_bytes_by_layer
@@ -39,7 +39,7 @@ class Layer(msgspec.Struct, frozen=True, omit_defaults=True):
     window: int = 0  # positions kept; 0 is all
     reach: int = 0  # positions attended to; 0 is all
     state_bytes: int = 0  # of a recurrence, for each sequence
-    index_bytes: int = 0  # kept for each position, to choose those that are attended to
+    state_bytes_per_position: int = 0  # such as an indexer's keys
 
     @property
     def dense_bytes(self) -> int:
@@ -105,16 +105,18 @@ def _from_plan(model: ModelFile, plan: Plan) -> Demand:
         (experts if product.routing else dense)[product.layer].append(matrix)
     attentions = {each.layer: _attending(each) for each in plan.operations if isinstance(each, Attention)}
     states: Counter[int | None] = Counter()
-    for recurrence in plan.recurrences:
-        states[recurrence.layer] += state_bytes(recurrence, context=0)
-    indexes = {each.layer: state_bytes(each, _SPAN) // _SPAN for each in plan.operations if isinstance(each, Index)}
+    growths: Counter[int | None] = Counter()
+    for operation in plan.operations:
+        fixed_bytes = state_bytes(operation, context=0)
+        states[operation.layer] += fixed_bytes
+        growths[operation.layer] += (state_bytes(operation, _SPAN) - fixed_bytes) // _SPAN
     layers = [
         msgspec.structs.replace(
             attentions.get(layer, Layer()),
             dense=_by_type(dense[layer], repacked=True),
             experts=_by_type(experts[layer], repacked=True),
             state_bytes=states[layer],
-            index_bytes=indexes.get(layer, 0),
+            state_bytes_per_position=growths[layer],
         )
         for layer in sorted(layer for layer in dense if layer is not None)
     ]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from rigtune.engine.base.idlist import parse_ids
 from rigtune.engine.base.settings import Settings, size_in_bytes
-from rigtune.engine.base.units import round_up
 from rigtune.engine.machine.arrangement import Arrangement
-from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, KV_SPLITS
+from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, KV_FORMATS, chunk_count, window_chunks
+from rigtune.engine.model.layouts import TILE_ROWS
+from rigtune.engine.runtime.memory.pool_size import LEAST_CHECKPOINTS_PER_SEQUENCE, least_blocks
 from rigtune.engine.tuning.prediction.demand import Demand, Layer
 from rigtune.engine.tuning.prediction.findings import GpuUse, Memory, NodeUse
 from rigtune.engine.tuning.prediction.rates.known import Card, Rates
@@ -28,7 +29,7 @@ class GpuShare:
 
 
 def kv_bytes_per_value(settings: Settings) -> float:
-    return 2.0
+    return KV_FORMATS[settings.kv_type].value_tile_bytes / (TILE_ROWS * CHUNK_POSITIONS)
 
 
 def cards_of(settings: Settings, cards: list[Card]) -> tuple[Card, ...]:
@@ -112,10 +113,13 @@ def _room_bytes(cards: tuple[Card, ...]) -> int:
 
 
 def _kept_bytes(layer: Layer, settings: Settings) -> int:
-    """The KV cache and recurrent state of every sequence."""
-    positions = round_up(settings.context or 0, CHUNK_POSITIONS)
-    if layer.window:
-        positions = min(positions, round_up(layer.window + settings.batch + 1, KV_SPLITS * CHUNK_POSITIONS))
-    values = 0 if layer.borrows_kv else positions * layer.kv_values
-    other_bytes = layer.state_bytes + positions * layer.index_bytes
-    return settings.sequence_count * round(values * kv_bytes_per_value(settings) + other_bytes)
+    """The KV cache and recurrent state in the least pool that the engine accepts."""
+    context = settings.context or 0
+    sequences = settings.sequence_count
+    checkpoints = LEAST_CHECKPOINTS_PER_SEQUENCE * sequences
+    chunks = least_blocks(settings, context)
+    if layer.window and window_chunks(layer.window, settings.batch) < chunk_count(context):
+        chunks = sequences * window_chunks(layer.window, settings.batch) + checkpoints * window_chunks(layer.window, 0)
+    values = 0 if layer.borrows_kv else chunks * CHUNK_POSITIONS * layer.kv_values
+    state_bytes = layer.state_bytes + context * layer.state_bytes_per_position
+    return round(values * kv_bytes_per_value(settings)) + (sequences + checkpoints) * state_bytes

@@ -80,9 +80,10 @@ class Trials:
 
 
 def _usable(trials: list[Trial], tuning: Tuning, demand: Demand) -> list[Timed]:
-    """A speed that drafts raised says little of the machine."""
+    """A speed that drafts raised, or that is a server's sum over its clients, says little of the machine."""
+    workload = tuning.outcome.workload
     return [
-        Timed(trial, tuning.outcome.workload, demand)
+        Timed(trial, workload, demand)
         for trial in trials
-        if trial.prompt_tps and trial.decode_tps and trial.draft_acceptance is None
+        if trial.draft_acceptance is None and trial.depth is None and workload.clients <= trial.settings.sequence_count
     ]
