@@ -28,4 +28,5 @@ class SharedState:
         self.found_models = Observable[list[str]]([])  # the library's paths, for the header to offer
         self.topology: Observable[Topology | None] = Observable(None)
         self.last_tuned: Observable[Profile | None] = Observable(None)  # by this window
+        self.time_left = Observable("")  # of the running job, in words
         self.activity = Observable("")  # such as "Decoding", which the header shows while no job runs

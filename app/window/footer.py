@@ -13,7 +13,7 @@ from rigtune.widgets.parts.layouts import STRETCH, holder, row
 from rigtune.widgets.parts.text import ElidedLabel
 from rigtune.widgets.theme import theme
 
-_HEIGHT = 32
+_HEIGHT = 29
 _BAR_STEPS = 1000
 
 

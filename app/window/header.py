@@ -18,14 +18,13 @@ from rigtune.widgets.theme import theme
 if TYPE_CHECKING:
     from rigtune.engine.machine.topology import Topology
 
-_HEIGHT = 52
+_HEIGHT = 51
 _FILLER = re.compile(r"\((?:R|TM)\)|@.*|\d+-Cores?|\b(?:CPU|Processor|NVIDIA|GeForce)\b", re.IGNORECASE)
 
 
 class Header(QFrame):
     def __init__(self, context: Context, picker: ModelPicker, menus: QMenuBar) -> None:
         super().__init__()
-        self.setObjectName("header")
         self._context = context
         self._lamp = Icon("circle-fill", "accent", 9)
         self.activity = ElidedLabel(style="small", tone="soft")
@@ -40,11 +39,14 @@ class Header(QFrame):
         self.setFixedHeight(_HEIGHT)
         context.host.changed.connect(self._show_activity)
         context.state.activity.subscribe(lambda _: self._show_activity())
+        context.state.time_left.subscribe(lambda _: self._show_activity())
         context.state.topology.subscribe(self._show_machine)
 
     def _show_activity(self) -> None:
         jobs = self._context.host.exclusive_jobs
-        text = jobs[0].command.title if jobs else self._context.state.activity.value
+        state = self._context.state
+        parts = [jobs[0].command.title, state.time_left.value] if jobs else [state.activity.value]
+        text = " · ".join(filter(None, parts))
         self.activity.setText(text)
         self._lamp.setVisible(bool(text))
 

@@ -29,7 +29,7 @@ class ModelPicker(QPushButton):
         super().__init__()
         self._context = context
         self._problem = problem
-        self._key = f"hosts/{context.host.name or 'local'}"  # paths mean nothing on another machine
+        self._key = context.host_key
         self._inspection: Job | None = None
         self.name = ElidedLabel(style="strong")
         self.detail = ElidedLabel(style="small", tone="muted")

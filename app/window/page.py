@@ -1,9 +1,11 @@
 """What a page is given, and what the frame may ask of it."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from PySide6.QtCore import QObject, Signal
+from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QWidget
 
 from rigtune.app.hosts.host import Host
@@ -26,7 +28,7 @@ class Context(QObject):
     model_wanted = Signal(str)
     model_dialog_wanted = Signal()
     tune_wanted = Signal(list)  # the tuner's arguments
-    result_wanted = Signal(object, str)  # a profile, and where it is from
+    run_wanted = Signal(object, int)  # the profile of a run in the history, and its number
     serve_wanted = Signal(object)  # a profile, or None
 
     def __init__(self, host: Host, sysroot: Path, parent: QObject | None = None) -> None:
@@ -35,6 +37,7 @@ class Context(QObject):
         self.sysroot = sysroot
         self.state = SharedState()
         self.preferences = Preferences()
+        self.host_key = f"hosts/{host.name or 'local'}"  # for remembering paths, which mean nothing on another machine
 
     def open_page(self, name: PageName) -> None:
         self.page_wanted.emit(name)
@@ -64,6 +67,13 @@ class Page(QWidget):
         self.status = Observable("")  # the footer shows it while no job runs
         self.body = column(spacing=theme.space.gap, margin=theme.space.gap)
         self.setLayout(self.body)
+
+    def add_action(self, text: str, act: Callable[[], object], shortcut: str = "") -> QAction:
+        action = QAction(text, self)
+        action.setShortcut(QKeySequence(shortcut))
+        action.triggered.connect(lambda: act())
+        self.addAction(action)
+        return action
 
     def open_file(self, path: Path) -> None:
         """Show a file of a kind that `PAGES` lists for this page."""

@@ -21,8 +21,7 @@ from rigtune.app.window.page import Context, Page, PageName
 from rigtune.app.window.pages import PAGES
 from rigtune.engine.base.files import data_directory
 from rigtune.widgets.parts.banner import Banner
-from rigtune.widgets.parts.layouts import column, row
-from rigtune.widgets.theme import theme
+from rigtune.widgets.parts.layouts import Rule, column, row
 
 if TYPE_CHECKING:
     from rigtune.engine.tuning.store.profile import Profile
@@ -57,7 +56,7 @@ class Window(QWidget):
         self.host.password_needed.connect(self._ask_for_password)
         self.context.page_wanted.connect(self.open_page)
         self.context.tune_wanted.connect(self._tune)
-        self.context.result_wanted.connect(self._show_result)
+        self.context.run_wanted.connect(self._show_run)
         self.context.serve_wanted.connect(self._serve)
 
     def start(self) -> None:
@@ -129,9 +128,8 @@ class Window(QWidget):
             holder.setAccessibleName(PAGES[name].title)
             holder.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             self._stack.addWidget(holder)
-        notices = column(self.problem)
-        notices.setContentsMargins(theme.space.gap, 0, theme.space.gap, 0)
-        main = column(self.header, notices, (self._stack, 1), self.footer, spacing=0)
+        self.problem.setProperty("spans", True)
+        main = column(self.header, Rule(), self.problem, (self._stack, 1), Rule(), self.footer, spacing=0)
         self.setLayout(row(self.navigation, (main, 1), spacing=0))
         self._stack.setFocus()  # or the first button would wear the focus ring
 
@@ -161,8 +159,8 @@ class Window(QWidget):
         else:
             page.show_setup()
 
-    def _show_result(self, profile: "Profile", origin: str) -> None:
-        self.open_page("tune").show_profile(profile, origin)
+    def _show_run(self, profile: "Profile", number: int) -> None:
+        self.open_page("tune").show_profile(profile, f"Replayed from run {number} of the history.", number)
 
     def _serve(self, profile: "Profile | None") -> None:
         self.open_page("serve").serve(profile)

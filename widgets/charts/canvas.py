@@ -108,7 +108,7 @@ def round_ticks(highest: float, most: int) -> list[float]:
     if highest <= 0:
         return [0.0]
     least_step = highest / max(1, most)
-    power = 10 ** math.floor(math.log10(least_step))
+    power = 10.0 ** math.floor(math.log10(least_step))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least_step)
     return [round(index * step, 9) for index in range(int(highest / step + 1e-9) + 1)]
 

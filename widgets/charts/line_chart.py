@@ -27,7 +27,7 @@ class Series:
     points: list[Point]
     tone: Tone = "accent"
     line: Literal["none", "straight", "steps"] = "straight"  # steps are filled below
-    marker: Literal["none", "dot", "speck", "diamond", "cross"] = "dot"
+    marker: Literal["none", "dot", "speck", "diamond"] = "dot"
     name: str = ""  # for the legend
 
 
@@ -175,8 +175,5 @@ class LineChart(Painted):
                 canvas.painter.setPen(Qt.PenStyle.NoPen)
                 canvas.painter.setBrush(colour)
                 canvas.painter.drawPolygon(QPolygonF([centre + offset for offset in offsets]))
-            case "cross":
-                for offset in (QPointF(3, 3), QPointF(3, -3)):
-                    canvas.line(centre - offset, centre + offset, colour, 1.5)
         if point.tip:
             canvas.tip(QRectF(centre.x() - 6, centre.y() - 6, 12, 12), point.tip)

@@ -37,7 +37,7 @@ class Badge(QFrame):
         super().__init__()
         self.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         self._icon = Icon(icon, tone, 13)
-        self._label = label(style="small_strong")
+        self._label = label(style="small_strong", tabular=True)
         content = row(self._icon, self._label, spacing=theme.space.tight)
         content.setContentsMargins(7, 3, 7, 3)
         self.setLayout(content)

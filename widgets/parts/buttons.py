@@ -43,22 +43,21 @@ def button(
     return widget
 
 
-class Segmented(QFrame):
+class Choice(QFrame):
+    """Buttons of which one is chosen, at first the first. `name` is for screen readers."""
+
     chosen = Signal(str)  # the key
 
-    def __init__(self, name: str, choices: Mapping[str, str]) -> None:
-        """`name` is for screen readers, and `choices` gives each key its text."""
+    def __init__(self, name: str, buttons: dict[str, QPushButton]) -> None:
         super().__init__()
         self.setAccessibleName(name)
-        self.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
-        self.buttons = {key: button(text) for key, text in choices.items()}
+        self.buttons = buttons
         self._group = QButtonGroup(self)
-        for number, choice in enumerate(self.buttons.values()):
+        for number, choice in enumerate(buttons.values()):
             choice.setCheckable(True)
             choice.setChecked(number == 0)
             self._group.addButton(choice, number)
         self._group.idToggled.connect(self._announce)
-        self.setLayout(row(*self.buttons.values(), spacing=0, margin=2))
 
     @property
     def current(self) -> str:
@@ -71,3 +70,11 @@ class Segmented(QFrame):
     def _announce(self, number: int, checked: bool) -> None:
         if checked:
             self.chosen.emit(self.current)
+
+
+class Segmented(Choice):
+    def __init__(self, name: str, choices: Mapping[str, str]) -> None:
+        """`choices` gives each key its text."""
+        super().__init__(name, {key: button(text) for key, text in choices.items()})
+        self.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
+        self.setLayout(row(*self.buttons.values(), spacing=0, margin=2))

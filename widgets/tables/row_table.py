@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
+from PySide6.QtGui import QFontMetrics
 from PySide6.QtWidgets import QHeaderView, QTableView
 
 from rigtune.widgets.parts.text import plain_tooltip
@@ -14,7 +15,7 @@ from rigtune.widgets.theme import Tone, theme
 _ROW_HEIGHT = 30
 _WIDEST_COLUMN = 320
 _ROWS_THAT_SIZE_COLUMNS = 30
-_CELL_PADDING = 22
+_CELL_PADDING = 24
 _ROLE = Qt.ItemDataRole
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
@@ -129,7 +130,7 @@ class RowTable(QTableView):
         header = self.horizontalHeader()
         self._rows.replace(headings, items, cells_of)
         self._rows.sort(header.sortIndicatorSection(), header.sortIndicatorOrder())
-        metrics = self.fontMetrics()
+        metrics = QFontMetrics(theme.font(tabular=True))  # the wider of the two
         for column, heading in enumerate(headings[:-1]):
             texts = [heading, *(self.text(row, column) for row in range(min(len(items), _ROWS_THAT_SIZE_COLUMNS)))]
             self.setColumnWidth(column, min(_WIDEST_COLUMN, _CELL_PADDING + max(map(metrics.horizontalAdvance, texts))))

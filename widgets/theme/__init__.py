@@ -77,6 +77,7 @@ class Theme(QObject):
         values = asdict(colours) | asdict(self.space)
         for tone in _BADGE_TONES:
             values[f"{tone}_wash"] = mixed(colours.card, getattr(colours, tone), _WASH_SHARE).name()
+        values["accent_tint"] = mixed(colours.card, colours.accent, _WASH_SHARE / 2).name()
         values["accent_edge"] = mixed(colours.card, colours.accent, 0.5).name()
         values["accent_hover"] = mixed(colours.accent, colours.text, 0.2).name()
         values["resources"] = RESOURCES

@@ -1,121 +1,234 @@
-"""Starts the tuner, and draws its trials as they end."""
+"""Starts the tuner, follows its events, and offers what to do with its result."""
 
+import time
 from pathlib import Path
-from typing import Any
 
-from PySide6.QtWidgets import QLabel, QPushButton
+from PySide6.QtCore import QTimer
 
-from rigtune.app.cli.results.tuning import PlanResult, TuneResult
+from rigtune.app.cli.results.tuning import TuneResult
+from rigtune.app.hosts.background import in_background
 from rigtune.app.hosts.command import Command, Lane
 from rigtune.app.hosts.job import Job
+from rigtune.app.state.tuning_run import EVENTS, TuningRun
+from rigtune.app.window.notification import notify
 from rigtune.app.window.page import Context, Page
-from rigtune.app.window.pages.tune.form import TuneForm
-from rigtune.app.window.pages.tune.results import ResultsPage
-from rigtune.engine.base.events import Event, Notice, Progress
-from rigtune.engine.tuning.results import (
-    TUNING_STAGE,
-    Trial,
-    TrialEnded,
-    TuningPlan,
-    describe_changes,
-)
-from rigtune.engine.tuning.stages import HELD_OUT_STAGES
-from rigtune.engine.tuning.store.profile import Profile
+from rigtune.app.window.pages.tune.export_dialog import ExportDialog
+from rigtune.app.window.pages.tune.recheck import RECHECK_TIP, RecheckCard
+from rigtune.app.window.pages.tune.run_view import RunView
+from rigtune.app.window.pages.tune.setup import Setup
+from rigtune.app.window.pages.tune.verdict import VerdictCard
+from rigtune.app.window.pages.tune.wording import duration
+from rigtune.engine.base.events import Event, Progress
+from rigtune.engine.tuning.results import TrialStarted
+from rigtune.engine.tuning.store.profile import Profile, read_profile
 from rigtune.widgets.parts.banner import Banner
-from rigtune.widgets.text import label, row_of
-from rigtune.widgets.tuning.trial_plot import TrialPlot
-from rigtune.widgets.tuning.trial_table import TrialTable
+from rigtune.widgets.parts.buttons import button
+
+LONG_RUN_SECONDS = 60  # after which its owner has probably turned away
+_REDRAW_PAUSE_MS = 200  # joins the events that come together, such as a resumed run's trials
+_CLOCK_MS = 15_000
 
 
 class TunePage(Page):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.results = ResultsPage(context)
-        self.trials: list[Trial] = []
-        self.start_button, self.plan_button = QPushButton("&Tune"), QPushButton("Show &plan")
-        self.start_button.setProperty("kind", "primary")
-        self.start_button.clicked.connect(lambda: self.start([]))
-        self.plan_button.clicked.connect(self._plan)
-        self.form = TuneForm(self.plan_button, self.start_button)
-        self.problem, self.notes, self.standing, self._time_left = Banner(), label(role="quiet"), label(), QLabel()
-        self._plot, self.table = TrialPlot(), TrialTable(visible_rows=6)
-
-        column = self.body
-        for widget in (self.form, self.problem, self.notes):
-            column.addWidget(widget)
-        column.addLayout(row_of(self.standing, self._time_left))
-        column.addWidget(self._plot, 1)
-        column.addWidget(self.table)
-        column.addWidget(self.results)
-        self._show_trials()
+        self.job: Job | None = None
+        self.latest: TuningRun | None = None  # that this window started
+        self._started_at = 0.0
+        self._ends_at: float | None = None
+        self.setup = Setup(context)
+        self.problem = Banner()
+        self.recheck = RecheckCard(context.host, self.problem)
+        self._make_buttons()
+        self._make_actions()
+        actions = (self.serve_button, self.resume_button, self.export_button, self.continue_button, self.stop_button)
+        self.verdict = VerdictCard(*actions)
+        tools = [self.recheck_button, self.back_button, self.new_button]
+        self.view = RunView(self.verdict, list(tools), [self.problem, self.recheck])
+        self.body.addWidget(self.setup)
+        self.body.addWidget(self.view)
+        self._redraw = QTimer(self, singleShot=True, interval=_REDRAW_PAUSE_MS)
+        self._redraw.timeout.connect(self._refresh)
+        self._clock = QTimer(self, interval=_CLOCK_MS)
+        self._clock.timeout.connect(self._show_time_left)
+        self.setup.start_wanted.connect(self.start)
+        self.setup.last_run_wanted.connect(lambda: self._show_run(self.view.run))
+        self.show_setup()
 
     def show_setup(self) -> None:
-        self.start_button.setFocus()
+        """Or the running tune, since there is one at a time."""
+        if self.job and self.latest:
+            self._show_run(self.latest)
+            return
+        self.view.hide()
+        self.setup.back_button.setVisible(self.view.run.profile is not None)
+        self.setup.show()
+        self._refresh()
+
+    def start(self, arguments: list[str], input_text: str = "") -> None:
+        if self.job:
+            self.show_setup()
+            self.problem.show_warning("A tune is running already. Stop it, or let it finish.")
+            return
+        for job in self.context.host.exclusive_jobs:
+            if job.command.lane == Lane.SERVING:  # it would never give way
+                job.stop()
+        self.latest = TuningRun()
+        self.latest.is_running = True
+        self._started_at = time.monotonic()
+        command = Command("Tuning", arguments, TuneResult, Lane.MEASURING, EVENTS, input_text)
+        self.job = self.context.host.run(command, self._finish, self._fail)
+        self.job.reported.connect(self._hear)
+        self.job.ended.connect(self._end)
+        self._show_run(self.latest)
+
+    def show_profile(self, profile: Profile, origin: str, number: int | None = None) -> None:
+        run = TuningRun.of_profile(profile, origin, number)
+        run.is_replayed = True
+        self._show_run(run)
 
     def open_file(self, path: Path) -> None:
-        self.results.open_profile(path)
+        def refuse(message: str) -> None:
+            if self.setup.isHidden():
+                self.problem.show_error(message)
+            else:
+                self.setup.show_failure(message, "", None)
 
-    def show_profile(self, profile: Profile, origin: str) -> None:
-        self.results.show_profile(profile, origin)
+        origin = f"Replayed from {path}."
+        in_background(self, lambda: read_profile(path), lambda profile: self.show_profile(profile, origin), refuse)
 
-    def start(self, arguments: list[str]) -> None:
-        """With no arguments, as the form says."""
-        self.trials = []
-        self._show_trials()
-        self.start_button.setEnabled(False)
-        job = self._job("Tuning", arguments, TuneResult)
-        job.succeeded.connect(self.results.show_result)
-        job.ended.connect(self._time_left.clear)
-        job.ended.connect(lambda: self.start_button.setEnabled(True))
+    def shut_down(self) -> None:
+        self.setup.form.remember()
 
-    def _plan(self) -> None:
-        job = self._job("Planning", [], PlanResult, "--plan")
-        job.succeeded.connect(lambda result: self._note(result.describe()))
+    def _make_buttons(self) -> None:
+        self.serve_button = button("Serve now", self._serve, "primary", "play-fill", large=True)
+        self.serve_button.setMinimumWidth(140)
+        self.resume_button = button("Resume", self._resume, icon="arrow-clockwise", large=True)
+        self.resume_button.setToolTip("Go on from the trials that are done, and confirm the result.")
+        self.export_button = button("Export…", self._export, icon="export", large=True)
+        self.export_button.setToolTip("A script, a systemd unit, llama-swap's config, a report and more (Ctrl+E)")
+        self.continue_button = button("Continue without waiting", self._continue, large=True)
+        self.stop_button = button("Stop", self._stop, icon="stop-fill", large=True)
+        self.stop_button.setToolTip("The trials that are done are kept, and can be resumed.")
+        self.recheck_button = button("Check for a slowdown", self._recheck, tip=RECHECK_TIP)
+        self.back_button = button("Back to the running tune", self.show_setup)
+        self.new_button = button("New tune", self.show_setup, icon="plus")
 
-    def _job(self, title: str, arguments: list[str], result: Any, *more: str) -> Job:
-        self.problem.hide()
-        self.notes.clear()
-        arguments = arguments[1:] or [*self.form.arguments(), *self.context.state.model.value.arguments()]
-        job = self.context.host.run(
-            Command(
-                title,
-                ["tune", *more, *arguments],
-                result,
-                Lane.MEASURING,
-                (TuningPlan, TrialEnded),
-                self.form.command(),
-            )
-        )
-        job.reported.connect(self._show_event)
-        job.failed.connect(self.problem.show_error)
-        return job
+    def _make_actions(self) -> None:
+        self._actions = {
+            self.add_action("&Start tuning", self.setup.start, "Ctrl+Return"): self.setup.start_button,
+            self.add_action("&New tune", self.show_setup, "Ctrl+N"): self.new_button,
+            self.add_action("Ser&ve this result", self._serve): self.serve_button,
+            self.add_action("&Export…", self._export, "Ctrl+E"): self.export_button,
+            self.add_action("&Check for a slowdown", self._recheck): self.recheck_button,
+        }
 
-    def _show_event(self, event: Event) -> None:
-        # Nothing is redrawn while a trial runs, so the window does not distort it.
-        match event:
-            case TuningPlan():
-                self._note(event.describe())
-            case Notice():
-                self._note(event.message)
-            case Progress() if event.stage.startswith(TUNING_STAGE) and event.total:
-                self._time_left.setText(f"At most {event.total - event.done:.0f} s left")
-            case TrialEnded():
-                self.trials.append(event.trial)
-                self._show_trials()
+    def _show_run(self, run: TuningRun) -> None:
+        if run is not self.view.run:
+            self.problem.hide()
+            self.recheck.hide()
+        self.setup.hide()
+        self.view.show_run(run)
+        self.view.show()
+        self._refresh()
 
-    def _note(self, text: str) -> None:
-        self.notes.setText(f"{self.notes.text()} {text}".strip())
+    def _refresh(self) -> None:
+        run = self.view.run
+        is_provisional = not run.is_running and (not run.profile or bool(run.outcome and not run.is_confirmed))
+        is_waiting = bool(self.job and "--wait" in self.job.command.arguments and not run.plan and run.notices)
+        self.serve_button.setVisible(bool(run.profile and run.profile.model))
+        self.export_button.setVisible(run.profile is not None)
+        self.resume_button.setVisible(is_provisional and (run.number is not None or run is self.latest))
+        self.stop_button.setVisible(run.is_running)
+        self.continue_button.setVisible(run.is_running and is_waiting)
+        self.recheck_button.setVisible(run.is_confirmed and not self.job)
+        self.back_button.setVisible(bool(self.job) and not run.is_running)
+        self.new_button.setVisible(not self.job)
+        for action, twin in self._actions.items():
+            is_in_view = self.setup.isHidden() != self.setup.isAncestorOf(twin)
+            action.setEnabled(is_in_view and not twin.isHidden())
+        self.view.refresh()
 
-    def _show_trials(self) -> None:
-        self._plot.show_trials(self.trials)
-        self.table.show_trials(self.trials)
-        self.table.scrollToBottom()
-        searched = [trial for trial in self.trials if trial.decode_tps and trial.stage not in HELD_OUT_STAGES]
-        if not searched:
-            self.standing.setText("The baseline is measured first.")
+    def _hear(self, event: Event) -> None:
+        assert self.latest
+        self.latest.take(event)
+        if isinstance(event, TrialStarted) and event.budget_seconds:
+            self._ends_at = time.monotonic() + event.budget_seconds - event.spent_seconds
+            self._clock.start()
+            self._show_time_left()
+        # Within a trial nothing is redrawn, so that the window does not distort it.
+        is_within_trial = isinstance(event, Progress) and self.latest.current is not None
+        if self.view.run is self.latest and not is_within_trial and not self._redraw.isActive():
+            self._redraw.start()
+
+    def _show_time_left(self) -> None:
+        seconds_left = self._ends_at - time.monotonic() if self._ends_at else 0
+        self.context.state.time_left.set(f"at most {duration(seconds_left)} left" if seconds_left > 0 else "")
+
+    def _finish(self, tuned: TuneResult) -> None:
+        assert self.latest
+        if tuned.profile_path:
+            use = "Export gives the command." if tuned.profile.llama else "rigtune run now uses it."
+            origin = f"The profile is saved as {tuned.profile_path}. {use}"
+        else:
+            origin = tuned.profile_error or "This result is provisional, so the earlier profile is kept."
+        run = TuningRun.of_profile(tuned.profile, origin, tuned.run)
+        run.notices = self.latest.notices
+        self.latest = run
+        self._show_run(run)
+        if tuned.profile_error:
+            self.problem.show_error(tuned.profile_error)
+        self.context.state.last_tuned.set(tuned.profile)
+        self._announce("Tuning has finished", tuned.headline())
+
+    def _fail(self, message: str, details: str) -> None:
+        assert self.job and self.latest
+        if any(not trial.error for trial in self.latest.trials):
+            self._show_run(self.latest)
+            self.problem.show_error(message, details)
+        else:
+            self.setup.show_failure(message, details, self.job.error.cause)
+        self._announce("Tuning has failed", message)
+
+    def _end(self) -> None:
+        assert self.latest
+        self.job = None
+        self.latest.is_running = False
+        self._ends_at = None
+        self._clock.stop()
+        self._show_time_left()
+        if self.view.run is self.latest and not self.latest.baseline:  # there is nothing to show
+            self.show_setup()
+        self._refresh()
+
+    def _announce(self, title: str, text: str) -> None:
+        was_stopped = self.job is not None and self.job.is_stopping
+        if not was_stopped and time.monotonic() - self._started_at >= LONG_RUN_SECONDS:
+            notify(self.window(), title, text)
+
+    def _stop(self) -> None:
+        if self.job:
+            self.job.stop()
+
+    def _continue(self) -> None:
+        if not self.job:
             return
-        best = min(searched, key=lambda trial: trial.seconds(self.form.goal.currentData()))
-        self.standing.setText(
-            f"Fastest trial so far, unconfirmed: {describe_changes(searched[0].settings, best.settings)}, "
-            f"with {best.prompt_tps:.1f} prompt and {best.decode_tps:.1f} decode tokens/s."
-        )
+        command = self.job.command
+        arguments = [word for word in command.arguments if word != "--wait"]
+        self.job.ended.connect(lambda: self.start(arguments, command.input_text))
+        self.job.cancel()
+
+    def _resume(self) -> None:
+        number = self.view.run.number
+        self.start(["tune", f"--resume={number}" if number else "--resume"])
+
+    def _serve(self) -> None:
+        self.context.serve(self.view.run.profile)
+
+    def _export(self) -> None:
+        if self.view.run.profile:
+            ExportDialog(self.view.run.profile, self.context, self).open()
+
+    def _recheck(self) -> None:
+        if self.view.run.profile:
+            self.recheck.check(self.view.run.profile)
