@@ -1,6 +1,5 @@
-from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import click
 import msgspec
@@ -8,12 +7,17 @@ import msgspec
 from rigtune.app.cli.options import Number, all_settings, given, json_option, model_argument, workload_options
 from rigtune.app.cli.output import Output, print_table
 from rigtune.engine.base.declarations import flag_of, text_of
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.events import Notice
 from rigtune.engine.base.settings import DECLARATIONS
 from rigtune.engine.base.units import format_bytes
 from rigtune.engine.measuring.speeds import Speeds, Workload
 
 if TYPE_CHECKING:
     from rigtune.app.cli.choice import Choice
+    from rigtune.app.cli.results.model import BenchResult
+    from rigtune.engine.expert_cache.rates import ExpertRates
+    from rigtune.engine.runtime.runner import Runner
 
 _Row = tuple[str, str]
 
@@ -24,6 +28,13 @@ _Row = tuple[str, str]
 @workload_options(fewest_tokens=0)
 @click.option("-r", "--repeats", type=Number(1, 1000), default=3, metavar="N", help="Runs of each test.")
 @click.option("--breakdown", is_flag=True, help="Show time and bytes per operation, and time spent at barriers.")
+@click.option(
+    "--text",
+    type=click.File(encoding="utf-8-sig", errors="replace"),
+    metavar="F",
+    help="Answer this file's text greedily, in at most -n tokens, and time that. Speculation shows only here.",
+)
+@click.option("--raw", is_flag=True, help="Continue --text as it is, without the chat template.")
 @json_option
 @click.pass_obj
 def command(
@@ -35,17 +46,28 @@ def command(
     depth: int,
     repeats: int,
     breakdown: bool,
+    text: TextIO | None,
+    raw: bool,
     **flags: str | None,
 ) -> None:
     """Measure prompt and decode speed with given settings."""
     if not prompt_tokens and not decode_tokens:
         raise click.UsageError("-p and -n are both 0, so there is nothing to measure.")
-    from rigtune.app.cli.choice import choose
-
-    choice = choose(model, profile, flags, output.report, any_backend=True, measures=True)
     asked = {"prompt_tokens": prompt_tokens, "decode_tokens": decode_tokens, "depth": depth}
     source_of = click.get_current_context().get_parameter_source
     typed = {name: count for name, count in asked.items() if source_of(name) != click.core.ParameterSource.DEFAULT}
+    if text and (typed.keys() - {"decode_tokens"} or breakdown or not decode_tokens):
+        raise click.UsageError("--text is the whole prompt, so it takes no -p, -d or --breakdown, and -n above 0.")
+    if raw and not text:
+        raise click.UsageError("--raw says how to read --text. Give that too.")
+    from rigtune.app.cli.choice import choose
+
+    choice = choose(model, profile, flags, output.report, any_backend=True, measures=True)
+    if text:
+        if choice.profile.backend != "embedded":
+            raise click.UsageError("--text is for the embedded engine, and this is a profile of llama.cpp.")
+        _bench_text(output, choice, text, raw, decode_tokens, repeats)
+        return
     tuned = choice.profile.measurements
     workload = msgspec.structs.replace(tuned.workload if tuned else Workload(), **typed)
     tuned_rows = []
@@ -84,54 +106,103 @@ def _bench_embedded(
     from rigtune.engine.runtime.memory.footprint import with_room_for
 
     settings = with_room_for(workload.context, build_plan(choice.model), choice.settings)
+    if settings.speculation != "off":
+        output.report(Notice("Nothing is drafted for fixed tokens. Give --text to time speculation.", "note"))
+        tuned_rows = []
 
-    from rigtune.app.cli.results.model import BenchResult
     from rigtune.engine.expert_cache.rates import RateMeter
-    from rigtune.engine.kernels.codegen.target import TARGET
     from rigtune.engine.measuring.bench import Bench
-    from rigtune.engine.measuring.evidence import gather_evidence
     from rigtune.engine.measuring.live_rates import reporting_rates
     from rigtune.engine.runtime.runner import Runner
-    from rigtune.engine.telemetry.monitor.background import BackgroundWatch
 
     with Runner(choice.model, settings, output.report) as runner:
-        with reporting_rates(runner, output.report), closing(BackgroundWatch(runner.topology, output.report)):
+        with reporting_rates(runner, output.report):
             bench = Bench(runner, workload, output.report)
             meter = RateMeter(runner.expert_cache)
             speeds = bench.measure(repeats, breakdown)
             experts = meter.read()
-        evidence = gather_evidence(runner, choice.comparison)
+        result = _result_of(runner, choice, speeds, workload, experts)
+    output.result(result, lambda: _show(choice, result, speeds, tuned_rows))
 
-    def show() -> None:
-        applied = {name: getattr(runner.settings, name) for name in DECLARATIONS}
-        flags = [f"{flag_of(name)} {text_of(value)}" for name, value in applied.items() if value is not None]
-        rows = [
-            ("Model", choice.model.name + (" (synthetic)" if choice.model.synthetic else "")),
-            ("Engine", f"embedded, {TARGET.name}"),
-            ("Settings", " ".join(flags)),
-            *_speed_rows(speeds, workload, settings.sequence_count),
-            *tuned_rows,
-        ]
-        if experts and settings.expert_cache != "off":
-            rows.append(("Expert cache", f"{experts.hit_rate:.1%} hits, {experts.source}"))
-        rows.append(("Placement", f"{evidence.requested} requested"))
-        for name, observation in evidence.observations():
-            rows.append((f"  {name}", f"{observation.status}: {observation.summary}"))
-        print_table(rows)
-        _show_breakdown(speeds)
 
-    result = BenchResult(
+def _bench_text(output: Output, choice: "Choice", file: TextIO, raw: bool, limit: int, repeats: int) -> None:
+    from rigtune.app.cli.prompt_tokens import prompt_tokens
+    from rigtune.engine.architectures import build_plan
+    from rigtune.engine.runtime.memory.footprint import context_of, with_room_for
+    from rigtune.engine.text.tokenizer import load_tokenizer
+
+    plan = build_plan(choice.model)
+    tokenizer = load_tokenizer(choice.model)
+    context = context_of(plan, choice.settings)
+    text = file.read(context * tokenizer.longest_piece + 1).rstrip("\n")
+    if not text.strip():
+        raise InputError("The text is empty. Give --text a file with some.")
+    prompt = prompt_tokens(choice.model, tokenizer, text, None, raw, context, output.report)
+    settings = with_room_for(min(context, len(prompt) + limit), plan, choice.settings)
+
+    from rigtune.engine.expert_cache.rates import RateMeter
+    from rigtune.engine.generation.answers import Question
+    from rigtune.engine.generation.sampling import Sampling
+    from rigtune.engine.measuring.answering import time_question
+    from rigtune.engine.measuring.live_rates import reporting_rates
+    from rigtune.engine.runtime.runner import Runner
+
+    question = Question(prompt, Sampling(temperature=0), limit)
+    with Runner(choice.model, settings, output.report) as runner:
+        with reporting_rates(runner, output.report):
+            meter = RateMeter(runner.expert_cache)
+            runs = time_question(runner, tokenizer, question, repeats, output.report)
+            experts = meter.read()
+        answer = runs.answers[0]
+        result = _result_of(runner, choice, runs.speeds, Workload(len(prompt), answer.decoded_tokens), experts)
+    result.text = answer.text
+    result.draft_acceptance = runs.draft_acceptance
+    rows = []
+    if settings.speculation != "off":
+        accepted = f"{runs.draft_acceptance or 0:.1%} of {runs.drafted_tokens} tokens accepted, over all runs"
+        rows.append(("Drafts", accepted if runs.drafted_tokens else "none was worth checking"))
+    output.result(result, lambda: _show(choice, result, runs.speeds, rows))
+
+
+def _result_of(
+    runner: "Runner", choice: "Choice", speeds: Speeds, workload: Workload, experts: "ExpertRates | None"
+) -> "BenchResult":
+    from rigtune.app.cli.results.model import BenchResult
+    from rigtune.engine.kernels.codegen.target import TARGET
+    from rigtune.engine.measuring.evidence import gather_evidence
+
+    return BenchResult(
         prompt_tps=speeds.prompt_tps,
         decode_tps=speeds.decode_tps,
         **msgspec.structs.asdict(speeds),
         settings=runner.settings,
-        placement=evidence,
+        placement=gather_evidence(runner, choice.comparison),
         experts=experts,
         workload=workload,
         instruction_set=TARGET.name,
         synthetic=choice.model.synthetic,
     )
-    output.result(result, show)
+
+
+def _show(choice: "Choice", result: "BenchResult", speeds: Speeds, more_rows: list[_Row]) -> None:
+    applied = {name: getattr(result.settings, name) for name in DECLARATIONS}
+    flags = [f"{flag_of(name)} {text_of(value)}" for name, value in applied.items() if value is not None]
+    rows = [
+        ("Model", choice.model.name + (" (synthetic)" if choice.model.synthetic else "")),
+        ("Engine", f"embedded, {result.instruction_set}"),
+        ("Settings", " ".join(flags)),
+        *_speed_rows(speeds, result.workload, result.settings.sequence_count),
+        *more_rows,
+    ]
+    if result.experts and result.settings.expert_cache != "off":
+        rows.append(("Expert cache", f"{result.experts.hit_rate:.1%} hits, {result.experts.source}"))
+    rows.append(("Placement", f"{result.placement.requested} requested"))
+    for name, observation in result.placement.observations():
+        rows.append((f"  {name}", f"{observation.status}: {observation.summary}"))
+    print_table(rows)
+    _show_breakdown(speeds)
+    if result.text is not None:
+        print(f"\n{result.text}")
 
 
 def _speed_rows(speeds: Speeds, workload: Workload, sequence_count: int) -> list[_Row]:

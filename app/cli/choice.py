@@ -10,7 +10,7 @@ from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.placement import Observation
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.model.sources import find_model
+from rigtune.engine.model.sources import expanded, find_model
 from rigtune.engine.tuning.store.profile import Profile, read_profile, saved_profile_path
 
 
@@ -60,4 +60,7 @@ def choose(
     settings = profile.settings
     if not measures and isinstance(trained_context, int) and trained_context > 0:
         settings = profile.settings_as_run(trained_context)
-    return Choice(model, replace(settings, **given(flags)), profile_path, profile, comparison)
+    settings = replace(settings, **given(flags))
+    if isinstance(settings, Settings) and settings.draft and not settings.draft.startswith("hf:"):
+        settings = replace(settings, draft=str(expanded(settings.draft).absolute()))  # for profiles and exports
+    return Choice(model, settings, profile_path, profile, comparison)

@@ -9,7 +9,6 @@ import msgspec
 from rigtune.app.cli.options import Number, all_settings, given, json_option, model_argument, no_profile_option
 from rigtune.app.cli.output import Output
 from rigtune.engine.base.errors import InputError
-from rigtune.engine.base.events import Notice
 
 _SYNTHETIC_TOKENS = 64  # random weights never decide to stop
 
@@ -42,11 +41,11 @@ def command(
 ) -> None:
     """Answer a prompt, with the tuned profile if there is one."""
     from rigtune.app.cli.choice import choose
+    from rigtune.app.cli.prompt_tokens import prompt_tokens
     from rigtune.engine.architectures import build_plan
     from rigtune.engine.generation.defaults import default_sampling
     from rigtune.engine.generation.sampling import Sampling
-    from rigtune.engine.runtime.memory.footprint import check_length, context_of
-    from rigtune.engine.text.chat import TEMPLATE_KEY, ChatTemplate
+    from rigtune.engine.runtime.memory.footprint import context_of
     from rigtune.engine.text.tokenizer import load_tokenizer
 
     sampling_flags = given({name: flags.pop(name) for name in ("temperature", "top_k", "top_p", "min_p", "seed")})
@@ -58,23 +57,9 @@ def command(
     tokenizer = load_tokenizer(choice.model)
     if prompt == "-":
         prompt = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
-    if not raw and TEMPLATE_KEY in choice.model.metadata:
-        messages = [] if system is None else [{"role": "system", "content": system}]
-        messages.append({"role": "user", "content": prompt})
-        remedy = "Use --raw to send the prompt as it is."
-        prompt = ChatTemplate(choice.model, tokenizer).render(messages, remedy=remedy)
-    elif system is not None:
-        raise InputError("--system needs a chat template, and none is in use. Put the text in --prompt.")
-    elif not raw:
-        output.report(Notice("The model has no chat template, so it continues the prompt as it is.", "note"))
-    if len(prompt) > context * tokenizer.longest_piece:  # too long to be worth tokenizing
-        raise InputError(
-            f"{len(prompt):,} characters cannot fit in a context of {context}. Raise --context or cut them."
-        )
-    tokens = tokenizer.encode(prompt)
+    tokens = prompt_tokens(choice.model, tokenizer, prompt, system, raw, context, output.report)
     if not tokens:
         raise InputError("The prompt is empty. Give some text to --prompt.")
-    check_length(len(tokens), context)
 
     from rigtune.app.cli.results.model import RunResult
     from rigtune.engine.generation.answers import Question

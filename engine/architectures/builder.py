@@ -40,6 +40,7 @@ class Builder:
         self.width = self.count("embedding_length")
         self.residual = Buffer("residual", self.width)
         self.normalised = Buffer("normalised", self.width)
+        self.last_result = self.normalised
         self.logits = Buffer("logits", self.find("token_embd.weight").rows)
         self.epsilon = self.number("attention.layer_norm_rms_epsilon")
         self._blocks = self.count("block_count")
@@ -134,13 +135,16 @@ class Builder:
     def add(self, *operations: Operation) -> None:
         self.operations += [replace(operation, layer=self._layer) for operation in operations]
 
+    def plan(self) -> Plan:
+        return Plan(tuple(self.operations), self.logits, self.count("context_length"), self.last_result)
+
     def finish(self) -> Plan:
         # A tensor or option that nothing reads would mean silently wrong answers.
         for name in self.model.tensors:
             block = re.match(r"blk\.(\d{1,9})\.", name)
             if name not in self._taken and not (block and len(self.layers) <= int(block[1]) < self._blocks):
                 raise unsupported(f"the tensor {name!r} in a {self.model.architecture} model")
-        plan = Plan(tuple(self.operations), self.logits, self.count("context_length"))
+        plan = self.plan()
         for key, value in self.model.metadata.items():
             family, _, name = key.partition(".")
             if family == self.model.architecture and key not in self._taken and _matters(name, value):

@@ -9,15 +9,19 @@ _GLM_VOCABULARY = 154_880  # its first files do not name their gating
 
 
 def build(b: Builder) -> None:
-    mixture = Mixture(SIGMOID, normalise=False) if b.logits.columns == _GLM_VOCABULARY else Mixture(normalise=False)
     trunk.embedding(b)
     for layer in b.each_layer():
-        trunk.norm(b, f"blk.{layer}.attn_norm")
-        latent_attention(b, layer, trunk.residual(b))
-        trunk.norm(b, f"blk.{layer}.ffn_norm")
-        if layer < b.count("leading_dense_block_count", 0):
-            feed_forward(b, layer, trunk.residual(b))
-        else:
-            experts(b, layer, trunk.residual(b), mixture)
+        block(b, layer)
     trunk.norm(b, "output_norm")
     trunk.output_head(b)
+
+
+def block(b: Builder, layer: int) -> None:
+    mixture = Mixture(SIGMOID, normalise=False) if b.logits.columns == _GLM_VOCABULARY else Mixture(normalise=False)
+    trunk.norm(b, f"blk.{layer}.attn_norm")
+    latent_attention(b, layer, trunk.residual(b))
+    trunk.norm(b, f"blk.{layer}.ffn_norm")
+    if layer < b.count("leading_dense_block_count", 0):
+        feed_forward(b, layer, trunk.residual(b))
+    else:
+        experts(b, layer, trunk.residual(b), mixture)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rigtune.engine.architectures import prediction_layer
 from rigtune.engine.architectures.blocks import trunk
 from rigtune.engine.architectures.blocks.attention import attention
 from rigtune.engine.architectures.blocks.delta_net import delta_net, is_recurrent
@@ -13,28 +14,48 @@ from rigtune.engine.plan.operations import Agreement, Convolve, EmbedNgrams, Mul
 
 
 def build(b: Builder) -> None:
-    count = b.count("hyper_connection.count")
-    b.residual = Buffer("residual", count * b.whole_sub_blocks("a stream", b.width))
-    branch = trunk.branch(b)
-    shares = Buffer("stream shares", count)
-    join = Scatter(branch.buffer, shares, b.residual, scale=2.0)
+    count = _widen_residual(b)
     trunk.embedding(b)
     for layer in b.each_layer():
         if layer in b.array("ple.layers"):
             _add_ngrams(b, f"blk.{layer}.ple", count)
-        _mix(b, f"blk.{layer}.hc_attn", count, shares)
-        if is_recurrent(b, layer):
-            delta_net(b, layer, branch, gating=Activation.SIGMOID)
-        else:
-            if not (block := b.count("attention.compress_ratios", 0, layer)):
-                b.skip(*(f"blk.{layer}.indexer.{x}_{part}.weight" for x in "qk" for part in ("proj", "norm")))
-            attention(b, layer, branch, ATTENTION, block)
-        b.add(join)
-        _mix(b, f"blk.{layer}.hc_ffn", count, shares)
-        experts(b, layer, branch)
-        b.add(join)
+        _block(b, layer, count, is_recurrent(b, layer))
     _mix(b, "output_hc", count, None)
     trunk.output_head(b)
+
+
+def build_prediction_layer(b: Builder) -> None:
+    count = _widen_residual(b)
+    prediction_layer.take_input(b)
+    for layer in b.each_layer():
+        _block(b, layer, count, recurrent=False)
+    _mix(b, f"{prediction_layer.prefix(b)}.hc_head", count, None)
+    prediction_layer.give_output(b)
+
+
+def _widen_residual(b: Builder) -> int:
+    """Return the number of streams."""
+    count = b.count("hyper_connection.count")
+    b.residual = Buffer("residual", count * b.whole_sub_blocks("a stream", b.width))
+    b.last_result = b.residual
+    return count
+
+
+def _block(b: Builder, layer: int, count: int, recurrent: bool) -> None:
+    branch = trunk.branch(b)
+    shares = Buffer("stream shares", count)
+    join = Scatter(branch.buffer, shares, b.residual, scale=2.0)
+    _mix(b, f"blk.{layer}.hc_attn", count, shares)
+    if recurrent:
+        delta_net(b, layer, branch, gating=Activation.SIGMOID)
+    else:
+        if not (block := b.count("attention.compress_ratios", 0, layer)):
+            b.skip(*(f"blk.{layer}.indexer.{x}_{part}.weight" for x in "qk" for part in ("proj", "norm")))
+        attention(b, layer, branch, ATTENTION, block)
+    b.add(join)
+    _mix(b, f"blk.{layer}.hc_ffn", count, shares)
+    experts(b, layer, branch)
+    b.add(join)
 
 
 def _mix(b: Builder, prefix: str, count: int, shares: Buffer | None) -> None:

@@ -1,5 +1,6 @@
 """The engine's settings, each declared once. Flags, form fields and profiles derive from these declarations."""
 
+import os
 import re
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,6 +11,7 @@ CORE_SETS = ("physical", "smt", "performance")
 PLACEMENTS = ("first-touch", "interleave", "mirror", "row-split")
 MIRROR_SCOPES = ("node", "socket")
 KV_TYPES = ("f16", "q8_0")
+SPECULATIONS = ("off", "lookup", "mtp", "draft")
 MAX_THREADS = 1024
 MAX_BATCH = 8192
 MAX_CONTEXT = 2**22
@@ -40,6 +42,13 @@ def size_in_bytes(size: str, whole_bytes: int) -> int:
         return int(number * whole_bytes / 100)
     base = 1024 if "i" in unit else 1000
     return int(number * base ** "BKMGT".index(unit[0]))
+
+
+def _model_name(value: object) -> str:
+    name = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
+    if not name.strip() or "\0" in name:
+        raise ValueError("Give the path of a GGUF file, or hf:OWNER/REPO/FILE.")
+    return name
 
 
 def _gpus(value: object) -> str:
@@ -92,6 +101,14 @@ class Settings(Declared):
         "|".join(KV_TYPES),
         choice(KV_TYPES),
     )
+    speculate: str | None = setting(
+        None,
+        "Speculation",
+        "Where tokens are drafted from. It changes no answer. Default: off, or draft with --draft.",
+        "|".join(SPECULATIONS),
+        choice(SPECULATIONS),
+    )
+    draft: str | None = setting(None, "Draft model", "A small model with the same vocabulary.", "MODEL", _model_name)
     expert_cache: str = setting(
         "off", "Expert cache", "Experts that GPUs keep, over all of them.", "off|10%|6GiB", _size
     )
@@ -106,6 +123,10 @@ class Settings(Declared):
     @property
     def sequence_count(self) -> int:
         return self.parallel or 1
+
+    @property
+    def speculation(self) -> str:
+        return self.speculate or ("draft" if self.draft else "off")
 
 
 DECLARATIONS = declarations_of(Settings)

@@ -9,7 +9,7 @@ from rigtune.engine.runtime.memory.prefix_cache import common_length
 from rigtune.engine.runtime.memory.sequences import SequencePool
 from rigtune.engine.text.tokenizer import Tokenizer
 
-_TURN_OPENING_TOKENS = 16  # a template opens the assistant's turn within so many of the prompt's end
+TURN_OPENING_TOKENS = 16  # a template opens the assistant's turn within so many of the prompt's end
 _WORTH_SHARING_TOKENS = 64  # fewer are read again for less than a checkpoint or a wait would cost
 
 
@@ -106,7 +106,7 @@ class Admission:
         """Guess where a later prompt will part from this one."""
         prompt = generation.question.prompt
         reused = len(generation.sequence.tokens)
-        last_message_end = len(prompt) - _TURN_OPENING_TOKENS
+        last_message_end = len(prompt) - TURN_OPENING_TOKENS
         # Templates rewrite the assistant's turn once it is history.
         turn_opening = self._last_control(prompt, max(reused, last_message_end), len(prompt)) or len(prompt) - 1
         checkpoints = {turn_opening: False} if turn_opening > reused else {}

@@ -10,6 +10,7 @@ from rigtune.engine.base.phase import Phase
 from rigtune.engine.generation.answers import Answer, FinishReason, Question
 from rigtune.engine.generation.logprobs import Logprob, logprob_of
 from rigtune.engine.generation.sampling import Sampler
+from rigtune.engine.model.kv_layout import UNDOABLE_POSITIONS
 from rigtune.engine.runtime.batch import Segment
 from rigtune.engine.runtime.memory.sequences import Sequence
 from rigtune.engine.text.markers import MarkerScanner
@@ -25,11 +26,14 @@ class Generation:
         self.stop_text: str | None = None  # the stop that ended it
         self.logprobs: list[Logprob] = []  # of the chosen tokens, if the question asks
         self.reused_tokens = 0  # of the prompt
+        self.drafted_tokens = 0  # that a batch has checked
+        self.accepted_tokens = 0
         self._tokenizer = tokenizer
         self._context = context
         self._sampler = Sampler(question.sampling, question.constraints)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")  # holds back a character until it is whole
         self._stop_scanner = MarkerScanner()
+        self._decoded_tokens = 0
         self._pieces: list[str] = []
         self._started = time.perf_counter()
         self._prompt_ended: float | None = None
@@ -39,9 +43,21 @@ class Generation:
         return len(self.tokens) > len(self.question.prompt)
 
     @property
+    def unread_count(self) -> int:
+        return len(self.tokens) - len(self.sequence.tokens)
+
+    @property
+    def tokens_left(self) -> int:
+        """The most that may still be chosen."""
+        end = self._context + 1  # the last is never evaluated
+        if self.question.limit is not None:
+            end = min(end, len(self.question.prompt) + self.question.limit)
+        return end - len(self.tokens)
+
+    @property
     def phase(self) -> Phase:
-        """Only the newest chosen token is decoded. Any before it that the sequence lacks are read as a prompt."""
-        return Phase.DECODE if self.has_chosen and len(self.sequence.tokens) == len(self.tokens) - 1 else Phase.PROMPT
+        """An answer that has lost more than a draft's tokens reads them again as a prompt."""
+        return Phase.DECODE if self.has_chosen and self.unread_count <= UNDOABLE_POSITIONS + 1 else Phase.PROMPT
 
     def begin(self) -> None:
         """Its turn has come, and the sequence holds as much of the prompt as can be reused."""
@@ -57,6 +73,8 @@ class Generation:
         """Choose the next token, and return the text that can now be shown."""
         if self._prompt_ended is None:
             self._prompt_ended = time.perf_counter()
+        else:
+            self._decoded_tokens += 1
         token = self._sampler.choose(logits)
         reason: FinishReason | None = None
         data = b""
@@ -69,7 +87,7 @@ class Generation:
             data = self._tokenizer.bytes_of(token)
             if len(self.tokens) - len(self.question.prompt) == self.question.limit:
                 reason = "length"
-            elif len(self.sequence.tokens) == self._context:
+            elif len(self.tokens) > self._context:
                 reason = "context"
 
         is_last = reason is not None
@@ -93,6 +111,6 @@ class Generation:
             reused_tokens=self.reused_tokens,
             generated_tokens=len(self.tokens) - prompt_tokens,
             prompt_seconds=prompt_ended - self._started,
-            decoded_tokens=len(self.sequence.tokens) - prompt_tokens,
+            decoded_tokens=self._decoded_tokens,
             decode_seconds=now - prompt_ended,
         )

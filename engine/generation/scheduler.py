@@ -1,7 +1,6 @@
 """Answers questions in steps. Each step builds one batch from the running generations, and returns what came of it."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rigtune.engine.base.errors import RigtuneError
@@ -11,6 +10,7 @@ from rigtune.engine.expert_cache.cache import CacheLostError
 from rigtune.engine.generation.admission import Admission
 from rigtune.engine.generation.answers import Answer, Question
 from rigtune.engine.generation.generation import Generation
+from rigtune.engine.generation.speculation.speculator import Speculator
 from rigtune.engine.runtime.batch import Batch, Segment
 from rigtune.engine.runtime.memory.footprint import check_length
 from rigtune.engine.runtime.runner import Logits, Runner
@@ -34,6 +34,7 @@ class Scheduler:
     def __init__(self, runner: Runner, tokenizer: Tokenizer, reuses_prefixes: bool = False) -> None:
         self.running: list[Generation] = []  # in the order in which they were started
         self.most_running = runner.settings.sequence_count
+        self.speculator = Speculator(runner, reuses_prefixes) if runner.settings.speculation != "off" else None
         self._runner = runner
         self._tokenizer = tokenizer
         self._admission = Admission(runner.sequences, tokenizer, reuses_prefixes)
@@ -62,6 +63,8 @@ class Scheduler:
         self.running.remove(generation)
         self._admission.remove(generation)
         self._runner.sequences.release(generation.sequence)
+        if self.speculator:
+            self.speculator.drafter.forget(generation)
 
     def step(self) -> list[Update]:
         """Some generation must be running."""
@@ -88,10 +91,14 @@ class Scheduler:
 
     def _decode(self, generations: list[Generation]) -> list[Update]:
         started = time.perf_counter()
-        logits = self._run(Batch(Phase.DECODE, [generation.next_segment(1) for generation in generations]))
-        updates: list[Update] = []
-        for generation, row in zip(generations, logits, strict=True):
-            updates += self._advance(generation, row)
+        room = self._runner.capacities[Phase.DECODE] - len(generations)  # beyond a token for each
+        segments = {}
+        for generation in generations:
+            segments[generation] = generation.next_segment(1 + room)
+            room -= len(segments[generation].tokens) - 1
+        if self.speculator and room:
+            self.speculator.lengthen(segments, room)
+        updates = self._use(segments, self._run(Phase.DECODE, segments))
         self._decode_due_seconds -= time.perf_counter() - started
         return updates
 
@@ -101,48 +108,74 @@ class Scheduler:
         if holds_up_answers:
             room = min(room, self._piece_tokens)
         segments: dict[Generation, Segment] = {}
-        for generation in sorted(generations, key=lambda one: len(one.tokens) - len(one.sequence.tokens)):
+        for generation in sorted(generations, key=lambda one: one.unread_count):
             if room:
                 most_tokens = min(room, self._admission.tokens_before_checkpoint(generation))
                 segments[generation] = generation.next_segment(most_tokens)
                 room -= len(segments[generation].tokens)
 
-        batch = Batch(Phase.PROMPT, list(segments.values()))
         started = time.perf_counter()
-        logits = iter(self._run(batch))
+        logits = self._run(Phase.PROMPT, segments)
         seconds = time.perf_counter() - started
         self._decode_due_seconds = _DECODE_SHARE * seconds
-        if batch.token_count >= _LEAST_PIECE_TOKENS:
-            self._piece_tokens = max(_LEAST_PIECE_TOKENS, int(batch.token_count * _PIECE_SECONDS / seconds))
+        count = sum(len(segment.tokens) for segment in segments.values())
+        if count >= _LEAST_PIECE_TOKENS:
+            self._piece_tokens = max(_LEAST_PIECE_TOKENS, int(count * _PIECE_SECONDS / seconds))
 
         updates = []
-        for generation, segment in segments.items():
+        for generation in segments:
             self._admission.checkpoint_if_due(generation)
             progress = Progress("Reading the prompt", len(generation.sequence.tokens), len(generation.tokens))
             updates.append(Update(generation, progress))
-            if segment.outputs:
-                updates += self._advance(generation, next(logits))
-        return updates
+        return updates + self._use(segments, logits)
 
-    def _run(self, batch: Batch) -> Logits:
+    def _run(self, phase: Phase, segments: dict[Generation, Segment]) -> Logits:
+        if self.speculator:
+            self.speculator.ask_for_hidden(segments)
+        batch = Batch(phase, list(segments.values()))
         lengths = [len(segment.sequence.tokens) for segment in batch.segments]
+        started = time.perf_counter()
         try:
-            return self._runner.run(batch)
+            logits = self._runner.run(batch)
         except Exception:
             # A state may be half updated. Later steps evaluate again whatever this forgets.
             for segment, length in zip(batch.segments, lengths, strict=True):
                 self._runner.sequences.recover(segment.sequence, length)
             raise
+        if self.speculator and phase is Phase.DECODE:
+            self.speculator.costs.note_batch(batch.token_count, time.perf_counter() - started)
+        return logits
 
-    def _advance(self, generation: Generation, logits: Logits) -> Iterator[Update]:
+    def _use(self, segments: dict[Generation, Segment], logits: Logits) -> list[Update]:
+        updates = []
+        for generation, segment in segments.items():
+            events, used_outputs = _choose_tokens(generation, segment, logits[: segment.outputs])
+            logits = logits[segment.outputs :]
+            if self.speculator:
+                self.speculator.settle(generation, segment, used_outputs)
+            if events and not isinstance(events[-1], Text):
+                self.stop(generation)
+            updates += [Update(generation, event) for event in events]
+        return updates
+
+
+def _choose_tokens(
+    generation: Generation, segment: Segment, logits: Logits
+) -> tuple[list[Text | Answer | RigtuneError], int]:
+    """Go on for as long as the draft has the token that was chosen. Also return how many rows that took."""
+    events: list[Text | Answer | RigtuneError] = []
+    draft = segment.tokens[len(segment.tokens) - segment.outputs + 1 :]
+    used = 0
+    while used < segment.outputs:
         try:
-            text = generation.advance(logits)
+            text = generation.advance(logits[used])
         except RigtuneError as error:
-            self.stop(generation)
-            yield Update(generation, error)
-            return
+            return [*events, error], used + 1
+        used += 1
         if text:
-            yield Update(generation, Text(text))
+            events.append(Text(text))
         if generation.answer:
-            self.stop(generation)
-            yield Update(generation, generation.answer)
+            return [*events, generation.answer], used
+        if used <= len(draft) and generation.tokens[-1] != draft[used - 1]:
+            break
+    return events, used

@@ -16,6 +16,7 @@ from rigtune.engine.text.sample_text import random_tokens, sample_tokens
 
 _WARM_UP_DECODE_TOKENS = 8
 _CACHE_WARM_UP_TOKENS = 256
+_COPIED_TOKENS = 256
 _TEXT_TOKENS = 8192
 _SECONDS_PER_NS = 1e-9
 _Costs = dict[str, NDArray[np.float64]]  # by the name of a step: busy seconds, waiting seconds, bytes read
@@ -27,7 +28,8 @@ class Bench:
     A prompt goes to one sequence. Decoding takes a token of each sequence at a time, and counts them all.
     """
 
-    def __init__(self, runner: Runner, workload: Workload, report: Report) -> None:
+    def __init__(self, runner: Runner, workload: Workload, report: Report, copies_depth: bool = False) -> None:
+        """With `copies_depth`, most of the depth is copies of the first tokens' KV, which take as long to read."""
         self._runner = runner
         self._workload = workload
         self._report = report
@@ -44,7 +46,7 @@ class Bench:
         if runner.expert_cache and (runner.topology.gpus or runner.settings.expert_cache != "off"):
             self._text = sample_tokens(runner.model, vocabulary, _TEXT_TOKENS)[0]
 
-        self._fill_to_depth()
+        self._fill_to_depth(copies_depth)
         self._warm_up()
 
     def measure(self, repeats: int, breakdown: bool = False) -> Speeds:
@@ -62,14 +64,18 @@ class Bench:
             speeds.breakdown = {phase.value: test.costs_per_token() for phase, test in tests.items()}
         return speeds
 
-    def _fill_to_depth(self) -> None:
+    def _fill_to_depth(self, copies: bool) -> None:
         depth = self._workload.depth
+        # Which positions sparse attention reads depends on what they hold.
+        if copies and not any(attention.sparsity for attention in self._runner.plan.attentions):
+            depth = min(depth, _COPIED_TOKENS)
         batch = self._runner.settings.batch
         for index, sequence in enumerate(self._sequences):
             for start in range(0, depth, batch):
                 end = min(depth, start + batch)
                 self._runner.evaluate(sequence, self._tokens[index][start:end], outputs=0)
                 self._report(Progress("Filling the context", index * depth + end, len(self._sequences) * depth))
+            self._runner.sequences.pad_for_timing(sequence, self._workload.depth)
 
     def _warm_up(self) -> None:
         self._prompt(self._workload.prompt_tokens)

@@ -1,16 +1,19 @@
 """A model's forward pass as a flat list of operations."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from rigtune.engine.plan.operands import Buffer
 from rigtune.engine.plan.operations import (
     Attention,
     Embed,
     EmbedNgrams,
+    GiveHidden,
     Operation,
     Product,
     Recurrence,
+    hidden_states,
 )
 from rigtune.engine.plan.tensor import Tensor
 
@@ -20,6 +23,7 @@ class Plan:
     operations: tuple[Operation, ...]
     logits: Buffer
     trained_context: int
+    last_result: Buffer  # of the layers, in the form that a prediction layer takes
 
     @property
     def attentions(self) -> list[Attention]:
@@ -40,6 +44,17 @@ class Plan:
     def vectors(self) -> list[Tensor]:
         """Norm weights, biases, filters and the like."""
         return list(dict.fromkeys(vector for operation in self.operations for vector in operation.vectors))
+
+    @cached_property
+    def hidden(self) -> Buffer | None:
+        """Where it gives the caller its hidden states, if it does."""
+        return next((operation.out for operation in self.operations if isinstance(operation, GiveHidden)), None)
+
+    def giving_hidden(self) -> "Plan":
+        """Return the plan that a prediction layer can follow."""
+        *trunk, output = self.operations
+        give = GiveHidden(self.last_result, hidden_states(self.last_result.columns))
+        return replace(self, operations=(*trunk, give, output))
 
     def products(self) -> Iterator[tuple[Product, Tensor]]:
         """Yield each matrix with the operation that multiplies by it."""

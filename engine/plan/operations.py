@@ -126,6 +126,58 @@ class Multiply(Operation):
 
 
 @dataclass(frozen=True)
+class CopyColumns(Operation):
+    """out[first_out:][:columns] = source[first_source:][:columns], all in whole sub-blocks. The rest of out stays."""
+
+    source: Buffer
+    out: Buffer
+    columns: int
+    first_source: int = 0
+    first_out: int = 0
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.source]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
+
+def hidden_states(columns: int) -> Buffer:
+    """The last layer's result, as it passes between a model and its prediction layer, by way of the caller."""
+    return Buffer("hidden states", columns)
+
+
+@dataclass(frozen=True)
+class TakeHidden(Operation):
+    """out = the rows that came with the batch"""
+
+    out: Buffer
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
+
+@dataclass(frozen=True)
+class GiveHidden(Operation):
+    """out = source, for the caller to read after the batch"""
+
+    source: Buffer
+    out: Buffer
+    of_every_token: bool = True  # and not only of those whose logits are wanted
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.source]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.out]
+
+
+@dataclass(frozen=True)
 class Scatter(Operation):
     """Each stream s of out gets scale * gates[s] * source, added or in its place."""
 

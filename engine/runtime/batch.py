@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.runtime.memory.sequences import Sequence
@@ -16,6 +19,7 @@ class Segment:
     sequence: Sequence
     tokens: list[int]
     outputs: int = 1
+    hidden: NDArray[np.float32] | None = None  # [tokens][columns], for a plan that takes or gives hidden states
 
 
 @dataclass(frozen=True)

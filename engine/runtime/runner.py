@@ -20,7 +20,7 @@ from rigtune.engine.kernels.codegen.prefetch import Prefetch
 from rigtune.engine.kernels.codegen.target import TARGET
 from rigtune.engine.kernels.library import Kernel, prepare
 from rigtune.engine.machine.arrangement import Arrangement, arrange
-from rigtune.engine.machine.memory.free_memory import read_free_memory
+from rigtune.engine.machine.memory.free_memory import FreeMemory, read_free_memory
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.kv_layout import KV_FORMATS
@@ -30,7 +30,15 @@ from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
 from rigtune.engine.runtime.cpu.binding.buffers import padded
 from rigtune.engine.runtime.cpu.program import step_kernels
 from rigtune.engine.runtime.cpu.thread_pool import POST_JOB, SERVE_JOBS, ThreadPool
-from rigtune.engine.runtime.memory.footprint import check_fit, check_length, fitting_context, footprint, spare_bytes
+from rigtune.engine.runtime.drafts import find_draft
+from rigtune.engine.runtime.memory.footprint import (
+    check_fit,
+    check_length,
+    fitting_context,
+    footprint,
+    left_after,
+    spare_bytes,
+)
 from rigtune.engine.runtime.memory.host_store import HostStore
 from rigtune.engine.runtime.memory.pool_size import largest_pool
 from rigtune.engine.runtime.memory.regions import Allocator
@@ -55,9 +63,12 @@ class Runner:
         report: Report = ignore,
         topology: Topology | None = None,
         prefetch: Prefetch = TARGET.prefetch,
+        plan: Plan | None = None,
+        free: FreeMemory | None = None,
     ) -> None:
+        """A draft's runner is given its plan, and the memory that the main model leaves."""
         self.model = model
-        self.plan = build_plan(model)
+        self.plan = self._plain_plan = plan or build_plan(model)
         self.topology = topology or read_topology()
         self.timed = False  # whether workers time each step
         self.evaluated_tokens = dict.fromkeys(Phase, 0)
@@ -66,7 +77,7 @@ class Runner:
         self._prefetch = prefetch
 
         arrangement = arrange(self.topology, settings)
-        self._free = read_free_memory()  # before the weights take theirs
+        self._free = free or read_free_memory()  # before the weights take theirs
         check_fit(footprint(self.plan, arrangement), settings, self._free)
         self._running = ExitStack()  # the workers, and the expert cache
         self._stop = weakref.finalize(self, self._running.close)
@@ -132,7 +143,7 @@ class Runner:
         """Stop the workers and give the memory back."""
         if self._stop.alive:
             self._stop()
-            del self.weights, self.kv_cache, self.sequences, self.expert_cache
+            del self.weights, self.kv_cache, self.sequences, self.expert_cache, self.draft
 
     def __enter__(self) -> Self:
         return self
@@ -143,6 +154,7 @@ class Runner:
     def _configure(self, arrangement: Arrangement) -> None:
         """All that needs no weights, so that a refusal comes before a long load."""
         self.arrangement = arrangement
+        self.plan = self._plain_plan.giving_hidden() if arrangement.settings.speculate == "mtp" else self._plain_plan
         self.context = fitting_context(self.plan, arrangement, self._free)
         self.settings = replace(arrangement.settings, context=self.context)
         spare = spare_bytes(footprint(self.plan, replace(arrangement, settings=self.settings)), self._free)
@@ -153,6 +165,14 @@ class Runner:
         if self.settings.expert_cache != "off" or mixtures_of(self.plan):
             cache = ExpertCache(self.model, self.plan, self.settings, max(self.capacities.values()))
             self.expert_cache = self._running.enter_context(closing(cache))
+        self._open_draft()
+
+    def _open_draft(self) -> None:
+        self.draft: Runner | None = None
+        if draft := find_draft(self.model, self.plan, self.settings, self._report):
+            free = left_after(self.plan, self.arrangement, self.pool_size, self._free)
+            runner = Runner(draft.model, draft.settings, self._report, self.topology, self._prefetch, draft.plan, free)
+            self.draft = self._running.enter_context(runner)
 
     def _start(self, allocator: Allocator) -> None:
         arrangement = self.arrangement

@@ -21,12 +21,14 @@ from rigtune.engine.machine.cores import choose_cpus
 from rigtune.engine.machine.memory.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.model.file import ModelFile
+from rigtune.engine.runtime.drafts import find_draft
 from rigtune.engine.runtime.memory.footprint import check_fit, footprint, with_room_for
 from rigtune.engine.tuning.competition import Competition
 from rigtune.engine.tuning.conditions import largest_process, mappers_of
 from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
 from rigtune.engine.tuning.embedded.cache_sizes import cache_sizes
 from rigtune.engine.tuning.embedded.space import EmbeddedSpace
+from rigtune.engine.tuning.embedded.speculation import speculations
 from rigtune.engine.tuning.llama.backend import LlamaBackend
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.kv_cache import Slots
@@ -129,6 +131,7 @@ def _add_embedded(
     free = read_free_memory()
     needed = footprint(plan, arrangement)
     check_fit(needed, start, free)
+    find_draft(model, plan, start, report)  # so that one that cannot serve is refused before any trial
     dropped: set[str] = set()
 
     def fits(settings: Settings) -> bool:
@@ -142,7 +145,7 @@ def _add_embedded(
         return True
 
     sizes = cache_sizes(model, plan, start, report)
-    space = EmbeddedSpace(arrangement.settings, topology, request.workload, fits, sizes)
+    space = EmbeddedSpace(arrangement.settings, topology, request.workload, fits, sizes, speculations(model, start))
     prepared.spaces.append(OverriddenSpace(space, request.overrides))
     backend = EmbeddedBackend(model, topology, request.workload, report)
     prepared.backends[engine_of(start)] = backend

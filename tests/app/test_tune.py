@@ -22,7 +22,7 @@ def test_run_uses_the_profile_that_tune_wrote(chat_model, data_home):
     assert path.is_relative_to(data_home) and read_profile(path).settings.batch == result["best"]["settings"]["batch"]
 
     answer = ["run", chat_model, "--prompt", "hello", "-n", 1]
-    assert result_of(*answer)["settings"] == result["best"]["settings"] | {"context": 4096}
+    assert result_of(*answer)["settings"] == result["best"]["settings"] | {"context": 8192}
     assert result_of(*answer, "--batch", 3)["settings"]["batch"] == 3
     assert result_of(*answer, "--no-profile")["settings"]["batch"] == 512
     assert result_of("run", "--profile", path, "--prompt", "hello", "-n", 1)["profile"] == str(path)

@@ -86,6 +86,22 @@ def variant(name):
     return model, some_tokens(count)
 
 
+PREDICTING_MODELS = ["glm4moe", "qwen35", "qwen35moe", "qwen3next", "qwen4exp", "deepseek2"]
+
+
+def predicting(name):
+    """A reference model with a prediction layer. DeepSeek's is made from its last layer."""
+    model = reference(name)[0]
+    if name == "deepseek2":
+        model.tensors |= {key.replace("2", "3", 1): t for key, t in model.tensors.items() if key.startswith("blk.2.")}
+        model.set("block_count", 4)
+        model.set("nextn_predict_layers", 1)
+        _draw(model, "blk.3.nextn.eh_proj", 128, 256)
+        _draw(model, "blk.3.nextn.enorm", 128, low=0.6)
+        _draw(model, "blk.3.nextn.hnorm", 128, low=0.6)
+    return model
+
+
 def merge(model, merged, *parts):
     """Join matrices, and their biases, as the converter does when asked to fuse them."""
     for name in [name for name in model.tensors if f".{parts[0]}." in name]:

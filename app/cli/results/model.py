@@ -29,6 +29,8 @@ class BenchResult(Result, kw_only=True):
     workload: Workload
     instruction_set: str
     synthetic: bool
+    text: str | None = None  # the answer to --text
+    draft_acceptance: float | None = None  # the share of drafted tokens that were right, if any were drafted
 
 
 class ServerPlacement(msgspec.Struct):

@@ -1,5 +1,6 @@
 """Turns a batch into the two tables that kernels read."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,16 @@ from rigtune.engine.kernels.codegen.records import table_of
 from rigtune.engine.kernels.steps.segments import SegmentView
 from rigtune.engine.runtime.batch import Batch
 from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
+
+
+def rows_by_segment(batch: Batch) -> list[list[int]]:
+    """Where `lay_out` puts each token."""
+    others = itertools.count()
+    outputs = itertools.count(batch.token_count - batch.output_count)
+    return [
+        [*itertools.islice(others, len(segment.tokens) - segment.outputs), *itertools.islice(outputs, segment.outputs)]
+        for segment in batch.segments
+    ]
 
 
 def lay_out(batch: Batch, loaded: LoadedModel) -> tuple[NDArray[np.int64], NDArray[Any]]:

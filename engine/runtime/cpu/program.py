@@ -22,11 +22,14 @@ from rigtune.engine.runtime.cpu.binding.products import bind_combine, bind_gated
 from rigtune.engine.runtime.cpu.binding.recurrence import bind_convolve, bind_delta_rule
 from rigtune.engine.runtime.cpu.binding.rows import (
     bind_agreement,
+    bind_copy_columns,
     bind_embed,
     bind_embed_ngrams,
+    bind_give_hidden,
     bind_multiply,
     bind_normalise,
     bind_scatter,
+    bind_take_hidden,
 )
 
 
@@ -47,6 +50,9 @@ _BINDINGS = {
     operations.EmbedNgrams: _Binding(bind_embed_ngrams, [embedding.embed_ngrams, rows.multiply]),
     operations.Normalise: _Binding(bind_normalise, [rows.normalise]),
     operations.Multiply: _Binding(bind_multiply, [rows.multiply]),
+    operations.CopyColumns: _Binding(bind_copy_columns, [rows.multiply]),
+    operations.TakeHidden: _Binding(bind_take_hidden, []),
+    operations.GiveHidden: _Binding(bind_give_hidden, [rows.multiply]),
     operations.Scatter: _Binding(bind_scatter, [rows.scatter]),
     operations.Agreement: _Binding(bind_agreement, [rows.agreement]),
     operations.Project: _Binding(bind_project, [matmul.project]),

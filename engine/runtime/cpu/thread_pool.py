@@ -23,7 +23,7 @@ from rigtune.engine.machine.arrangement import Arrangement, PinnedThread
 from rigtune.engine.machine.cores import grouped
 from rigtune.engine.machine.memory.pages import PAGE_BYTES
 from rigtune.engine.runtime.batch import Batch
-from rigtune.engine.runtime.cpu.batch_layout import lay_out
+from rigtune.engine.runtime.cpu.batch_layout import lay_out, rows_by_segment
 from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
 from rigtune.engine.runtime.cpu.program import Program
 from rigtune.engine.runtime.memory.regions import Allocator, Region
@@ -96,7 +96,10 @@ class ThreadPool:
         )
         self._job[0] = job.values()
         with pinned(self.threads[0].cpu):
-            POST_JOB(self._workers[0].address)
+            if batch.segments[0].hidden is None:
+                POST_JOB(self._workers[0].address)
+            else:
+                self._run_with_hidden(batch)
 
     def affinities(self) -> list[set[int]]:
         """Read back from the kernel where each worker may run."""
@@ -109,6 +112,19 @@ class ThreadPool:
         POST_JOB(self._workers[0].address)
         for thread in self._started:
             thread.join()
+
+    def _run_with_hidden(self, batch: Batch) -> None:
+        buffer = self._loaded.plan.hidden
+        assert buffer
+        view = next(iter(self._programs.values())).buffers.view(buffer)
+        held = self.shared.bytes[view.offset_bytes :][: batch.token_count * view.stride_bytes]
+        hidden = held.view(np.float32).reshape(batch.token_count, -1)[:, : buffer.columns]
+        places = list(zip(batch.segments, rows_by_segment(batch), strict=True))
+        for segment, rows in places:
+            hidden[rows] = segment.hidden
+        POST_JOB(self._workers[0].address)
+        for segment, rows in places:
+            hidden.take(rows, axis=0, out=segment.hidden)
 
     def _allocate(self, buffer_bytes: dict[int, int], arrangement: Arrangement, allocator: Allocator) -> None:
         counter_bytes = len(self.steps) * StepCounters.dtype.itemsize

@@ -46,7 +46,7 @@ class Store(Protocol):
         """A free block is about to be written. It holds this chunk until it is opened again."""
 
     def copy_block(self, kind: BlockKind, source: int, target: int) -> None:
-        """The target has just been opened for the same chunk."""
+        """The target has just been opened. Only a benchmark copies a block into one for another chunk."""
 
     def map_blocks(self, kind: BlockKind, slot: int, first_chunk: int, blocks: list[int]) -> None:
         """From now on the sequence in this slot finds a run of its chunks in these blocks."""

@@ -11,6 +11,7 @@ from rigtune.engine.machine.arrangement import Arrangement
 from rigtune.engine.machine.memory.free_memory import FreeMemory
 from rigtune.engine.model.kv_layout import KV_FORMATS
 from rigtune.engine.plan.forward_pass import Plan
+from rigtune.engine.runtime.memory.blocks import PoolSize
 from rigtune.engine.runtime.memory.pool_size import least_pool, pool_bytes
 from rigtune.engine.runtime.memory.slicing import divide
 
@@ -96,6 +97,18 @@ def spare_bytes(needed: Footprint, free: FreeMemory) -> int:
         for nodes, size in needed.bound_bytes.items():
             left.append((sum(free.node_bytes.get(node, 0) for node in nodes) - size) * len(needed.bound_bytes))
     return int(min(left, default=0) * _CACHE_SHARE)
+
+
+def left_after(plan: Plan, arrangement: Arrangement, pool: PoolSize, free: FreeMemory) -> FreeMemory:
+    """What a draft may take, once this model's pool is full."""
+    needed = footprint(plan, arrangement)
+    growth_bytes = pool_bytes(plan.operations, pool, KV_FORMATS[arrangement.settings.kv_type]) - needed.kv_bytes
+    node_bytes = dict(free.node_bytes)
+    for nodes, size in needed.bound_bytes.items():
+        for node in node_bytes.keys() & nodes:
+            node_bytes[node] -= (size + growth_bytes // len(needed.bound_bytes)) // len(nodes)
+    total_bytes = None if free.total_bytes is None else free.total_bytes - needed.total_bytes - growth_bytes
+    return FreeMemory(total_bytes, node_bytes)
 
 
 def fitting_context(plan: Plan, arrangement: Arrangement, free: FreeMemory) -> int:

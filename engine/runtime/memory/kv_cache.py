@@ -1,5 +1,6 @@
 """The KV cache's memory. Each split of each head lives on the node whose threads read it while decoding."""
 
+import ctypes
 from collections import Counter
 
 import numpy as np
@@ -83,9 +84,6 @@ class _Shelf:
         self._places.drop([start // self._place_bytes])
         self.region.give_back(start, start + self._place_bytes)
 
-    def bytes_at(self, start: int) -> NDArray[np.uint8]:
-        return self.region.bytes[start : start + self._place_bytes]
-
 
 class _Blocks:
     """The blocks of one kind. Which of a block's heads a node holds depends on the split that its chunk is in."""
@@ -94,7 +92,7 @@ class _Blocks:
         heads = [(attention, head) for attention in attentions for head in range(attention.kv_heads)]
         self._first_entries = np.array([cache.first_entry(attention) + head for attention, head in heads], np.int64)
         self._entries_per_chunk = np.array([attention.kv_heads for attention, _ in heads], np.int64)
-        chunk_bytes = np.array([cache.format.chunk_bytes(attention) for attention, _ in heads], np.int64)
+        self._chunk_bytes = [cache.format.chunk_bytes(attention) for attention, _ in heads]
         self._nodes = np.empty((KV_SPLITS, len(heads)), np.int64)
         for index, (attention, head) in enumerate(heads):
             self._nodes[:, index] = cache.nodes_of_units(attention)[head :: attention.kv_heads]
@@ -104,18 +102,20 @@ class _Blocks:
         self._offsets = np.zeros_like(self._nodes)  # of each head's chunk in its place
         for split, nodes in enumerate(self._nodes):
             for node in set(nodes.tolist()):
-                sizes = chunk_bytes[nodes == node]
+                sizes = np.array(self._chunk_bytes)[nodes == node]
                 self._offsets[split, nodes == node] = sizes.cumsum() - sizes
                 key = (node, round_up(int(sizes.sum()), PAGE_BYTES))
                 if key not in self.shelves:
                     self.shelves[key] = _Shelf(*key, count, allocator)
                 self._shelves_of_split[split].append(self.shelves[key])
         self._places: dict[int, dict[_Shelf, int]] = {}  # by block
+        self._splits: dict[int, int] = {}  # by block
         self._addresses = np.zeros((count, self._nodes.max(initial=0) + 1), np.int64)  # of those, by block and node
 
     def open(self, block: int, chunk: int) -> None:
         """A free block keeps its places, which spares the next chunk their page faults, if they suit that one."""
-        shelves = self._shelves_of_split[chunk % KV_SPLITS]
+        self._splits[block] = chunk % KV_SPLITS
+        shelves = self._shelves_of_split[self._splits[block]]
         places = self._places.setdefault(block, {})
         for shelf in places.keys() - shelves:
             shelf.give_back(places.pop(shelf))
@@ -125,15 +125,18 @@ class _Blocks:
                 self._addresses[block, shelf.node] = shelf.region.address + places[shelf]
 
     def copy(self, source: int, target: int) -> None:
-        for shelf, start in self._places[target].items():
-            shelf.bytes_at(start)[:] = shelf.bytes_at(self._places[source][shelf])
+        sources, targets = self._head_addresses([source, target]).tolist()
+        for arguments in zip(targets, sources, self._chunk_bytes, strict=True):
+            ctypes.memmove(*arguments)
 
     def write_addresses(self, table: NDArray[np.int64], first_chunk: int, blocks: list[int]) -> None:
         chunks = first_chunk + np.arange(len(blocks))
-        splits = chunks % KV_SPLITS
-        entries = self._first_entries + chunks[:, None] * self._entries_per_chunk
-        places = self._addresses[np.array(blocks, np.int64)[:, None], self._nodes[splits]]
-        table[entries] = places + self._offsets[splits]
+        table[self._first_entries + chunks[:, None] * self._entries_per_chunk] = self._head_addresses(blocks)
+
+    def _head_addresses(self, blocks: list[int]) -> NDArray[np.int64]:
+        """[blocks][heads]"""
+        splits = np.array([self._splits[block] for block in blocks], np.int64)
+        return self._addresses[np.array(blocks, np.int64)[:, None], self._nodes[splits]] + self._offsets[splits]
 
 
 def _deal(threads_by_node: Counter[int], units: int) -> NDArray[np.int64]:

@@ -23,6 +23,8 @@ class Sequence:
     tokens: list[int] = field(default_factory=list)  # that have been evaluated. The next one's position is their number
     writable_end: int = 0  # up to this position, it has blocks that are its alone
     continues: bool = False  # it went on from where a conversation was left, and not from an opening that many share
+    mark_slot: int | None = None  # where `mark` copies its state to
+    marked_length: int | None = None  # of that copy, while it is of these tokens
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class SequencePool:
         self._drop_blocks(sequence, 0)
         self._sequences.remove(sequence)
         self._sequence_slots.drop([sequence.slot])
+        if sequence.mark_slot is not None:
+            self._checkpoint_slots.drop([sequence.mark_slot])
 
     def remember(self, sequence: Sequence, is_common: bool = False) -> None:
         """Put it in the prefix cache as it is now. A common prefix outlasts the conversation that it opened."""
@@ -82,8 +86,7 @@ class SequencePool:
         slot = None
         if self.size.has_state:
             slot = self._take(self._checkpoint_slots)
-            for store in self._stores:
-                store.copy_state(sequence.slot, slot, len(tokens))
+            self._copy_state(sequence.slot, slot, len(tokens))
         blocks = self._blocks_up_to(sequence, len(tokens))
         self._cache.add(Prefix(tokens, blocks, slot, None if is_common else sequence.turn))
         sequence.writable_end = 0
@@ -94,7 +97,7 @@ class SequencePool:
         if source is sequence or not length:
             self.truncate(sequence, length)
             return
-        self._drop_blocks(sequence, 0)
+        self.truncate(sequence, 0)
         sequence.tokens = tokens[:length]
         sequence.blocks = self._blocks_up_to(source, length)
         for kind, blocks in sequence.blocks.items():
@@ -104,8 +107,7 @@ class SequencePool:
                 store.map_blocks(kind, sequence.slot, passed, blocks[passed:])
         if self.size.has_state:
             assert source.slot is not None
-            for store in self._stores:
-                store.copy_state(source.slot, sequence.slot, length)
+            self._copy_state(source.slot, sequence.slot, length)
 
         if isinstance(source, Sequence):
             source.writable_end = 0
@@ -113,10 +115,24 @@ class SequencePool:
             sequence.continues = source.turn is not None
             self._cache.go_on_from(source, sequence.turn)
 
+    def mark(self, sequence: Sequence) -> None:
+        """Make sure that `rewind` can come back here from a few tokens on."""
+        if not self.size.has_state or sequence.marked_length == len(sequence.tokens):
+            return
+        if sequence.mark_slot is None:
+            sequence.mark_slot = self._take(self._checkpoint_slots)
+        sequence.marked_length = len(sequence.tokens)
+        self._copy_state(sequence.slot, sequence.mark_slot, sequence.marked_length)
+
     def rewind(self, sequence: Sequence, length: int) -> None:
         """Keep so many tokens, or fewer if the model cannot go back to exactly there."""
+        marked = sequence.marked_length
         if self._reach(sequence, length) == length:
             self.truncate(sequence, length)
+        elif marked is not None and marked <= length and self._has_window_at(sequence, marked):
+            assert sequence.mark_slot is not None
+            self.truncate(sequence, marked)
+            self._copy_state(sequence.mark_slot, sequence.slot, marked)
         else:
             self.resume(sequence, sequence.tokens[:length])
 
@@ -131,6 +147,18 @@ class SequencePool:
         """Go back without restoring anything. The next tokens cost what they should, but their logits may be wrong."""
         del sequence.tokens[length:]
         self._drop_blocks(sequence, chunk_count(length))
+        if length < (sequence.marked_length or 0):
+            sequence.marked_length = None
+
+    def pad_for_timing(self, sequence: Sequence, length: int) -> None:
+        """Lengthen one of whole chunks by copies of its last. The next tokens cost what they should, as above."""
+        while len(sequence.tokens) < length:
+            chunk = len(sequence.tokens) // CHUNK_POSITIONS
+            self.prepare(sequence, len(sequence.tokens) + 1)
+            for kind, blocks in sequence.blocks.items():
+                for store in self._stores:
+                    store.copy_block(kind, blocks[chunk - 1], blocks[chunk])
+            sequence.tokens += sequence.tokens[-CHUNK_POSITIONS:][: length - len(sequence.tokens)]
 
     def known_length(self, tokens: list[int]) -> int:
         """How many of the first of these tokens have been evaluated before, whether or not they can be reused."""
@@ -179,6 +207,7 @@ class SequencePool:
         cached = _blocks_held(prefixes) - running
         free = sum(ids.free_count for ids in self._block_ids.values())
         saved = sum(prefix.slot is not None for prefix in prefixes)
+        marked = sum(sequence.mark_slot is not None for sequence in sequences)
         filled: Counter[int] = Counter()  # positions, by block
         holders: list[Sequence | Prefix] = [*sequences, *prefixes]
         for holder in holders:
@@ -186,7 +215,7 @@ class SequencePool:
                 filled[block] = max(filled[block], min(CHUNK_POSITIONS, len(holder.tokens) - chunk * CHUNK_POSITIONS))
         return PoolUsage(
             blocks=Usage(len(running), len(cached), free, self.size.blocks + self.size.window_blocks),
-            checkpoints=Usage(0, saved, self._checkpoint_slots.free_count, self.size.checkpoints),
+            checkpoints=Usage(marked, saved, self._checkpoint_slots.free_count, self.size.checkpoints),
             prefixes=len(prefixes),
             tokens=filled.total(),
         )
@@ -202,9 +231,14 @@ class SequencePool:
         """The length, if a sequence can go on from so many of the source's tokens, and otherwise 0."""
         if self.size.has_state and length < len(source.tokens):
             return 0
-        if self.size.window and NO_BLOCK in source.blocks[BlockKind.WINDOW][self._first_seen(length) :]:
-            return 0
-        return length
+        return length if self._has_window_at(source, length) else 0
+
+    def _has_window_at(self, source: Sequence | Prefix, position: int) -> bool:
+        return not self.size.window or NO_BLOCK not in source.blocks[BlockKind.WINDOW][self._first_seen(position) :]
+
+    def _copy_state(self, source_slot: int, target_slot: int, length: int) -> None:
+        for store in self._stores:
+            store.copy_state(source_slot, target_slot, length)
 
     def _first_seen(self, position: int) -> int:
         """The first chunk that a window at this position reaches into."""

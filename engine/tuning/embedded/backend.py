@@ -6,6 +6,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 
 import msgspec
@@ -34,6 +35,7 @@ class EmbeddedBackend:
         self._report = report
         self._process: subprocess.Popen[bytes] | None = None
         self._notices: set[Notice] = set()
+        self._runs: Counter[Settings] = Counter()
         self._load_seconds = 0.0
         self._compile_seconds = 0.0
         self._compiling_since: float | None = None
@@ -55,13 +57,17 @@ class EmbeddedBackend:
         limit_seconds: float,
         first_prompt: int | None = None,
     ) -> Trial:
-        """Every trial is fed the same tokens, so `first_prompt` changes nothing."""
+        """Only a trial that speculates reads text. The others are all fed the same tokens."""
         if restart or not self._process or not self._share_weights(self._loaded_with, settings):
             self._start(settings)
+        if first_prompt is None:  # each set of settings meets the same prompts in the same order
+            first_prompt = self._runs[settings] + 1
+        self._runs[settings] += repeats
         self._deadline = self.clock() + limit_seconds
         self._end_trial_in(limit_seconds)
         try:
-            trial = self._ask(TrialRequest(bytes(self._model.paths[0]), stage, settings, self.workload, repeats))
+            path = bytes(self._model.paths[0])
+            trial = self._ask(TrialRequest(path, stage, settings, self.workload, repeats, first_prompt))
         finally:
             self._set_compiling(False)
             self._cancel_watchdog()

@@ -24,6 +24,7 @@ class EmbeddedSpace:
     workload: Workload
     fits: Callable[[Settings], bool] = lambda settings: True
     cache_sizes: tuple[str, ...] = ()
+    speculations: tuple[str, ...] = ()
     _choices: dict[tuple[str, str | None], CpuChoice] = field(default_factory=dict, init=False, repr=False)
 
     def stages(self) -> list[Stage[Settings]]:
@@ -35,7 +36,12 @@ class EmbeddedSpace:
             Stage(TrialStage.CORES, self.core_sets),
             Stage(TrialStage.BATCH, self.batches, (Phase.PROMPT,)),
             Stage(TrialStage.HUGE_PAGES, lambda settings: [replace(settings, huge_pages=not settings.huge_pages)]),
+            # Last, since its trials read real text, which is slower and less even.
+            Stage(TrialStage.SPECULATION, self._other_speculations),
         ]
+
+    def _other_speculations(self, settings: Settings) -> list[Settings]:
+        return [replace(settings, speculate=way) for way in self.speculations if way != settings.speculation]
 
     def phase_key(self, settings: Settings, phase: Phase) -> Hashable:
         # Every core is taken before any sibling, so a count runs alike under either name.

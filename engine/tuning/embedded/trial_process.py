@@ -16,6 +16,7 @@ from rigtune.engine.measuring.evidence import gather_evidence
 from rigtune.engine.measuring.live_rates import reporting_rates
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.tuning.embedded.real_text import RealText
 from rigtune.engine.tuning.embedded.trial_protocol import Compiling, Loaded, TrialRequest
 from rigtune.engine.tuning.results import Trial, TrialEnded
 
@@ -32,14 +33,22 @@ def _report(event: Event) -> None:
 
 
 def _measure(runner: Runner, request: TrialRequest) -> Trial:
+    draft_acceptance = None
     with reporting_rates(runner, _report):
-        speeds = Bench(runner, request.workload, _report).measure(request.repeats, breakdown=True)
+        if request.settings.speculation == "off":
+            bench = Bench(runner, request.workload, _report, copies_depth=True)
+            speeds = bench.measure(request.repeats, breakdown=True)
+        else:
+            runs = RealText(runner, request, _report).measure()
+            speeds = runs.speeds
+            draft_acceptance = runs.draft_acceptance
     return Trial(
         stage=request.stage,
         settings=request.settings,
         memory_bytes=sysfs.byte_counts(Path("/proc/self/status")).get("VmRSS"),
         observed_placement=gather_evidence(runner).pages.summary,
         breakdown=speeds.breakdown,
+        draft_acceptance=draft_acceptance,
     ).with_runs(speeds.prompt_runs, speeds.decode_runs)
 
 

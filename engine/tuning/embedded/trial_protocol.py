@@ -14,6 +14,7 @@ class TrialRequest(msgspec.Struct):
     settings: Settings
     workload: Workload
     repeats: int
+    first_prompt: int = 1  # for a trial that reads text
 
 
 class Loaded(Event, tag="loaded", frozen=True):

@@ -11,11 +11,9 @@ from rigtune.engine.generation.scheduler import Scheduler
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.text.tokenizer import load_tokenizer
-from support.models import reference, sentencepiece_vocabulary, some_tokens
+from support.answering import BOS, ENDLESS, run_all, with_a_vocabulary
+from support.models import reference, some_tokens
 from support.variants import variant
-
-BOS, EOS = 1, 2
-ENDLESS = {EOS: -1e9}
 
 
 @pytest.fixture
@@ -26,15 +24,9 @@ def sampled_logits(monkeypatch):
     return rows
 
 
-def with_a_vocabulary(model, tmp_path):
-    words = sentencepiece_vocabulary([])
-    model.metadata |= {key: value[:256] if isinstance(value, list) else value for key, value in words.items()}
-    return open_model(model.write(tmp_path / "m.gguf"))
-
-
 def converse(file, prompts, sampled_logits, **settings):
     """Answer each prompt with the earlier ones' context and afresh, and return the tokens that were reused."""
-    settings, tokenizer, reused = Settings(batch=64, **settings), load_tokenizer(file), []
+    settings, tokenizer, reused = Settings(threads=1, batch=64, **settings), load_tokenizer(file), []
     with Runner(file, settings) as runner, Runner(file, settings) as fresh:
         scheduler = Scheduler(runner, tokenizer, reuses_prefixes=True)
         for prompt in prompts:
@@ -71,7 +63,7 @@ def test_conversations_that_take_turns_keep_their_answers_too(name, sampled_logi
     tokenizer = load_tokenizer(file)
     system = [max(3, token) for token in some_tokens(300)]
     histories = [[*system, BOS, *[word] * 40] for word in (10, 20, 30)]
-    settings = Settings(context=900, batch=64)
+    settings = Settings(threads=1, context=900, batch=64)
     reused = []
     with Runner(file, settings) as runner, Runner(file, settings) as fresh:
         scheduler = Scheduler(runner, tokenizer, reuses_prefixes=True)
@@ -89,7 +81,7 @@ def test_conversations_that_take_turns_keep_their_answers_too(name, sampled_logi
 def test_a_busy_conversation_does_not_push_out_the_checkpoints_of_a_quiet_one(tmp_path):
     file = with_a_vocabulary(reference("qwen35")[0], tmp_path)
     prompts = [[20, BOS, 5], *([*[10] * length, BOS, 5] for length in range(1, 30)), [20, 7, BOS, 5]]
-    with Runner(file, Settings(context=1000)) as runner:
+    with Runner(file, Settings(threads=1, context=1000)) as runner:
         scheduler = Scheduler(runner, load_tokenizer(file), reuses_prefixes=True)
         answers = [scheduler.answer(Question(prompt, Sampling(0), limit=1), ignore) for prompt in prompts]
         assert runner.sequences.usage().checkpoints.free == 0
@@ -108,16 +100,6 @@ def test_asking_again_keeps_the_checkpoint_where_the_turn_opens(sampled_logits, 
     assert converse(file, prompts, sampled_logits, context=100) == [0, 30, 32, 32, 30]
 
 
-def run_all(scheduler, questions):
-    """Start each question as soon as there is room, and return every step's updates."""
-    waiting, generations, steps = list(questions), [], []
-    while waiting or scheduler.running:
-        while waiting and scheduler.has_room:
-            generations.append(scheduler.start(waiting.pop(0)))
-        steps.append(scheduler.step())
-    return generations, steps
-
-
 @pytest.mark.parametrize("name", ["qwen3moe", "qwen4exp"])
 def test_answers_are_the_same_together_as_alone(name, tmp_path):
     file = with_a_vocabulary(reference(name)[0], tmp_path)
@@ -126,7 +108,7 @@ def test_answers_are_the_same_together_as_alone(name, tmp_path):
         Question(some_tokens(200)[-length:], Sampling(1.5, seed=length, biases=ENDLESS), limit)
         for length, limit in sizes
     ]
-    with Runner(file, Settings(context=200, batch=32, parallel=3)) as runner:
+    with Runner(file, Settings(threads=1, context=200, batch=32, parallel=3)) as runner:
         scheduler = Scheduler(runner, load_tokenizer(file))
         together, steps = run_all(scheduler, questions)
         alone = [run_all(scheduler, [question])[0][0] for question in questions]
@@ -145,7 +127,7 @@ def test_answers_are_the_same_together_as_alone(name, tmp_path):
 def test_a_full_pool_makes_answers_wait_and_changes_none(name, reuses_prefixes, tmp_path):
     file = with_a_vocabulary(reference(name)[0], tmp_path)
     questions = [Question([word] * 120, Sampling(1.5, seed=word, biases=ENDLESS), limit=140) for word in (5, 6, 7)]
-    with Runner(file, Settings(context=384, parallel=3, kv_pool=512)) as runner:
+    with Runner(file, Settings(threads=1, context=384, parallel=3, kv_pool=512)) as runner:
         scheduler = Scheduler(runner, load_tokenizer(file), reuses_prefixes)
         together = [scheduler.start(question) for question in questions]
         waited = {}
@@ -164,7 +146,7 @@ def test_a_full_pool_makes_answers_wait_and_changes_none(name, reuses_prefixes, 
 def test_prompts_that_come_together_read_their_common_prefix_once(name, tmp_path):
     file = with_a_vocabulary(reference(name)[0], tmp_path)
     questions = [Question([*some_tokens(200), word, word], Sampling(0, biases=ENDLESS), limit=5) for word in (5, 6, 7)]
-    with Runner(file, Settings(context=300, batch=64, parallel=3)) as runner:
+    with Runner(file, Settings(threads=1, context=300, batch=64, parallel=3)) as runner:
         together, _ = run_all(Scheduler(runner, load_tokenizer(file), reuses_prefixes=True), questions)
         assert runner.evaluated_tokens["prompt"] == 200 + 3 * 2
         alone, _ = run_all(Scheduler(runner, load_tokenizer(file)), questions)
@@ -173,7 +155,7 @@ def test_prompts_that_come_together_read_their_common_prefix_once(name, tmp_path
 
 def test_a_long_prompt_lets_other_answers_go_on_and_a_short_one_overtake(chat_model, monkeypatch):
     file = open_model(chat_model)
-    with Runner(file, Settings(context=600, parallel=3)) as runner:
+    with Runner(file, Settings(threads=1, context=600, parallel=3)) as runner:
         # A prompt's token takes 10 ms, and a decoded one 100 ms.
         tokens = runner.evaluated_tokens
         monkeypatch.setattr(time, "perf_counter", lambda: tokens["prompt"] / 100 + tokens["decode"] / 10 + 1)
@@ -195,7 +177,7 @@ def test_a_long_prompt_lets_other_answers_go_on_and_a_short_one_overtake(chat_mo
 def test_a_generation_that_fails_takes_no_other_with_it(chat_model):
     file = open_model(chat_model)
     questions = [Question([5], Sampling(biases={9: np.nan})), Question([5], Sampling(biases=ENDLESS), limit=3)]
-    with Runner(file, Settings(parallel=2)) as runner:
+    with Runner(file, Settings(threads=1, parallel=2)) as runner:
         generations, steps = run_all(Scheduler(runner, load_tokenizer(file)), questions)
     last_events = {update.generation: update.event for step in steps for update in step}
     assert [type(last_events[generation]) for generation in generations] == [RigtuneError, Answer]

@@ -70,7 +70,7 @@ def test_whatever_is_done_every_sequence_sees_its_own_tokens_and_no_block_is_los
     reused = 0
     for _ in range(1500):
         sequence = chance.choice(sequences)
-        match chance.choice(["grow"] * 4 + ["remember", "resume", "rewind", "release"]):
+        match chance.choice(["grow"] * 4 + ["remember", "mark", "resume", "rewind", "release"]):
             case "grow":
                 tokens = [chance.randrange(1000) for _ in range(chance.choice([1, 28, 128]))]
                 end = len(sequence.tokens) + len(tokens)
@@ -80,6 +80,8 @@ def test_whatever_is_done_every_sequence_sees_its_own_tokens_and_no_block_is_los
             case "remember":
                 pool.remember(sequence, is_common=chance.random() < 0.2)
                 seen.append(list(sequence.tokens))
+            case "mark":
+                pool.mark(sequence)
             case "resume":
                 wanted = chance.choice(seen[-4:])[: chance.choice([200, 700])]
                 pool.resume(sequence, wanted)
@@ -97,14 +99,14 @@ def test_whatever_is_done_every_sequence_sees_its_own_tokens_and_no_block_is_los
 
 
 def test_sequences_that_outgrow_the_pool_are_refused_with_the_remedy(chat_model):
-    with Runner(open_model(chat_model), Settings(context=128, parallel=2, kv_pool=128)) as runner:
+    with Runner(open_model(chat_model), Settings(threads=1, context=128, parallel=2, kv_pool=128)) as runner:
         runner.evaluate(runner.sequences.acquire(), [1])
         with pytest.raises(InputError, match=r"128 tokens of the KV pool\. Lower --parallel, or raise --kv-pool"):
             runner.evaluate(runner.sequences.acquire(), [1])
 
 
 def test_memory_is_taken_as_it_is_used_and_a_window_takes_little():
-    with Runner(open_model(model_file("small_gemma")), Settings(context=32768, batch=64)) as runner:
+    with Runner(open_model(model_file("small_gemma")), Settings(threads=1, context=32768, batch=64)) as runner:
         assert not runner.kv_cache.used_regions
         runner.evaluate(runner.sequences.acquire(), some_tokens(1280))
         assert runner.sequences.usage().blocks.running == 10 + 3
@@ -135,7 +137,7 @@ def test_checkpoints_count_in_the_memory_that_a_model_needs():
 def test_a_quantised_cache_gives_nearly_the_same_logits(name):
     logits = []
     for kv_type in ("f16", "q8_0"):
-        with Runner(open_model(model_file(name)), Settings(context=200, kv_type=kv_type)) as runner:
+        with Runner(open_model(model_file(name)), Settings(threads=1, context=200, kv_type=kv_type)) as runner:
             logits.append(runner.evaluate(runner.sequences.acquire(), some_tokens(200), outputs=200))
     errors = np.square(logits[1] - logits[0]).mean(axis=1) / np.square(logits[0]).mean(axis=1)
     assert 0 < np.median(errors) < 1e-3

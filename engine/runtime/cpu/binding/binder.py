@@ -17,7 +17,7 @@ from rigtune.engine.kernels.steps.buffers import SHARED, BufferView
 from rigtune.engine.kernels.threads.worker import Worker
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operands import Buffer, Rope
-from rigtune.engine.plan.operations import Attention, Operation, Recurrence
+from rigtune.engine.plan.operations import Attention, GiveHidden, Operation, Recurrence
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.cpu.binding.buffers import Buffers
 from rigtune.engine.runtime.memory.kv_cache import KvCache
@@ -152,4 +152,6 @@ class Binder:
 
 
 def _stores(operation: Operation) -> bool:
+    if isinstance(operation, GiveHidden):
+        return operation.of_every_token
     return isinstance(operation, Recurrence) or (isinstance(operation, Attention) and operation.stores)

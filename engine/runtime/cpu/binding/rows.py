@@ -1,13 +1,28 @@
 """Binds the operations on single rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps import embedding, rows
+from rigtune.engine.kernels.steps.buffers import NO_CODES, BufferView
+from rigtune.engine.kernels.vectors import CODES_BYTES
 from rigtune.engine.kernels.weights import repack
+from rigtune.engine.model.layouts import SUB_BLOCK_COLUMNS
 from rigtune.engine.plan.operands import Buffer
-from rigtune.engine.plan.operations import Agreement, Embed, EmbedNgrams, Multiply, Normalise, Scatter
+from rigtune.engine.plan.operations import (
+    Agreement,
+    CopyColumns,
+    Embed,
+    EmbedNgrams,
+    GiveHidden,
+    Multiply,
+    Normalise,
+    Scatter,
+    TakeHidden,
+)
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.cpu.binding.binder import Binder
 from rigtune.engine.runtime.cpu.binding.buffers import padded
@@ -65,6 +80,30 @@ def bind_multiply(b: Binder, op: Multiply, name: str = "gating") -> None:
         row=b.scratch("row", FLOAT_BYTES * padded(op.out.columns)),
     )
     b.add(name, rows.multiply, arguments, repeated)
+
+
+def bind_copy_columns(b: Binder, op: CopyColumns) -> None:
+    source = _part_of(b.read(op.source), op.first_source, op.columns)
+    out = _part_of(b.write(op.out), op.first_out, op.columns)
+    arguments = rows.MultiplyArguments(source=source, out=out, has_factors=False, factors=source, first_factor=0, row=0)
+    b.add("copying", rows.multiply, arguments)
+
+
+def _part_of(view: BufferView, first_column: int, columns: int) -> BufferView:
+    skipped_bytes = FLOAT_BYTES * first_column if view.has_floats else 0
+    part = replace(view, offset_bytes=view.offset_bytes + skipped_bytes, columns=columns, padded_columns=columns)
+    if view.codes_offset_bytes != NO_CODES:
+        part.codes_offset_bytes += first_column // SUB_BLOCK_COLUMNS * CODES_BYTES - skipped_bytes
+    return part
+
+
+def bind_take_hidden(b: Binder, op: TakeHidden) -> None:
+    b.write(op.out)  # which only gives it a place. The thread pool fills it
+
+
+def bind_give_hidden(b: Binder, op: GiveHidden) -> None:
+    b.write(op.out)  # in shared memory, where the thread pool can read it
+    bind_multiply(b, Multiply(op.source, None, op.out), "hidden states")
 
 
 def bind_scatter(b: Binder, op: Scatter) -> None:

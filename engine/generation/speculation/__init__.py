@@ -1,0 +1,1 @@
+"""Guesses the next tokens cheaply, so that one batch can check several."""
