@@ -5,7 +5,19 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
-from rigtune.engine.base.declarations import Declared, choice, count, declarations_of, ids, setting, switch, text_of
+from rigtune.engine.base.declarations import (
+    Declared,
+    Parse,
+    choice,
+    count,
+    declarations_of,
+    ids,
+    setting,
+    switch,
+    text_of,
+)
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.gpu_names import parse_gpu_names
 
 CORE_SETS = ("physical", "smt", "performance")
 PLACEMENTS = ("first-touch", "interleave", "mirror", "row-split")
@@ -16,6 +28,7 @@ MAX_THREADS = 1024
 MAX_BATCH = 8192
 MAX_CONTEXT = 2**22
 MAX_PARALLEL = 64
+MAX_LAYERS = 9999
 
 
 def _cores(value: object) -> str:
@@ -25,9 +38,11 @@ def _cores(value: object) -> str:
 def _size(value: object) -> str:
     if (text := text_of(value).strip().lower().replace(" ", "")) in ("off", "0", "0%"):
         return "off"
+    if text == "auto":
+        return text
     match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?)(%|[kmgt]i?b?|b|)", text)
     if not match or (match[2] == "%" and float(match[1]) > 100):
-        raise ValueError("Give off, a share of the experts such as 10%, or a size such as 6GiB.")
+        raise ValueError("Give off, auto, a share of the experts such as 10%, or a size such as 6GiB.")
     unit = match[2].upper().replace("I", "i").removesuffix("B")
     if unit == "%":
         return f"{match[1]}%"
@@ -52,7 +67,29 @@ def _model_name(value: object) -> str:
 
 
 def _gpus(value: object) -> str:
-    return choice(("none",))(value) if str(value).strip()[:1].isalpha() else ids(value)
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    if not re.search("gpu-|:", text, re.IGNORECASE):
+        return choice(("none",))(text) if text.strip()[:1].isalpha() else ids(text)
+    try:
+        return ",".join(parse_gpu_names(text))
+    except ValueError as error:
+        raise ValueError(f"{error}. Give numbers, PCI addresses or UUIDs, as nvidia-smi shows them.") from error
+
+
+def _count_or(words: tuple[str, ...], most: int, least: int) -> Parse:
+    def parse(value: object) -> str:
+        is_a_word = isinstance(value, bool) or str(value).strip()[:1].isalpha()
+        return choice(words)(value) if is_a_word else str(count(most, least)(value))
+
+    return parse
+
+
+def _shares(value: object) -> str:
+    parts = map(str, value) if isinstance(value, list | tuple) else str(value).split(",")
+    shares = [part.strip() for part in parts]
+    if not all(re.fullmatch(r"\d{1,9}(\.\d{1,9})?", share) for share in shares) or not any(map(float, shares)):
+        raise ValueError("Give a share for each GPU, such as 3,1.")
+    return ",".join(shares)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,16 +146,50 @@ class Settings(Declared):
         choice(SPECULATIONS),
     )
     draft: str | None = setting(None, "Draft model", "A small model with the same vocabulary.", "MODEL", _model_name)
+    gpu_layers: str = setting(
+        "0",
+        "GPU layers",
+        "The last layers, whose attention, dense weights and KV cache are on GPUs. auto is as many as fit.",
+        "0|N|all|auto",
+        _count_or(("all", "auto"), MAX_LAYERS, least=0),
+    )
     expert_cache: str = setting(
-        "off", "Expert cache", "Experts that GPUs keep, over all of them.", "off|10%|6GiB", _size
+        "off",
+        "Expert cache",
+        "Experts that GPUs keep, over all of them. auto is all the VRAM that is left.",
+        "off|auto|10%|6GiB",
+        _size,
     )
     gpus: str | None = setting(
-        None, "GPUs", "Those that cache experts. Default: all. none only counts the hits.", "none|LIST", _gpus
+        None,
+        "GPUs",
+        "By number, PCI address or UUID. Default: all. none only counts a cache's hits.",
+        "none|LIST",
+        _gpus,
+    )
+    gpu_split: str | None = setting(
+        None, "GPU split", "Each GPU's share of the layers. Default: as their free memory.", "A,B", _shares
+    )
+    stream_from: str = setting(
+        "auto",
+        "Stream from",
+        "Prompt tokens in a batch from which the experts of GPU layers are sent to the GPU.",
+        "auto|off|N",
+        _count_or(("auto", "off"), MAX_BATCH, least=1),
     )
     cache_layers: str | None = setting(None, "Cached layers", "Whose experts are cached. Default: all.", "LIST", ids)
     memory_check: bool | None = setting(
         None, "Memory check", "Refuse a model that is estimated not to fit. Default: on.", "on|off", switch
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.gpus == "none" and self.gpu_layers not in ("0", "auto"):
+            raise InputError(f"--gpu-layers {self.gpu_layers} needs a GPU, and --gpus is none. Leave one of them out.")
+
+    @property
+    def asks_for_a_gpu(self) -> bool:
+        return self.gpus != "none" and (self.gpu_layers != "0" or self.expert_cache != "off")
 
     @property
     def sequence_count(self) -> int:

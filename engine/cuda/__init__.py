@@ -1,1 +1,1 @@
-"""NVIDIA GPUs: the driver, and the kernels that compute cached experts."""
+"""NVIDIA GPUs: their driver, and kernels that are staged to PTX. It needs no toolkit."""

@@ -1,6 +1,8 @@
 """Divides a cache's size into slots. Layers whose experts have one layout, on one GPU, share a bank of them."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 from rigtune.engine.base.errors import InputError
@@ -8,7 +10,7 @@ from rigtune.engine.base.idlist import format_ids, parse_ids
 from rigtune.engine.base.settings import size_in_bytes
 from rigtune.engine.base.units import format_bytes, round_up
 from rigtune.engine.machine.cores import grouped
-from rigtune.engine.model.layouts import TILE_ROWS, repacked_bytes, tile_count
+from rigtune.engine.model.layouts import repacked_bytes
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operands import Linear, Routing
 from rigtune.engine.plan.operations import GatedProject, Project
@@ -18,16 +20,17 @@ _ALIGNMENT_BYTES = 128
 
 @dataclass(frozen=True)
 class Mixture:
-    """One layer's experts. A slot holds each matrix's tiles, followed by its bias."""
+    """One layer's experts. A slot holds each matrix's tiles."""
 
+    index: int  # among the model's mixtures
     layer: int
     routing: Routing
     linears: tuple[Linear, ...]  # gate, up, down
 
-    @property
+    @cached_property
     def offsets(self) -> list[int]:
         """In bytes: where each matrix starts, and then where the slot ends."""
-        sizes = (matrix_bytes(linear) + _bias_bytes(linear) for linear in self.linears)
+        sizes = (repacked_bytes(linear.weight) // linear.weight.experts for linear in self.linears)
         return [0, *accumulate(round_up(size, _ALIGNMENT_BYTES) for size in sizes)]
 
     @property
@@ -36,7 +39,7 @@ class Mixture:
 
     @property
     def layout(self) -> tuple[object, ...]:
-        return tuple((x.weight.type, x.weight.shape, bool(x.bias), x.activation, x.limit) for x in self.linears)
+        return tuple((linear.weight.type, linear.weight.shape) for linear in self.linears)
 
 
 @dataclass(frozen=True)
@@ -51,20 +54,22 @@ class Bank:
         return self.slots * self.slot_bytes
 
 
-def matrix_bytes(linear: Linear) -> int:
-    return repacked_bytes(linear.weight) // linear.weight.experts
-
-
-def _bias_bytes(linear: Linear) -> int:
-    return 4 * TILE_ROWS * tile_count(linear.weight) if linear.bias else 0
+def by_first_slot(banks: Iterable[Bank]) -> dict[int, Bank]:
+    """Slots are numbered through all the banks."""
+    numbered = {}
+    first_slot = 0
+    for bank in banks:
+        numbered[first_slot] = bank
+        first_slot += bank.slots
+    return numbered
 
 
 def mixtures_of(plan: Plan) -> list[Mixture]:
     ups = [op for op in plan.operations if isinstance(op, GatedProject) and op.routing]
     downs = [op for op in plan.operations if isinstance(op, Project) and op.routing]
     return [
-        Mixture(up.layer, up.routing, (*up.linears, *down.linears))
-        for up, down in zip(ups, downs, strict=True)
+        Mixture(index, up.layer, up.routing, (*up.linears, *down.linears))
+        for index, (up, down) in enumerate(zip(ups, downs, strict=True))
         if up.routing and up.layer is not None
     ]
 
@@ -79,16 +84,19 @@ def expert_bytes(mixtures: list[Mixture]) -> int:
     return sum(mixture.slot_bytes * mixture.routing.experts for mixture in mixtures)
 
 
-def divide(
-    mixtures: list[Mixture], size: str, layers: str | None = None, gpu_shares: tuple[float, ...] = (1,)
-) -> list[Bank]:
-    """A percentage is of all the model's experts. Each GPU takes a run of the layers, as long as its share."""
+def cached_layers(mixtures: list[Mixture], layers: str | None) -> list[int]:
+    """`layers` is the setting."""
     known = [mixture.layer for mixture in mixtures]
     if strays := set(parse_ids(layers or "")) - set(known):
         raise InputError(f"Layer {min(strays)} has no experts. Choose --cache-layers from {format_ids(known)}.")
-    chosen = [known.index(layer) for layer in (parse_ids(layers) if layers else known)]
-    ends = [len(chosen) * share / sum(gpu_shares) for share in accumulate(gpu_shares)]
-    gpu_of = {index: sum(rank + 0.5 > end for end in ends) for rank, index in enumerate(chosen)}
+    return list(parse_ids(layers)) if layers else known
+
+
+def divide(mixtures: list[Mixture], size: str, layer_gpus: Mapping[int, int] | None = None) -> list[Bank]:
+    """A percentage is of all the model's experts. Only the layers that are given a GPU are cached, if any are."""
+    layer_gpus = layer_gpus or {mixture.layer: 0 for mixture in mixtures}
+    gpu_of = {mixture.index: layer_gpus[mixture.layer] for mixture in mixtures if mixture.layer in layer_gpus}
+    chosen = list(gpu_of)
     groups = grouped(chosen, lambda index: (gpu_of[index], mixtures[index].layout))
     slot_bytes = [mixtures[group[0]].slot_bytes for group in groups]
     chosen_bytes = expert_bytes([mixtures[index] for index in chosen])

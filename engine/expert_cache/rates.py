@@ -11,7 +11,7 @@ class _Totals:
         self.seconds = time.perf_counter()
         self.tokens = cache.policy.tokens
         self.uploads = cache.policy.uploads
-        self.uploaded_bytes = sum(executor.uploaded_bytes for executor in cache.executors.values())
+        self.uploaded_bytes = sum(holder.uploaded_bytes for holder in cache.holders.values())
         self.hits = cache.policy.hits.copy()
 
 
@@ -37,6 +37,6 @@ class RateMeter:
             hit_rate=float(rates.mean()),
             layer_hit_rates={mixture.layer: rate for mixture, rate in zip(cache.mixtures, rates.tolist(), strict=True)},
             uploads_per_token=(now.uploads - before.uploads) / tokens,
-            pcie_bytes_per_second=pcie_bytes_per_second if cache.executors else None,
+            pcie_bytes_per_second=pcie_bytes_per_second if cache.holders else None,
             source=cache.source,
         )

@@ -1,13 +1,13 @@
 """Works out from a trace what caches of several sizes would buy."""
 
 import time
-from contextlib import closing
 
 import numpy as np
 
 from rigtune.engine.base.errors import InputError, RigtuneError
 from rigtune.engine.base.events import Notice, Progress, Report
-from rigtune.engine.cuda.driver import Device, Driver
+from rigtune.engine.cuda.cards import choose_cards
+from rigtune.engine.cuda.device import Device
 from rigtune.engine.expert_cache import banks
 from rigtune.engine.expert_cache.hit_curve import Point, Study
 from rigtune.engine.expert_cache.replay import Replay
@@ -73,14 +73,14 @@ def measure_pcie() -> float | None:
     pinned = Region(_PROBE_BYTES, huge_pages=True)
     seconds = []
     try:
-        with closing(Device(Driver(), 0)) as device:
+        with Device(choose_cards(None)[0]) as device:
             device.pin(pinned.address, _PROBE_BYTES)
             target = device.allocate(_PROBE_BYTES)
             stream = device.stream()
-            event = device.event()
             for _ in range(5):
                 started = time.perf_counter()
-                device.upload(target, pinned.address, _PROBE_BYTES, stream, event)
+                stream.upload(target, pinned.address, _PROBE_BYTES)
+                stream.finish()
                 seconds.append(time.perf_counter() - started)
     except RigtuneError:
         return None

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.base.events import Notice, Progress, Report, Text
 from rigtune.engine.base.phase import Phase
-from rigtune.engine.expert_cache.cache import CacheLostError
 from rigtune.engine.generation.admission import Admission
 from rigtune.engine.generation.answers import Answer, Question
 from rigtune.engine.generation.generation import Generation
 from rigtune.engine.generation.speculation.speculator import Speculator
 from rigtune.engine.runtime.batch import Batch, Segment
+from rigtune.engine.runtime.gpu.group import CacheLostError
 from rigtune.engine.runtime.memory.footprint import check_length
 from rigtune.engine.runtime.runner import Logits, Runner
 from rigtune.engine.text.tokenizer import Tokenizer

@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable
 
 from rigtune.engine.kernels.codegen import simd
-from rigtune.engine.kernels.codegen.addresses import floats_at
-from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Address
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES
 from rigtune.engine.kernels.codegen.staging import F32, Float, Int, Pointer, Value, loop, staged
 from rigtune.engine.kernels.vectors import WIDTH
 from rigtune.engine.plan.operands import Activation
@@ -38,8 +37,3 @@ def activate(row: Pointer, activation: Int, limit: Float, count: Int) -> None:
         with builder.if_then(is_asked_for), loop(count, WIDTH) as index:
             place = row + index * FLOAT_BYTES
             place.store(formula(place.load(F32, WIDTH), limit.spread(WIDTH)))
-
-
-def activate_row(row: Address, activation: int, limit: Address, count: int) -> None:
-    """The same for Python, which passes only integers. `limit` is float32[1]."""
-    activate(row, activation, floats_at(limit)[0], count)

@@ -30,7 +30,6 @@ _ENGINE = Path(__file__).parents[1]
 _SOURCE_PATTERNS = (
     "kernels/**/*.py",
     "expert_cache/kernels/*.py",
-    "cuda/launches.py",
     "machine/system_calls.py",
     "model/header.py",
     "model/kv_layout.py",

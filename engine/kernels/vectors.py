@@ -22,14 +22,9 @@ from rigtune.engine.kernels.codegen.staging import (
     staged,
     vector,
 )
+from rigtune.engine.model.layouts import CODES_BYTES, CODES_HALF_SUMS, CODES_SCALE, CODES_SUM
 
 WIDTH = 16  # on every instruction set, so that sums are taken in one order
-
-# 32 quantised activations start with their int8 codes. These are the offsets in bytes of the floats that follow.
-CODES_SCALE = 32
-CODES_SUM = 36  # minus the sum of the activations
-CODES_HALF_SUMS = 40  # the same for the first 16, then for the last
-CODES_BYTES = 48
 
 
 def _floats(row: Pointer, index: Value) -> Value:
@@ -135,7 +130,7 @@ def store_halves(out: Pointer, row: Pointer, count: Int) -> None:
 
 @staged
 def quantise(out: Pointer, row: Pointer, count: Int) -> None:
-    """Write 8-bit codes, in groups of 32 as the CODES_ offsets describe."""
+    """Write 8-bit codes, in groups of 32 as the CODES_ offsets of `model.layouts` describe."""
     with loop(count, 2 * WIDTH) as index:
         group = out + index // (2 * WIDTH) * CODES_BYTES
         halves = [_floats(row, index), _floats(row, index + WIDTH)]

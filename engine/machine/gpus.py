@@ -36,12 +36,6 @@ class Gpu(msgspec.Struct, frozen=True):
         return ", ".join(facts)
 
 
-def pci_address(text: str) -> str:
-    """As the kernel writes it. NVML gives the domain eight digits, and both it and CUDA use capitals."""
-    domain, _, rest = text.lower().partition(":")
-    return f"{int(domain, 16):04x}:{rest}"
-
-
 def read_gpus(root: Path, node_cpus: dict[int, tuple[int, ...]]) -> list[Gpu]:
     drivers = root / "proc/driver/nvidia/gpus"
     vendors = {}

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from rigtune.engine.base.idlist import format_ids
-from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.units import counted
 from rigtune.engine.machine.memory import pages
 from rigtune.engine.measuring.placement import Observation, PlacementEvidence
+from rigtune.engine.runtime.batch import Pass
 from rigtune.engine.runtime.memory.regions import Region
 from rigtune.engine.runtime.runner import Runner
 
@@ -71,7 +71,7 @@ def _policy(runner: Runner) -> Observation:
     details: dict[str, object] = {f"{phase}_affinity": list(map(format_ids, affinities[phase])) for phase in affinities}
     all_pinned = all(len(cpus) == 1 for by_thread in affinities.values() for cpus in by_thread)
     held = "pinned to" if all_pinned else "free to move on"
-    threads = f"decode threads {held} CPUs {format_ids(set().union(*affinities[Phase.DECODE]))}"
+    threads = f"decode threads {held} CPUs {format_ids(set().union(*affinities[Pass.DECODE]))}"
     try:
         policies = [str(pages.read_policy(region.address)) for region in runner.weights.regions]
     except OSError as error:

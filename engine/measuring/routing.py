@@ -16,7 +16,7 @@ _BATCH = 128
 
 def record_routing(model: ModelFile, tokens: list[int], settings: Settings, report: Report) -> Trace:
     choices = []
-    with Runner(model, replace(settings, batch=_BATCH, context=_PASSAGE_TOKENS), report) as runner:
+    with Runner(model, replace(settings, batch=_BATCH, context=_PASSAGE_TOKENS, gpu_layers="0"), report) as runner:
         assert runner.expert_cache
         sequence = runner.sequences.acquire()
         for start in range(0, len(tokens), _BATCH):

@@ -44,6 +44,15 @@ class KvFormat:
         value_tiles = ceil_div(attention.value_columns, TILE_ROWS)
         return self.values_offset_bytes(attention) + value_tiles * self.value_tile_bytes
 
+    @property
+    def square_bytes(self) -> int:
+        """Of 32 positions by 32 columns, which is how a GPU holds both keys and values."""
+        return LAYOUTS[self.weight_type].tile_bytes(SUB_BLOCK_COLUMNS)
+
+    def gpu_chunk_bytes(self, attention: Attention) -> int:
+        squares = ceil_div(attention.key_columns, TILE_ROWS) + ceil_div(attention.value_columns, TILE_ROWS)
+        return CHUNK_POSITIONS // TILE_ROWS * squares * self.square_bytes
+
 
 F16 = KvFormat("F16")
 Q8_0 = KvFormat("Q8_0")

@@ -25,6 +25,12 @@ QUADS_PER_SUB_BLOCK = SUB_BLOCK_COLUMNS // 4
 HALF_FIELD_BYTES = 2 * TILE_ROWS
 WORD_FIELD_BYTES = 4 * TILE_ROWS
 
+# 32 quantised activations start with their int8 codes. These are the offsets in bytes of the floats that follow.
+CODES_SCALE = 32
+CODES_SUM = 36  # minus the sum of the activations
+CODES_HALF_SUMS = 40  # the same for the first 16, then for the last
+CODES_BYTES = 48
+
 
 @dataclass(frozen=True)
 class FloatLayout:

@@ -24,6 +24,14 @@ class Plan:
     logits: Buffer
     trained_context: int
     last_result: Buffer  # of the layers, in the form that a prediction layer takes
+    part_storing_count: int | None = None  # of one device's part, in which the whole plan's last store may not be
+
+    @property
+    def storing_count(self) -> int:
+        """So many operations leave all that later tokens need. The rest matter only where logits are wanted."""
+        if self.part_storing_count is not None:
+            return self.part_storing_count
+        return max((index + 1 for index, operation in enumerate(self.operations) if _stores(operation)), default=0)
 
     @property
     def attentions(self) -> list[Attention]:
@@ -70,6 +78,12 @@ class Plan:
         for operation, matrix in self.products():
             total += matrix.size_bytes // matrix.experts * experts_read(operation, matrix)
         return total
+
+
+def _stores(operation: Operation) -> bool:
+    if isinstance(operation, GiveHidden):
+        return operation.of_every_token
+    return isinstance(operation, Recurrence) or (isinstance(operation, Attention) and operation.stores)
 
 
 def experts_read(operation: Product, matrix: Tensor) -> int:

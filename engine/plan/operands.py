@@ -5,6 +5,8 @@ from enum import IntEnum
 
 from rigtune.engine.plan.tensor import Tensor
 
+CHOICE_WORDS = 4  # of 32 bits: an expert in two, its weight, and padding
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -43,7 +45,7 @@ class Routing:
     @property
     def choices(self) -> Buffer:
         """Which they are, and with what weights."""
-        return Buffer("choices", self.used)
+        return Buffer("choices", CHOICE_WORDS * self.used)
 
 
 @dataclass(frozen=True)

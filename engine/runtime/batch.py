@@ -1,6 +1,7 @@
 """What the engine evaluates at once: the next tokens of one sequence or of several, in one phase."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,18 @@ from rigtune.engine.base.settings import Settings
 from rigtune.engine.runtime.memory.sequences import Sequence
 
 _DECODE_TOKENS = 16  # beyond about so many, the work that decoding repeats on every thread outweighs its barriers
+
+
+class Pass(StrEnum):
+    """A way through the model, for which each device has a program."""
+
+    DECODE = "decode"
+    PROMPT = "prompt"
+    STREAMED = "streamed"  # a prompt so long that its experts are sent to the GPUs
+
+    @property
+    def phase(self) -> Phase:
+        return Phase.DECODE if self is Pass.DECODE else Phase.PROMPT
 
 
 @dataclass(frozen=True)

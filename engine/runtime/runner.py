@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -14,8 +13,7 @@ from rigtune.engine.base.errors import InputError, RigtuneError
 from rigtune.engine.base.events import Notice, Report, ignore
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.settings import Settings
-from rigtune.engine.expert_cache.banks import mixtures_of
-from rigtune.engine.expert_cache.cache import ExpertCache
+from rigtune.engine.expert_cache.cache import ExpertCache, imagined_banks
 from rigtune.engine.kernels.codegen.prefetch import Prefetch
 from rigtune.engine.kernels.codegen.target import TARGET
 from rigtune.engine.kernels.library import Kernel, prepare
@@ -25,26 +23,22 @@ from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.kv_layout import KV_FORMATS
 from rigtune.engine.plan.forward_pass import Plan
-from rigtune.engine.runtime.batch import Batch, Segment, batch_capacities
+from rigtune.engine.plan.transfers import CPU
+from rigtune.engine.runtime.batch import Batch, Pass, Segment
 from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
 from rigtune.engine.runtime.cpu.binding.buffers import padded
 from rigtune.engine.runtime.cpu.program import step_kernels
 from rigtune.engine.runtime.cpu.thread_pool import POST_JOB, SERVE_JOBS, ThreadPool
 from rigtune.engine.runtime.drafts import find_draft
-from rigtune.engine.runtime.memory.footprint import (
-    check_fit,
-    check_length,
-    fitting_context,
-    footprint,
-    left_after,
-    spare_bytes,
-)
+from rigtune.engine.runtime.gpu.group import GpuGroup, neighbourhood_of
+from rigtune.engine.runtime.gpu.open_cards import OpenCards, cards_for
+from rigtune.engine.runtime.memory.footprint import check_length, left_after
 from rigtune.engine.runtime.memory.host_store import HostStore
-from rigtune.engine.runtime.memory.pool_size import largest_pool
 from rigtune.engine.runtime.memory.regions import Allocator
 from rigtune.engine.runtime.memory.rope_tables import rope_tables
 from rigtune.engine.runtime.memory.sequences import Sequence, SequencePool
 from rigtune.engine.runtime.memory.weights import Weights, loading_kernels
+from rigtune.engine.runtime.memory_plan import check_memory, plan_memory
 
 Logits = NDArray[np.float32]  # [outputs][vocabulary]
 
@@ -72,33 +66,34 @@ class Runner:
         self.topology = topology or read_topology()
         self.timed = False  # whether workers time each step
         self.evaluated_tokens = dict.fromkeys(Phase, 0)
-        self.pools: dict[Phase, ThreadPool] = {}
+        self.pools: dict[Pass, ThreadPool] = {}
         self._report = report
         self._prefetch = prefetch
 
-        arrangement = arrange(self.topology, settings)
         self._free = free or read_free_memory()  # before the weights take theirs
-        check_fit(footprint(self.plan, arrangement), settings, self._free)
-        self._running = ExitStack()  # the workers, and the expert cache
-        self._stop = weakref.finalize(self, self._running.close)
+        self._open_cards = OpenCards()
+        self._running = ExitStack()  # the workers, and all that the GPUs hold
+        self._stop = weakref.finalize(self, _close_both, self._running, self._open_cards)
         self._stop.atexit = False  # at exit a worker may be waiting for a caller that was interrupted
         try:
-            self._configure(arrangement)
-            prepare(kernels_for(self.plan, prefetch, settings.kv_type), report)
-            allocator = Allocator(arrangement, report)
-            self.weights = Weights(self.plan, arrangement, allocator, report)
-            self._start(allocator)
+            self._configure(arrange(self.topology, settings))
+            self._load_weights()
+            self._start()
         except BaseException:
             self._stop()
             raise
 
     def rearrange(self, settings: Settings) -> None:
-        """Change the settings that leave the weights where they are. Every sequence is lost."""
+        """Change the settings that leave the host's weights on their nodes. Every sequence is lost."""
         arrangement = arrange(self.topology, settings)
         assert arrangement.weight_layout == self.weights.layout
         self._running.close()
         self._configure(arrangement)
-        self._start(Allocator(arrangement, self._report))
+        if not self.weights.serve(self.layout.cpu_part):  # layers have moved to or from a GPU
+            self._open_cards.unpin()
+            del self.weights, self.gpus
+            self._load_weights()
+        self._start()
 
     def run(self, batch: Batch) -> Logits:
         """Append each segment to its sequence. Returns the logits that are wanted, in the order of the segments."""
@@ -143,7 +138,7 @@ class Runner:
         """Stop the workers and give the memory back."""
         if self._stop.alive:
             self._stop()
-            del self.weights, self.kv_cache, self.sequences, self.expert_cache, self.draft
+            del self.weights, self.kv_cache, self.sequences, self.expert_cache, self.gpus, self.draft
 
     def __enter__(self) -> Self:
         return self
@@ -155,51 +150,71 @@ class Runner:
         """All that needs no weights, so that a refusal comes before a long load."""
         self.arrangement = arrangement
         self.plan = self._plain_plan.giving_hidden() if arrangement.settings.speculate == "mtp" else self._plain_plan
-        self.context = fitting_context(self.plan, arrangement, self._free)
-        self.settings = replace(arrangement.settings, context=self.context)
-        spare = spare_bytes(footprint(self.plan, replace(arrangement, settings=self.settings)), self._free)
-        self.pool_size = largest_pool(self.plan, self.settings, self.context, spare, self.plan.operations)
-        self.capacities = batch_capacities(self.settings, self.context)
+        self._allocator = Allocator(arrangement, self._report)
+        self._cards = cards_for(arrangement.settings, self._report)
+        self.layout = layout = plan_memory(self.plan, arrangement, self._free, self._open_cards.rooms(self._cards))
+        check_memory(layout, arrangement, self._free)
+        self.settings = layout.settings
+        self.pool_size = layout.pool
+        self.context = layout.pool.context
+        self.capacities = {kind.phase: capacity for kind, capacity in layout.capacities.items()}
         # A mixture has one even with the setting off: it then only counts the hits that there would be.
         self.expert_cache: ExpertCache | None = None
-        if self.settings.expert_cache != "off" or mixtures_of(self.plan):
-            cache = ExpertCache(self.model, self.plan, self.settings, max(self.capacities.values()))
-            self.expert_cache = self._running.enter_context(closing(cache))
+        if layout.mixtures and not layout.is_resident:
+            banks = layout.banks or imagined_banks(layout.mixtures, self.settings)
+            self.expert_cache = ExpertCache(self.model, layout.mixtures, banks, max(self.capacities.values()))
+        kernels = kernels_for(layout.cpu_part, self._prefetch, self.settings.kv_type)
+        prepare([*kernels, *loading_kernels(self.plan)], self._report)
         self._open_draft()
 
     def _open_draft(self) -> None:
         self.draft: Runner | None = None
         if draft := find_draft(self.model, self.plan, self.settings, self._report):
-            free = left_after(self.plan, self.arrangement, self.pool_size, self._free)
+            free = left_after(self.layout.cpu_part, self.arrangement, self.pool_size, self._free)
             runner = Runner(draft.model, draft.settings, self._report, self.topology, self._prefetch, draft.plan, free)
             self.draft = self._running.enter_context(runner)
 
-    def _start(self, allocator: Allocator) -> None:
+    def _load_weights(self) -> None:
+        self.weights = Weights(self.layout.cpu_part, self.arrangement, self._allocator, self._report)
+
+    def _start(self) -> None:
         arrangement = self.arrangement
+        layout = self.layout
         for notice in arrangement.notices:
             self._report(notice)
         if self.context > self.plan.trained_context:
             self._report(Notice(f"The model was trained on {self.plan.trained_context} tokens; past that it degrades."))
-        store = HostStore(self.plan.operations, self.pool_size, arrangement, allocator)
+        self.gpus = self._running.enter_context(closing(self._load_gpus()))
+        store = HostStore(layout.cpu_part.operations, self.pool_size, arrangement, self._allocator)
         self.kv_cache = store.kv_cache
-        self.sequences = SequencePool(self.pool_size, [store])
-        if self.expert_cache:
-            self.expert_cache.start(self.weights, arrangement, self.topology, allocator, self._report)
+        self.sequences = SequencePool(self.pool_size, [store, *self.gpus.stores])
 
-        loaded = LoadedModel(
-            plan=self.plan,
-            context=self.context,
-            sequence_count=self.settings.sequence_count,
-            weights=self.weights,
-            kv_cache=self.kv_cache,
-            states=store.states,
-            rope_tables=rope_tables(self.plan, self.context, self.weights),
-            expert_cache=self.expert_cache,
-            prefetch=self._prefetch,
-        )
+        ropes = rope_tables(layout.cpu_part, self.context, self.weights.vectors)
         self._running.callback(_close_all, self.pools)
-        for phase, capacity in self.capacities.items():
-            self.pools[phase] = ThreadPool(loaded, phase, capacity, arrangement, allocator)
+        for kind, capacity in layout.capacities.items():
+            loaded = LoadedModel(
+                plan=layout.parts[kind][CPU],
+                context=self.context,
+                sequence_count=self.settings.sequence_count,
+                weights=self.weights,
+                kv_cache=self.kv_cache,
+                states=store.states,
+                rope_tables=ropes,
+                expert_cache=self.expert_cache,
+                prefetch=self._prefetch,
+                mailboxes=self.gpus.mailboxes[kind],
+                gpu_wait_ns=self.gpus.waited_ns,
+            )
+            self.pools[kind] = ThreadPool(loaded, kind.phase, capacity, arrangement, self._allocator)
+
+    def _load_gpus(self) -> GpuGroup:
+        if self.layout.banks or self.layout.stream_from:
+            self._open_cards.pin(self._cards[0], self.weights, self._report)
+        cards = {
+            card: neighbourhood_of(card, self.topology, self.arrangement, self._allocator, self.weights)
+            for card in self._cards
+        }
+        return GpuGroup(self.layout, cards, self.expert_cache, self._report)
 
     def _empty_logits(self, outputs: int) -> Logits:
         return np.empty((outputs, padded(self.plan.logits.columns)), np.float32)
@@ -208,7 +223,12 @@ class Runner:
         self._check(batch)
         for segment in batch.segments:
             self.sequences.prepare(segment.sequence, len(segment.sequence.tokens) + len(segment.tokens))
-        self.pools[batch.phase].run(batch, logits, self.timed)
+        kind = self.layout.pass_for(batch)
+        if self.gpus.members:
+            with self.gpus.running(kind, batch, logits, self.timed):
+                self.pools[kind].run(batch, logits, self.timed)
+        else:
+            self.pools[kind].run(batch, logits, self.timed)
         for segment in batch.segments:
             segment.sequence.tokens += segment.tokens
         self.evaluated_tokens[batch.phase] += batch.token_count
@@ -232,6 +252,11 @@ class Runner:
         return InputError(f"Tokens must be a list of whole numbers from 0 to {last}. Use tokenize().")
 
 
-def _close_all(pools: dict[Phase, ThreadPool]) -> None:
+def _close_both(running: ExitStack, cards: OpenCards) -> None:
+    with closing(cards):
+        running.close()
+
+
+def _close_all(pools: dict[Pass, ThreadPool]) -> None:
     while pools:
         pools.popitem()[1].close()

@@ -1,4 +1,4 @@
-"""Checks of the expert cache that run alike on a fake driver and on a GPU."""
+"""Runs that fill the expert cache."""
 
 import numpy as np
 

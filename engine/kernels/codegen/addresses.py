@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from rigtune.engine.kernels.codegen.records import Address, Record
-from rigtune.engine.kernels.codegen.staging import I32, I64, Int, Pointer, Value, staged
+from rigtune.engine.kernels.codegen.staging import I64, Int, Pointer, Value, staged
 
 R = TypeVar("R", bound=Record)
 
@@ -48,18 +48,6 @@ def call_at(typing_context: Any, address: Any, arguments: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(types.int64, types.UniTuple(types.int64, count)), generate
-
-
-@intrinsic
-def call_driver(typing_context: Any, address: Any, arguments: Any) -> Any:
-    """Call a C function with a tuple of integers, and return its status."""
-    count = len(arguments)
-
-    def generate(context: Any, builder: Any, signature: Any, given: list[Any]) -> Any:
-        function = builder.inttoptr(given[0], ir.FunctionType(I32, [I64] * count).as_pointer())
-        return builder.sext(builder.call(function, [builder.extract_value(given[1], at) for at in range(count)]), I64)
-
-    return types.int64(types.int64, types.UniTuple(types.int64, count)), generate
 
 
 @staged

@@ -6,8 +6,7 @@ from rigtune.engine.kernels import vectors
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Address, Record
 from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.threads.worker import Worker
-from rigtune.engine.kernels.vectors import CODES_BYTES
-from rigtune.engine.model.layouts import SUB_BLOCK_COLUMNS
+from rigtune.engine.model.layouts import CODES_BYTES, SUB_BLOCK_COLUMNS
 
 # Where a buffer lies.
 SHARED = 0

@@ -12,8 +12,7 @@ from rigtune.engine.kernels.steps.buffers import BufferView, float_address, row_
 from rigtune.engine.kernels.steps.routing import MAX_RUN_ROWS, SortedAssignments, expert_run
 from rigtune.engine.kernels.threads.tasks import first_task, next_task
 from rigtune.engine.kernels.threads.worker import Worker
-from rigtune.engine.kernels.vectors import CODES_BYTES
-from rigtune.engine.model.layouts import SUB_BLOCK_COLUMNS, TILE_ROWS
+from rigtune.engine.model.layouts import CODES_BYTES, SUB_BLOCK_COLUMNS, TILE_ROWS
 
 _PRODUCT_BYTES = FLOAT_BYTES * TILE_ROWS  # of one tile times one row
 

@@ -15,6 +15,7 @@ from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.steps.buffers import BufferView, float_address, row_address
 from rigtune.engine.kernels.threads.tasks import my_share
 from rigtune.engine.kernels.threads.worker import Worker
+from rigtune.engine.plan.operands import CHOICE_WORDS
 
 MAX_RUN_ROWS = 128  # their activations stay in the L2 cache while tiles pass over them
 _COMBINE_COLUMNS = 128  # that a worker takes at a time
@@ -44,6 +45,7 @@ class SortedAssignments(Record):
 _choice_at = viewer(Choice)
 _run_at = viewer(ExpertRun)
 _CHOICE_BYTES = Choice.dtype.itemsize
+assert _CHOICE_BYTES == FLOAT_BYTES * CHOICE_WORDS  # as a GPU writes them
 _RUN_BYTES = ExpertRun.dtype.itemsize
 
 
@@ -198,7 +200,6 @@ class CombineArguments(Record):
     scale: float
     accumulate: bool
     cache_slots: Address  # as for the sort
-    gpu_answers: Address  # float32[the step's tokens][padded columns]: the weighted sums of the experts on a GPU
 
 
 def combine(worker: Worker, args: CombineArguments) -> None:
@@ -213,14 +214,8 @@ def combine(worker: Worker, args: CombineArguments) -> None:
         choices = row_address(worker, args.choices, token)
         if not args.accumulate:
             vectors.fill(out, 0.0, count)
-        any_on_a_gpu = False
         for rank in range(args.used):
             choice = choice_of(choices, rank)
-            if _is_on_a_gpu(args.cache_slots, choice.expert):
-                any_on_a_gpu = True
-                continue
-            answer = float_address(worker, args.source, token * args.used + rank, column)
-            vectors.add_scaled(out, answer, args.scale * choice.weight, count)
-        if any_on_a_gpu:
-            answer = args.gpu_answers + FLOAT_BYTES * ((token - worker.first_token) * columns + column)
-            vectors.add_scaled(out, answer, args.scale, count)
+            if not _is_on_a_gpu(args.cache_slots, choice.expert):
+                answer = float_address(worker, args.source, token * args.used + rank, column)
+                vectors.add_scaled(out, answer, args.scale * choice.weight, count)

@@ -33,6 +33,8 @@ _FUTEX_WAKE_PRIVATE = 129
 _ALL_WAITERS = 2**31 - 1
 _CLOCK_MONOTONIC = 1
 _SPINS_PER_CLOCK_READ = 64
+_LONGEST_NAP_US = 1000
+_NAP_SHARE = 32  # of the wait so far, so that a nap adds little to it
 
 
 @staged
@@ -53,6 +55,11 @@ def _read_clock_ns(clock: Int) -> Int:
     call("clock_gettime", I32, clock.convert("trunc", I32), time.address)
     seconds = Pointer.at(time.address)
     return seconds.load(I64) * 10**9 + (seconds + INT_BYTES).load(I64)
+
+
+@staged
+def _sleep_us(microseconds: Int) -> None:
+    call("usleep", I32, microseconds.convert("trunc", I32))
 
 
 @compiled
@@ -84,6 +91,20 @@ def wait_for(event: Address, count_seen: int, spin_ns: int) -> None:
     while atomic_load(event) == count_seen:
         _futex(event, _FUTEX_WAIT_PRIVATE, count_seen & 0xFFFFFFFF)
     atomic_add(event + _SLEEPERS_OFFSET, -1)
+
+
+@compiled
+def poll(flag: Address, spin_ns: int) -> int:
+    """Wait for an int64 to be raised by a GPU, which can wake nobody. Returns how long that took."""
+    started_ns = now_ns()
+    while True:
+        for _ in range(_SPINS_PER_CLOCK_READ):
+            if atomic_load(flag):
+                return now_ns() - started_ns
+            _pause(flag)
+        waited_ns = now_ns() - started_ns
+        if waited_ns > spin_ns:
+            _sleep_us(min(_LONGEST_NAP_US, waited_ns // (1000 * _NAP_SHARE)))
 
 
 @compiled

@@ -28,9 +28,12 @@ from rigtune.engine.kernels.codegen.staging import (
     staged,
 )
 from rigtune.engine.kernels.codegen.target import TARGET
-from rigtune.engine.kernels.vectors import CODES_BYTES, CODES_HALF_SUMS, CODES_SCALE, CODES_SUM
 from rigtune.engine.kernels.weights.code_books import book, final_codes
 from rigtune.engine.model.layouts import (
+    CODES_BYTES,
+    CODES_HALF_SUMS,
+    CODES_SCALE,
+    CODES_SUM,
     HALF_FIELD_BYTES,
     LAYOUTS,
     QUADS_PER_SUB_BLOCK,

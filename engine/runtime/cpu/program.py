@@ -4,18 +4,19 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rigtune.engine.base.phase import Phase
-from rigtune.engine.expert_cache.kernels import offload
+from rigtune.engine.expert_cache.kernels import log
 from rigtune.engine.expert_cache.policy import LEARN
 from rigtune.engine.kernels.codegen.prefetch import Prefetch
 from rigtune.engine.kernels.codegen.records import table_of
 from rigtune.engine.kernels.library import Kernel
-from rigtune.engine.kernels.steps import embedding, matmul, recurrence, routing, rows
+from rigtune.engine.kernels.steps import embedding, matmul, recurrence, routing, rows, transfers
 from rigtune.engine.kernels.steps.attention import decode, indexer, prompt
 from rigtune.engine.kernels.threads.worker import Step
 from rigtune.engine.kernels.weights.tile_product import tile_product
 from rigtune.engine.model.kv_layout import KvFormat
 from rigtune.engine.plan import operations
 from rigtune.engine.plan.forward_pass import Plan
+from rigtune.engine.plan.transfers import Receive, Send
 from rigtune.engine.runtime.cpu.binding.attention import bind_attention, bind_index, kv_kernels
 from rigtune.engine.runtime.cpu.binding.binder import Binder, LoadedModel
 from rigtune.engine.runtime.cpu.binding.products import bind_combine, bind_gated_project, bind_project, bind_route
@@ -31,6 +32,7 @@ from rigtune.engine.runtime.cpu.binding.rows import (
     bind_scatter,
     bind_take_hidden,
 )
+from rigtune.engine.runtime.cpu.binding.transfers import bind_receive, bind_send
 
 
 class _Binding(NamedTuple):
@@ -57,21 +59,24 @@ _BINDINGS = {
     operations.Agreement: _Binding(bind_agreement, [rows.agreement]),
     operations.Project: _Binding(bind_project, [matmul.project]),
     operations.GatedProject: _Binding(bind_gated_project, [matmul.gated_project]),
-    operations.Route: _Binding(
-        bind_route, [routing.route, offload.log_choices, routing.sort_by_expert, LEARN.function]
+    operations.Route: _Binding(bind_route, [routing.route]),
+    operations.Combine: _Binding(
+        bind_combine, [log.log_choices, routing.sort_by_expert, routing.combine, LEARN.function]
     ),
-    operations.Combine: _Binding(bind_combine, [routing.combine]),
     operations.Convolve: _Binding(bind_convolve, [recurrence.convolve]),
     operations.DeltaRule: _Binding(bind_delta_rule, [recurrence.delta_rule]),
     operations.Index: _Binding(bind_index, [indexer.store_blocks, indexer.choose_blocks]),
     operations.Attention: _Binding(bind_attention, _ATTENTION_STEPS),
+    Send: _Binding(bind_send, [transfers.send]),
+    Receive: _Binding(bind_receive, [transfers.receive]),
 }
 
 
 def step_kernels(plan: Plan, prefetch: Prefetch, kv_format: KvFormat) -> list[Kernel]:
     steps = [Kernel(step) for operation in plan.operations for step in _BINDINGS[type(operation)].steps]
     products = [Kernel(tile_product, matrix.type, prefetch) for _, matrix in plan.products()]
-    return [*steps, *products, *filter(None, kv_kernels(kv_format, prefetch))]
+    of_the_cache = filter(None, kv_kernels(kv_format, prefetch)) if plan.attentions else []
+    return [*steps, *products, *of_the_cache]
 
 
 class Program:

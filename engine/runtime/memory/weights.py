@@ -3,8 +3,8 @@
 import mmap
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from rigtune.engine.base.events import Progress, Report
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.weights import repack
 from rigtune.engine.machine.arrangement import Arrangement, Home
-from rigtune.engine.model.layouts import TILE_ROWS, tile_bytes
+from rigtune.engine.model.layouts import TILE_ROWS, tile_bytes, tile_count
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operations import Convolve
 from rigtune.engine.plan.tensor import Tensor
@@ -27,15 +27,27 @@ from rigtune.engine.runtime.pinning import run_pinned
 
 _READ_BYTES = 2**20  # small enough to be in the cache still when it is repacked
 _MAX_LOADERS = 32  # more only queue for the disk and the GIL
+Files = dict[Path, int]  # open descriptors
+Vectors = dict[Tensor, NDArray[np.float32]]
 
 
 @dataclass(frozen=True)
-class _Piece:
+class Piece:
+    """Some tiles of a matrix, which are read and repacked at once."""
+
     matrix: Tensor
     first_row: int  # counted through all experts
     rows: int
     address: int
     size_bytes: int  # once repacked
+
+    @property
+    def file_bytes(self) -> int:
+        return self.rows * self.matrix.row_bytes
+
+    def repack(self, files: Files, scratch: NDArray[np.uint8], target: int) -> None:
+        _read(files[self.matrix.path], self.matrix, self.first_row, scratch[: self.file_bytes])
+        Kernel(repack.repack, self.matrix.type)(target, scratch.ctypes.data, self.rows, self.matrix.columns)
 
 
 def loading_kernels(plan: Plan) -> list[Kernel]:
@@ -51,36 +63,33 @@ class Weights:
             allocator.allocate(held.size_bytes, home.policy)
             for home, held in zip(arrangement.homes, self.home_layouts, strict=True)
         ]
-        paths = {tensor.path for tensor in (*plan.tables, *plan.vectors, *self.home_layouts[0].slices)}
-        try:
-            with ExitStack() as stack:
-                files = {path: stack.enter_context(path.open("rb")).fileno() for path in paths}
-                self.tables = {table: _map(files[table.path], table) for table in plan.tables}
-                filters = {operation.filter for operation in plan.operations if isinstance(operation, Convolve)}
-                self.vectors = {v: _expand(files[v.path], v, transposed=v in filters) for v in plan.vectors}
-                self._load_matrices(files, arrangement, report)
-        except OSError as error:
-            raise InputError(f"Cannot read the model: {error.strerror}. Check the file and its disk.") from error
+        with opened((*plan.tables, *plan.vectors, *self.home_layouts[0].slices)) as files:
+            self.tables = {table: _map(files[table.path], table) for table in plan.tables}
+            self.vectors = read_vectors(plan, files)
+            self._load_matrices(files, arrangement, report)
 
-    def copy_expert(self, matrix: Tensor, expert: int, into: NDArray[np.uint8]) -> None:
-        """Gather an expert's tiles, which row split has dealt among the homes."""
-        size_bytes = tile_bytes(matrix)
-        copied_tiles = 0
-        for held, region in zip(self.home_layouts, self.regions, strict=True):
-            tiles = held.slices[matrix].tiles
-            if tiles.start == copied_tiles:  # a mirror's first home has them all
-                start = held.slices[matrix].offset_bytes + expert * len(tiles) * size_bytes
-                end = start + len(tiles) * size_bytes
-                into[tiles.start * size_bytes : tiles.stop * size_bytes] = region.bytes[start:end]
-                copied_tiles = tiles.stop
+    def serve(self, plan: Plan) -> bool:
+        """Whether they are exactly those that a plan needs."""
+        matrices = {matrix for _, matrix in plan.products()}
+        return matrices == self.home_layouts[0].slices.keys() and set(plan.vectors) == self.vectors.keys()
 
-    def _load_matrices(self, files: dict[Path, int], arrangement: Arrangement, report: Report) -> None:
+    def slices_of(self, matrix: Tensor, preferred_home: int) -> list[tuple[int, range]]:
+        """Return the address and tiles of slices that together make the matrix. Only a row split has several."""
+        slices = [
+            (region.address + held.slices[matrix].offset_bytes, held.slices[matrix].tiles)
+            for held, region in zip(self.home_layouts, self.regions, strict=True)
+        ]
+        if len(slices[preferred_home][1]) == tile_count(matrix):
+            return [slices[preferred_home]]
+        return [(address, tiles) for address, tiles in slices if tiles]
+
+    def _load_matrices(self, files: Files, arrangement: Arrangement, report: Report) -> None:
         lock = threading.Lock()
         cancelled = threading.Event()
         total_bytes = sum(held.size_bytes for held in self.home_layouts)
         taken_bytes = 0
 
-        def load(pieces: Iterator[_Piece]) -> None:
+        def load(pieces: Iterator[Piece]) -> None:
             nonlocal taken_bytes
             rows = np.empty(0, np.uint8)
             while not cancelled.is_set():
@@ -88,12 +97,9 @@ class Weights:
                     if (piece := next(pieces, None)) is None:
                         return
                     taken_bytes += piece.size_bytes
-                matrix = piece.matrix
-                size_bytes = piece.rows * matrix.row_bytes
-                rows = rows if len(rows) >= size_bytes else np.empty(size_bytes, np.uint8)
-                _read(files[matrix.path], matrix, piece.first_row, rows[:size_bytes])
-                kernel = Kernel(repack.repack, matrix.type)
-                kernel(piece.address, rows.ctypes.data, piece.rows, matrix.columns)
+                if len(rows) < piece.file_bytes:
+                    rows = np.empty(piece.file_bytes, np.uint8)
+                piece.repack(files, rows, piece.address)
 
         work = []
         for home, held, region in zip(arrangement.homes, self.home_layouts, self.regions, strict=True):
@@ -110,17 +116,36 @@ def _loader_cpus(home: Home, arrangement: Arrangement) -> list[int]:
     return [cpu for cpus in groups for cpu in cpus[:each]]
 
 
-def _pieces(held: HomeLayout, region: Region) -> Iterator[_Piece]:
+def _pieces(held: HomeLayout, region: Region) -> Iterator[Piece]:
     for matrix, part in held.slices.items():
-        address = region.address + part.offset_bytes
-        tiles_per_piece = max(1, _READ_BYTES // tile_bytes(matrix))
-        for expert in range(matrix.experts):
-            for first in part.tiles[::tiles_per_piece]:
-                end = min(part.tiles.stop, first + tiles_per_piece)
-                rows = min(matrix.rows, end * TILE_ROWS) - first * TILE_ROWS
-                size_bytes = (end - first) * tile_bytes(matrix)
-                yield _Piece(matrix, expert * matrix.rows + first * TILE_ROWS, rows, address, size_bytes)
-                address += size_bytes
+        yield from pieces_of(matrix, part.tiles, region.address + part.offset_bytes)
+
+
+def pieces_of(matrix: Tensor, tiles: range, address: int) -> Iterator[Piece]:
+    """Of these tiles of every expert, which are to lie one after another from that address."""
+    tiles_per_piece = max(1, _READ_BYTES // tile_bytes(matrix))
+    for expert in range(matrix.experts):
+        for first in tiles[::tiles_per_piece]:
+            end = min(tiles.stop, first + tiles_per_piece)
+            rows = min(matrix.rows, end * TILE_ROWS) - first * TILE_ROWS
+            size_bytes = (end - first) * tile_bytes(matrix)
+            yield Piece(matrix, expert * matrix.rows + first * TILE_ROWS, rows, address, size_bytes)
+            address += size_bytes
+
+
+@contextmanager
+def opened(tensors: Iterable[Tensor]) -> Iterator[Files]:
+    try:
+        with ExitStack() as stack:
+            paths = {tensor.path for tensor in tensors}
+            yield {path: stack.enter_context(path.open("rb")).fileno() for path in paths}
+    except OSError as error:
+        raise InputError(f"Cannot read the model: {error.strerror}. Check the file and its disk.") from error
+
+
+def read_vectors(plan: Plan, files: Files) -> Vectors:
+    filters = {operation.filter for operation in plan.operations if isinstance(operation, Convolve)}
+    return {vector: _expand(files[vector.path], vector, transposed=vector in filters) for vector in plan.vectors}
 
 
 def _changed(tensor: Tensor) -> InputError:
@@ -144,15 +169,6 @@ def _expand(file: int, vector: Tensor, transposed: bool) -> NDArray[np.float32]:
     rows = floats.reshape(-1, vector.rows if vector.picks else vector.columns)  # part of a merged bias is a column
     rows = rows.T if transposed else rows
     return np.pad(np.ascontiguousarray(rows), ((0, 0), (0, -rows.shape[1] % TILE_ROWS)))
-
-
-def read_expert(matrix: Tensor, expert: int) -> NDArray[np.float32]:
-    raw = np.empty(matrix.rows * matrix.row_bytes, np.uint8)
-    floats = np.empty((matrix.rows, matrix.columns), np.float32)
-    with matrix.path.open("rb") as file:
-        _read(file.fileno(), matrix, expert * matrix.rows, raw)
-    Kernel(repack.expand, weight_type=matrix.type)(floats.ctypes.data, raw.ctypes.data, floats.size)
-    return floats
 
 
 def _map(file: int, table: Tensor) -> NDArray[np.uint8]:

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 import pynvml
 
-from rigtune.engine.machine.gpus import Gpu, pci_address
+from rigtune.engine.base.gpu_names import bus_id_of
+from rigtune.engine.machine.gpus import Gpu
 from rigtune.engine.telemetry.readings import GpuReading
 from rigtune.engine.telemetry.sources.problem import SourceError
 
@@ -49,7 +50,7 @@ class Nvml:
         try:
             gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
             if index not in self._identities:
-                bus_id = pci_address(pynvml.nvmlDeviceGetPciInfo(gpu).busId)
+                bus_id = bus_id_of(pynvml.nvmlDeviceGetPciInfo(gpu).busId)
                 number = self._numbers.get(bus_id, index)
                 name = pynvml.nvmlDeviceGetName(gpu)
                 self._identities[index] = GpuReading(number, bus_id, name, uuid=pynvml.nvmlDeviceGetUUID(gpu))

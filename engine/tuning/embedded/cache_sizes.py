@@ -3,7 +3,6 @@
 from rigtune.engine.base.events import Notice, Report
 from rigtune.engine.base.idlist import parse_ids
 from rigtune.engine.base.settings import Settings
-from rigtune.engine.cuda import compiler
 from rigtune.engine.expert_cache.banks import expert_bytes, mixtures_of
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.plan.forward_pass import Plan
@@ -26,7 +25,6 @@ def cache_sizes(model: ModelFile, plan: Plan, settings: Settings, report: Report
     obstacles = {
         "the GPUs have no memory to spare": not room_bytes,
         "synthetic routing says nothing of the size that a real model needs": model.synthetic,
-        "numba-cuda is missing. Install it with: pip install 'rigtune[cuda]'": not compiler.is_installed(),
     }
     for obstacle, stands in obstacles.items():
         if stands:

@@ -1,6 +1,7 @@
 import ast
 from pathlib import Path
 
+from rigtune.engine.cuda.staging import ptx
 from rigtune.engine.kernels import library
 
 ENGINE = Path(library.__file__).parents[1]
@@ -18,11 +19,18 @@ def engine_files_imported_by(source):
 
 def test_the_cache_key_covers_every_kernel_and_all_that_it_imports():
     kernels = {path for path in ENGINE.rglob("*.py") if "kernels" in path.relative_to(ENGINE).parent.parts}
+    kernels -= set(ENGINE.glob("cuda/**/*.py"))
     imported = {path for kernel in kernels for path in engine_files_imported_by(kernel)}
     left_out = (kernels | imported) - set(library.source_files())
 
     assert ENGINE / "kernels/steps/attention/decode.py" in kernels and ENGINE / "model/layouts.py" in imported
     assert {str(path.relative_to(ENGINE)) for path in left_out} <= NOT_COMPILED
+
+
+def test_so_does_that_of_the_gpus_kernels():
+    kernels = set(ENGINE.glob("cuda/kernels/**/*.py"))
+    imported = {path for kernel in kernels for path in engine_files_imported_by(kernel)}
+    assert ENGINE / "model/layouts.py" in imported and kernels | imported <= set(ptx.source_files())
 
 
 def test_an_edit_to_any_of_them_changes_the_key(tmp_path, monkeypatch):

@@ -3,7 +3,6 @@ import pytest
 from rigtune import Settings
 from rigtune.engine.architectures import build_plan
 from rigtune.engine.base.events import ignore
-from rigtune.engine.cuda import compiler
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.bench import Bench
 from rigtune.engine.measuring.speeds import Workload
@@ -14,14 +13,13 @@ from rigtune.engine.tuning.embedded import cache_sizes as sizing
 from rigtune.engine.tuning.preparation import prepare
 from rigtune.engine.tuning.request import TuningRequest
 from support.caching import open_runner
-from support.fake_cuda import FakeCuda
+from support.gpus import GIB, emulating
 
 
 @pytest.fixture
 def model(chat_model, monkeypatch):
     """It is taken to have 20 GiB of experts, beside a GPU with 8 GiB to spare."""
     monkeypatch.setattr(Nvml, "read", lambda self: [GpuReading(0, "", "", 2**29, 10 * 2**30)])
-    monkeypatch.setattr(compiler, "is_installed", lambda: True)
     monkeypatch.setattr(sizing, "expert_bytes", lambda mixtures: 20 * 2**30)
     return open_model(chat_model)
 
@@ -39,13 +37,12 @@ def test_synthetic_routing_leads_to_no_size(model):
     assert "synthetic" in notices[0].message
 
 
-def test_a_loaded_model_takes_another_size_and_is_measured_warm(chat_model, monkeypatch):
-    cuda = FakeCuda(monkeypatch)
-    with open_runner(chat_model) as runner:
+def test_a_loaded_model_takes_another_size_and_is_measured_warm(chat_model):
+    with emulating(GIB) as machine, open_runner(chat_model) as runner:
         runner.rearrange(Settings(expert_cache="100%"))
         bench, policy = Bench(runner, Workload(8, 32), ignore), runner.expert_cache.policy
         hits, uploads = policy.hits.sum(), policy.uploads
         bench.measure(1)
         assert policy.hits.sum() - hits > 100 and policy.uploads - uploads < 2
         runner.rearrange(Settings())
-        assert not cuda.held and not cuda.faults
+        assert not machine.cards[0].memory.sizes

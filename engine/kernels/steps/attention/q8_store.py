@@ -6,9 +6,10 @@ from rigtune.engine.kernels.codegen.addresses import bytes_at, words_at
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, HALF_BYTES, Address
 from rigtune.engine.kernels.codegen.staging import F32, I16, I32, Int, Pointer, each_byte, loop, staged
 from rigtune.engine.kernels.codegen.target import TARGET
-from rigtune.engine.kernels.vectors import CODES_BYTES, CODES_SCALE
 from rigtune.engine.model.kv_layout import Q8_0
 from rigtune.engine.model.layouts import (
+    CODES_BYTES,
+    CODES_SCALE,
     HALF_FIELD_BYTES,
     LAYOUTS,
     QUADS_PER_SUB_BLOCK,

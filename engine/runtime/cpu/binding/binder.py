@@ -17,10 +17,11 @@ from rigtune.engine.kernels.steps.buffers import SHARED, BufferView
 from rigtune.engine.kernels.threads.worker import Worker
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operands import Buffer, Rope
-from rigtune.engine.plan.operations import Attention, GiveHidden, Operation, Recurrence
+from rigtune.engine.plan.operations import Operation
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.cpu.binding.buffers import Buffers
 from rigtune.engine.runtime.memory.kv_cache import KvCache
+from rigtune.engine.runtime.memory.mailboxes import Mailboxes
 from rigtune.engine.runtime.memory.states import States
 from rigtune.engine.runtime.memory.weights import Weights
 
@@ -29,9 +30,9 @@ Arguments = TypeVar("Arguments", bound=Record)
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """What all the programs of a model share."""
+    """What the programs of one pass share."""
 
-    plan: Plan
+    plan: Plan  # the CPU's part
     context: int
     sequence_count: int
     weights: Weights
@@ -40,6 +41,8 @@ class LoadedModel:
     rope_tables: dict[Rope, NDArray[np.float32]]
     expert_cache: ExpertCache | None
     prefetch: Prefetch
+    mailboxes: Mailboxes
+    gpu_wait_ns: NDArray[np.int64]  # one counter
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,11 @@ class Binder:
         self.capacity = capacity  # the most tokens in a batch
         self.home = home
         self.node = node
-        offloads = bool(loaded.expert_cache and loaded.expert_cache.executors)
-        self.buffers = Buffers(loaded.plan, capacity, offloads)
+        self.buffers = Buffers(loaded.plan, capacity)
         self.steps: list[BoundStep] = []
 
         self._tables: list[NDArray[Any]] = []
-        self._last_to_store = [operation for operation in loaded.plan.operations if _stores(operation)][-1]
+        self._last_to_store = loaded.plan.operations[loaded.plan.storing_count - 1]
         self._outputs_only = False
         self._step_reads: set[Buffer] = set()
         self._read_since_barrier: set[Buffer] = set()
@@ -149,9 +151,3 @@ class Binder:
         else:
             self._read_since_barrier.clear()
         self._step_reads.clear()
-
-
-def _stores(operation: Operation) -> bool:
-    if isinstance(operation, GiveHidden):
-        return operation.of_every_token
-    return isinstance(operation, Recurrence) or (isinstance(operation, Attention) and operation.stores)

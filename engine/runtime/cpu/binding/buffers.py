@@ -3,11 +3,10 @@
 from rigtune.engine.base.units import round_up
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, LINE_BYTES, Scratch
 from rigtune.engine.kernels.steps.buffers import LOGITS, NO_CODES, PRIVATE, SHARED, BufferView
-from rigtune.engine.kernels.vectors import CODES_BYTES
-from rigtune.engine.model.layouts import LAYOUTS, SUB_BLOCK_COLUMNS, CodeLayout
+from rigtune.engine.model.layouts import CODES_BYTES, LAYOUTS, SUB_BLOCK_COLUMNS, CodeLayout
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operands import Buffer
-from rigtune.engine.plan.operations import GatedProject, Product
+from rigtune.engine.plan.operations import Product
 from rigtune.engine.plan.tensor import Tensor
 
 
@@ -25,7 +24,7 @@ def row_stride_bytes(row_bytes: int) -> int:
 
 
 class Buffers:
-    def __init__(self, plan: Plan, tokens: int, offloads: bool) -> None:
+    def __init__(self, plan: Plan, tokens: int) -> None:
         self.size_bytes = {SHARED: 0, PRIVATE: 0}
         self._tokens = tokens
         self._logits = plan.logits
@@ -39,11 +38,8 @@ class Buffers:
             multiplied = operation.source if isinstance(operation, Product) else None
             self._read_as_floats.update(buffer for buffer in operation.reads if buffer != multiplied)
         for operation, matrix in plan.products():
-            goes_to_a_gpu = offloads and isinstance(operation, GatedProject) and operation.routing
-            if reads_codes(matrix):
-                self._read_as_codes.add(operation.source)
-            if goes_to_a_gpu or not reads_codes(matrix):
-                self._read_as_floats.add(operation.source)
+            readers = self._read_as_codes if reads_codes(matrix) else self._read_as_floats
+            readers.add(operation.source)
 
     def place(self, buffer: Buffer, private: bool, row_bytes: int | None = None) -> BufferView:
         """Its first writer decides whether each worker has its own. `row_bytes` is for rows that are not floats."""

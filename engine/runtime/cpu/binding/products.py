@@ -1,8 +1,7 @@
-"""Binds matrix products, and the routing that divides them among experts and hands the cached ones to a GPU."""
+"""Binds matrix products, and the routing that divides them among the experts that no GPU has cached."""
 
-from rigtune.engine.expert_cache.cache import Offload
-from rigtune.engine.expert_cache.kernels import offload
-from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, table_of
+from rigtune.engine.expert_cache.kernels import log
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address, table_of
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps import matmul, routing
 from rigtune.engine.kernels.weights.tile_product import tile_product
@@ -29,16 +28,8 @@ def bind_project(b: Binder, op: Project) -> None:
 
 
 def bind_gated_project(b: Binder, op: GatedProject) -> None:
-    gpu = _offload(b, op) if op.routing else None
-    if op.routing and gpu:
-        submission = offload.SubmitArguments(
-            source=b.read(op.source),
-            choices=b.read(op.routing.choices),
-            used=op.routing.used,
-            cache_slots=gpu.slots,
-            exchange=gpu.exchange,
-        )
-        b.add("GPU submit", offload.submit_hits, submission, repeated=True)
+    if op.routing:
+        _log_and_sort(b, op, op.routing)
     arguments = matmul.GatedProjectArguments(
         source=b.read(op.source),
         gate=_matrix(b, op.gate),
@@ -51,48 +42,44 @@ def bind_gated_project(b: Binder, op: GatedProject) -> None:
 
 
 def bind_route(b: Binder, op: Route) -> None:
-    used = op.routing.used
-    experts = op.routing.experts
     choosing = routing.RouteArguments(
         scores=b.read(op.scores),
-        choices=b.write(op.routing.choices, b.decoding, row_bytes=used * routing.Choice.dtype.itemsize),
-        used=used,
+        choices=b.write(op.routing.choices, b.decoding),
+        used=op.routing.used,
         softmax=op.softmax,
         normalise=op.normalise,
         bias=b.vector(op.bias),
         groups=op.groups,
         groups_used=op.groups_used,
         expert_scales=b.vector(op.expert_scales),
-        rows=b.scratch("router", 3 * FLOAT_BYTES * padded(experts)),
+        rows=b.scratch("router", 3 * FLOAT_BYTES * padded(op.routing.experts)),
     )
     b.add("routing", routing.route, choosing, repeated=b.decoding)
 
+
+def _log_and_sort(b: Binder, op: Operation, routed: Routing) -> None:
+    """Apart from the choosing, which a GPU may have done."""
     cache = b.loaded.expert_cache
     assert cache
-    logging = offload.LogArguments(
-        choices=b.read(op.routing.choices),
-        used=used,
+    logging = log.LogArguments(
+        choices=b.read(routed.choices),
+        used=routed.used,
         log=cache.log[0, cache.mixture_index(op.layer)].ctypes.data,
         token_stride_bytes=cache.log.strides[0],
     )
-    b.add("routing", offload.log_choices, logging, repeated=True)
-
-    gpu = _offload(b, op)
+    b.add("routing", log.log_choices, logging, repeated=True)
     sorting = routing.SortArguments(
-        choices=b.read(op.routing.choices),
-        by_expert=_by_expert(b, op.routing),
-        experts=experts,
-        used=used,
-        cache_slots=gpu.slots if gpu else 0,
-        counts=b.scratch("expert counts", INT_BYTES * experts),
+        choices=b.read(routed.choices),
+        by_expert=_by_expert(b, routed),
+        experts=routed.experts,
+        used=routed.used,
+        cache_slots=_cache_slots(b, op),
+        counts=b.scratch("expert counts", INT_BYTES * routed.experts),
     )
     b.add("routing", routing.sort_by_expert, sorting, repeated=True)
 
 
 def bind_combine(b: Binder, op: Combine) -> None:
-    gpu = _offload(b, op)
-    if gpu:
-        b.add("GPU wait", offload.wait_for_gpu, offload.WaitArguments(link=gpu.link))
     arguments = routing.CombineArguments(
         source=b.read(op.source),
         choices=b.read(op.routing.choices),
@@ -100,14 +87,14 @@ def bind_combine(b: Binder, op: Combine) -> None:
         used=op.routing.used,
         scale=op.scale,
         accumulate=op.accumulate,
-        cache_slots=gpu.slots if gpu else 0,
-        gpu_answers=gpu.answers if gpu else 0,
+        cache_slots=_cache_slots(b, op),
     )
     b.add("expert sum", routing.combine, arguments)
 
 
-def _offload(b: Binder, op: Operation) -> Offload | None:
-    return b.loaded.expert_cache.offload_of(op.layer) if b.loaded.expert_cache else None
+def _cache_slots(b: Binder, op: Operation) -> Address:
+    assert b.loaded.expert_cache
+    return b.loaded.expert_cache.slots_address(op.layer)
 
 
 def _matrix(b: Binder, linear: Linear) -> matmul.Matrix:

@@ -8,9 +8,8 @@ from rigtune.engine.kernels.codegen.records import FLOAT_BYTES
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps import embedding, rows
 from rigtune.engine.kernels.steps.buffers import NO_CODES, BufferView
-from rigtune.engine.kernels.vectors import CODES_BYTES
 from rigtune.engine.kernels.weights import repack
-from rigtune.engine.model.layouts import SUB_BLOCK_COLUMNS
+from rigtune.engine.model.layouts import CODES_BYTES, SUB_BLOCK_COLUMNS
 from rigtune.engine.plan.operands import Buffer
 from rigtune.engine.plan.operations import (
     Agreement,

@@ -1,0 +1,1 @@
+"""A kernel for each operation of a plan. `plan/operations.py` gives their formulas."""

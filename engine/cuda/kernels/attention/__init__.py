@@ -1,0 +1,1 @@
+"""Attention over the KV cache, and the indexer that makes it sparse."""

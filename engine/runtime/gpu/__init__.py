@@ -1,0 +1,1 @@
+"""Runs the parts of a plan that lie on GPUs."""

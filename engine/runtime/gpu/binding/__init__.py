@@ -1,0 +1,1 @@
+"""Turns each kind of operation into launches."""
