@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from rigtune.engine.base.errors import InputError, RigtuneError
+from rigtune.engine.base.errors import InputError, NotEnoughMemoryError, RigtuneError
 from rigtune.engine.base.events import Notice, Report
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.cuda.cards import Card, choose_cards
@@ -26,6 +26,18 @@ def cards_for(settings: Settings, report: Report) -> list[Card]:
             raise InputError(f"{error} {remedy}") from error
         report(Notice(f"{error} The model runs on the CPU.", "note"))
         return []
+
+
+def estimated_rooms(cards: list[Card]) -> list[Room]:
+    """What loading would find if it began now. Each card is opened for a moment, since that takes memory too."""
+    rooms = []
+    for card in cards:
+        try:
+            with Device(card) as device:
+                rooms.append(Room(card.title, device.free_bytes()))
+        except NotEnoughMemoryError:
+            rooms.append(Room(card.title, free_bytes=0))
+    return rooms
 
 
 class OpenCards:
