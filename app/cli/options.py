@@ -114,5 +114,11 @@ def workload_options(fewest_tokens: int) -> Callable[[Command], Command]:
     return lambda command: prompt(decode(depth(command)))
 
 
+def server_options(command: Command) -> Command:
+    url = click.option("--url", default="http://127.0.0.1:8080", show_default=True, help="The server's address.")
+    key = click.option("--api-key", envvar="RIGTUNE_API_KEY", show_envvar=True, help="The server's key, if it has one.")
+    return url(key(command))
+
+
 def given(flags: dict[str, str | None]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}

@@ -1,16 +1,24 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
+from msgspec.structs import replace
 
 from rigtune.app.cli.options import Number, all_settings, json_option, model_argument, no_profile_option
 from rigtune.app.cli.output import Output
+from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.events import Event, Report, Serving
+
+if TYPE_CHECKING:
+    from rigtune.app.cli.choice import Choice
+    from rigtune.engine.serving.access import Listener
 
 
 @click.command("serve")
 @model_argument
 @all_settings
 @no_profile_option
+@click.option("--backend", type=click.Choice(["embedded", "llama.cpp"]), help="Whose tuned profile to look for.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=Number(0, 65535), default=8080, show_default=True, help="0 takes a free one.")
 @click.option("--api-key", envvar="RIGTUNE_API_KEY", show_envvar=True, help="The key that clients must send.")
@@ -24,6 +32,7 @@ def command(
     model: str | None,
     profile: Path | None,
     no_profile: bool,
+    backend: Literal["embedded", "llama.cpp"] | None,
     host: str,
     port: int,
     api_key: str | None,
@@ -34,21 +43,61 @@ def command(
 ) -> None:
     """Answer OpenAI's and Anthropic's clients, with the tuned profile if there is one."""
     from rigtune.app.cli.choice import choose
+    from rigtune.app.cli.results.model import ServeResult
     from rigtune.engine.serving.access import listen
-    from rigtune.engine.text.tokenizer import load_tokenizer
 
     listener = listen(host, port, api_key, allow_unauthenticated=allow_unauthenticated, behind_proxy=behind_proxy)
-    choice = choose(model, profile, flags, output.report, use_saved=not no_profile)
+    choice = choose(
+        model,
+        profile,
+        flags,
+        output.report,
+        use_saved=not no_profile,
+        any_backend=True,
+        saved_backend=backend or "embedded",
+    )
+    if backend and backend != choice.profile.backend:
+        if profile:
+            raise InputError(f"{profile} is not a profile of {backend}. Leave --backend out.")
+        raise InputError("llama.cpp is served with a tuned profile, and this model has none. Tune it with llama.cpp.")
+
+    def report(event: Event) -> None:
+        output.report(_described(event, choice, listener) if isinstance(event, Serving) else event)
+
+    if choice.profile.backend == "embedded":
+        answered = _serve_embedded(choice, listener, queue, report)
+    else:
+        from rigtune.engine.tuning.llama.served.session import serve_llama
+
+        answered = serve_llama(choice.profile, choice.model, listener, report)
+    output.result(ServeResult(answered), lambda: output.say(f"Stopped. Requests answered: {answered}."))
+
+
+def _described(serving: Serving, choice: "Choice", listener: "Listener") -> Serving:
+    return replace(
+        serving,
+        backend=choice.profile.backend,
+        is_tuned=choice.profile_path is not None,
+        needs_key=bool(listener.api_key),
+        has_experts=bool(choice.model.metadata.get(f"{choice.model.architecture}.expert_count")),
+    )
+
+
+def _serve_embedded(choice: "Choice", listener: "Listener", queue: int, report: Report) -> int:
+    from rigtune.engine.text.tokenizer import load_tokenizer
+
     tokenizer = load_tokenizer(choice.model)
 
-    from rigtune.app.cli.results.model import ServeResult
+    from rigtune.engine.expert_cache.use import adding_use
     from rigtune.engine.measuring.live_rates import reporting_rates
     from rigtune.engine.runtime.runner import Runner
     from rigtune.engine.serving.server import Service
 
-    with Runner(choice.model, choice.settings, output.report) as runner, reporting_rates(runner, output.report):
-        service = Service(runner, tokenizer, listener, queue, output.report)
+    with (
+        Runner(choice.model, choice.settings, report) as runner,
+        reporting_rates(runner, adding_use(runner.expert_cache, report)),
+    ):
+        service = Service(runner, tokenizer, listener, queue, report)
         with runner.remembering_experts():
             service.run()
-    answered = service.queue.totals["answered"]
-    output.result(ServeResult(answered), lambda: output.say(f"Stopped. Requests answered: {answered}."))
+    return int(service.queue.totals["answered"])

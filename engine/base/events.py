@@ -29,6 +29,21 @@ class Text(Event, tag="text", frozen=True):
     text: str
 
 
+class Reasoning(Event, tag="reasoning", frozen=True):
+    """The next piece of the reasoning before an answer."""
+
+    text: str
+
+
+class ExpertUse(Event, tag="expert_use", frozen=True):
+    """How recent tokens were routed. The tables are by layer and expert, and packed since a model has thousands."""
+
+    layers: list[int]
+    use_per_mille: bytes  # little-endian uint16: of the tokens, those that chose it
+    cached: bytes  # uint8: 1 if the cache holds it
+    gpus: list[int | None]  # by layer: whose VRAM has its cached experts. All None if the cache is only imagined
+
+
 class ExpertRates(msgspec.Struct, frozen=True):
     """Of the expert cache, over generated tokens."""
 
@@ -76,9 +91,13 @@ class Serving(Event, tag="serving", frozen=True):
     url: str
     model: str = ""  # its name in /v1/models
     context: int | None = None  # in tokens, for each request
+    backend: Literal["embedded", "llama.cpp"] = "embedded"
+    is_tuned: bool = False  # whether it runs with a profile
+    needs_key: bool = False
+    has_experts: bool = False
 
 
-ProtocolName = Literal["chat", "completions", "responses", "messages"]
+ProtocolName = Literal["chat", "completions", "responses", "messages"] | None  # llama-server does not tell
 RequestState = Literal["waiting", "reading", "writing", "answered", "abandoned", "failed"]
 
 
@@ -89,6 +108,7 @@ class RequestStatus(msgspec.Struct, frozen=True, kw_only=True):
     protocol: ProtocolName
     state: RequestState
     seconds: float  # from its arrival until now, or until its end
+    client: str | None = None  # the first word of its User-Agent
     prompt_tokens: int | None = None
     reused_tokens: int | None = None  # of the prompt, found in the cache
     read_tokens: int | None = None  # of the prompt so far, with those reused
@@ -103,6 +123,7 @@ class Requests(Event, tag="requests", frozen=True):
     running: list[RequestStatus]
     waiting: list[RequestStatus]  # the next to run is first
     recent: list[RequestStatus]  # the last to end is first
+    answered: int = 0  # since the server started
 
 
 class Error(Event, tag="error", frozen=True, omit_defaults=True):

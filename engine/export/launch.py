@@ -11,10 +11,9 @@ from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.model.file import shard_names
 from rigtune.engine.tuning.llama.command import Option, required
-from rigtune.engine.tuning.llama.start import ServerStart, start_of
+from rigtune.engine.tuning.llama.start import LOOPBACK_OF, ServerStart, start_of
 from rigtune.engine.tuning.store.profile import Profile
 
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _HUB = "hf:"
 
 
@@ -41,7 +40,7 @@ class Launch:
 
     def url(self, host: str, port: str) -> str:
         """Where the server is reached from its own machine."""
-        host = _LOOPBACK_OF.get(host, host)
+        host = LOOPBACK_OF.get(host, host)
         address = f"[{host}]" if ":" in host else host
         scheme = "https" if self.start.value_of("--ssl-cert-file") else "http"
         return f"{scheme}://{address}:{port}{self.start.value_of('--api-prefix') or ''}"
@@ -92,12 +91,6 @@ def shard_paths(path: str) -> list[str]:
 def own_program() -> list[str]:
     beside = Path(sys.executable).with_name("rigtune")
     return [str(beside)] if beside.exists() else [sys.executable, "-P", "-m", "rigtune"]
-
-
-def serve_arguments(profile: Profile) -> list[str]:
-    """What `rigtune serve` needs to start as an embedded profile says, on the machine that the profile is from."""
-    path = profile.model and profile.model.path
-    return [*([path] if path else []), "--no-profile", *(word for option in _flags(profile) for word in option)]
 
 
 def _model_arguments(profile: Profile) -> list[str]:

@@ -1,6 +1,7 @@
 """The routes, and the server's life."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -121,7 +122,7 @@ class Service:
     async def _answer(self, protocol: type[Exchange], request: Request) -> Response:
         exchange = read_exchange(protocol, await read_body(request), self._model)
         streamed = exchange.request.options.stream
-        queued = self.queue.reserve(protocol.protocol, streamed)
+        queued = self.queue.reserve(protocol.protocol, streamed, _client_of(request))
         watcher = asyncio.create_task(self._withdraw_on_disconnect(request, queued))
         self._watchers.add(watcher)
         watcher.add_done_callback(self._watchers.discard)
@@ -174,6 +175,11 @@ def error_response(request: Request, refusal: Refusal) -> Response:
     is_anthropic = request.scope["path"].startswith(_MESSAGES_PATH)
     body = Messages.error_body(refusal) if is_anthropic else openai.error_body(refusal)
     return json_response(body, refusal.status)
+
+
+def _client_of(request: Request) -> str | None:
+    name = re.match(r"[\w.-]{1,32}", request.headers.get("user-agent", ""))
+    return name[0] if name else None
 
 
 def _no_such_route(request: Request, error: Exception) -> Response:

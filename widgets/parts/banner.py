@@ -1,6 +1,7 @@
 """An error or a warning, shown where it happened."""
 
-from PySide6.QtGui import QGuiApplication
+from PySide6.QtCore import Signal
+from PySide6.QtGui import QGuiApplication, QHideEvent
 from PySide6.QtWidgets import QFrame, QWidget
 
 from rigtune.widgets.parts.badges import Icon
@@ -12,6 +13,8 @@ from rigtune.widgets.theme import Tone, theme
 
 class Banner(QFrame):
     """Hidden until it has something to say. `remedies` are buttons that offer the next step."""
+
+    dismissed = Signal()
 
     def __init__(self, *remedies: QWidget) -> None:
         super().__init__()
@@ -31,6 +34,10 @@ class Banner(QFrame):
 
     def show_warning(self, message: str) -> None:
         self._show(message, "warning")
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        if self.isHidden():  # itself, and not with its page
+            self.dismissed.emit()
 
     def _show(self, message: str, tone: Tone) -> None:
         self.message.setText(message)

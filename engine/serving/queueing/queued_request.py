@@ -16,12 +16,13 @@ _SEND_SECONDS = 0.06
 
 
 class QueuedRequest:
-    def __init__(self, number: int, protocol: ProtocolName, streamed: bool) -> None:
+    def __init__(self, number: int, protocol: ProtocolName, streamed: bool, client: str | None = None) -> None:
         self.choices: list[Choice] = []  # none until its prompt is prepared
         self.started_choices = 0
         self.wanted = True
         self._number = number
         self._protocol = protocol
+        self._client = client
         self._streamed = streamed
         self._arrived_at = time.monotonic()
         self._loop = asyncio.get_running_loop()
@@ -62,7 +63,9 @@ class QueuedRequest:
     def status(self, state: RequestState) -> RequestStatus:
         """For any thread. The prompt's figures are the first choice's, and the answers' are summed."""
         seconds = time.monotonic() - self._arrived_at
-        status = RequestStatus(number=self._number, protocol=self._protocol, state=state, seconds=seconds)
+        status = RequestStatus(
+            number=self._number, protocol=self._protocol, state=state, seconds=seconds, client=self._client
+        )
         if self.choices:
             status = msgspec.structs.replace(status, prompt_tokens=len(self.choices[0].question.prompt))
         answers = [answer for choice in self.choices if (answer := choice.answer_so_far())]

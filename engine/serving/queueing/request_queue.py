@@ -34,7 +34,7 @@ class RequestQueue:
         self._changed = threading.Condition()
         self._closed = False
 
-    def reserve(self, protocol: ProtocolName, streamed: bool) -> QueuedRequest:
+    def reserve(self, protocol: ProtocolName, streamed: bool, client: str | None = None) -> QueuedRequest:
         """The place is taken before the prompt is prepared, so that the limit bounds that work too."""
         with self._changed:
             if self._closed:
@@ -42,7 +42,7 @@ class RequestQueue:
             if sum(request.wanted for request in self._requests) >= self._most_requests:
                 message = f"The queue of {self._most_waiting} requests is full. Try again, or raise --queue."
                 raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, message, "queue_full")
-            request = QueuedRequest(next(self._numbers), protocol, streamed)
+            request = QueuedRequest(next(self._numbers), protocol, streamed, client)
             self._requests.append(request)
             return request
 
@@ -64,7 +64,8 @@ class RequestQueue:
             statuses = [request.status(self._state_of(request)) for request in self._requests]
             recent = list(self._recent)
         running = [status for status in statuses if status.state != "waiting"]
-        return Requests(running, [status for status in statuses if status.state == "waiting"], recent)
+        waiting = [status for status in statuses if status.state == "waiting"]
+        return Requests(running, waiting, recent, int(self.totals["answered"]))
 
     def close(self) -> None:
         with self._changed:

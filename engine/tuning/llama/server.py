@@ -1,4 +1,4 @@
-"""One llama-server of a trial: started on a free loopback port, and never outliving Rigtune."""
+"""One llama-server, which never outlives Rigtune. A trial's is on a free loopback port."""
 
 import http.client
 import json
@@ -11,6 +11,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.server_log import ServerLog
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.llama.start import ServerStart, start_of
+from rigtune.engine.tuning.llama.start import LOOPBACK_OF, ServerStart, start_of
 
 _HOST = "127.0.0.1"
 _POLL_SECONDS = 0.05
@@ -52,25 +53,45 @@ class GarbledOutputError(TrialError):
     """Some builds refuse their own output when it is not UTF-8, which sampling past the end of a text can cause."""
 
 
+@dataclass(frozen=True)
+class Address:
+    """Where a server listens for clients."""
+
+    host: str
+    port: int
+    key: str | None = None
+
+
 class Server:
     def __init__(
-        self, command: LlamaCommand, build: Build, model: Path, settings: LlamaSettings, slots: Path | None = None
+        self,
+        command: LlamaCommand,
+        build: Build,
+        model: Path,
+        settings: LlamaSettings,
+        slots: Path | None = None,
+        address: Address | None = None,
     ) -> None:
-        """`slots` is a folder to save slots in."""
+        """`slots` is a folder to save slots in. With an `address` it serves clients, and is no trial."""
         start = start_of(command, settings, str(model))
-        with socket.create_server((_HOST, 0)) as placeholder:
-            self._port = placeholder.getsockname()[1]
+        listening = address or Address(_HOST, _free_port())
+        self._host = LOOPBACK_OF.get(listening.host, listening.host)
+        self._port = listening.port
         options = [option for option in start.options if not _LEFT_OUT.match(option[0].lstrip("-"))]
-        options += [["--host", _HOST], ["--port", str(self._port)]]
+        options += [["--host", listening.host], ["--port", str(self._port)]]
         if slots and "--slot-save-path" in build.flags:
             options.append(["--slot-save-path", str(slots)])
-        if "-lv" in build.flags:
+        if address and "--metrics" in build.flags and ["--metrics"] not in options:
+            options.append(["--metrics"])  # which counts the requests that wait
+        if not address and "-lv" in build.flags:
             options.append(["-lv", "4"])  # at which it tells its instruction sets and context
         environment = {
             name: value
             for name, value in start.environment_over(os.environ).items()
             if not (name.startswith("LLAMA_") and _LEFT_OUT.match(re.sub("^LLAMA_(ARG_)?", "", name)))
         }
+        if listening.key:
+            environment["LLAMA_API_KEY"] = listening.key
         self._log = ServerLog()
         self._group = lifetime.GuardedGroup()  # Ctrl-C is for the tuner, which then ends the trial
         try:
@@ -117,6 +138,9 @@ class Server:
     def log(self) -> str:
         return self._log.text()
 
+    def new_log_lines(self) -> list[str]:
+        return self._log.take_lines()
+
     def close(self) -> None:
         descendants = self._follow_descendants()
         self._group.kill()
@@ -150,7 +174,7 @@ class Server:
 
     def _exchange(self, path: str, body: dict[str, Any] | None, deadline: float) -> tuple[int, str]:
         timeout = max(0.01, deadline - time.monotonic())
-        with closing(http.client.HTTPConnection(_HOST, self._port, timeout=timeout)) as connection:
+        with closing(http.client.HTTPConnection(self._host, self._port, timeout=timeout)) as connection:
             headers = {"Content-Type": "application/json"}
             connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)  # type: ignore[arg-type]
             response = connection.getresponse()
@@ -171,6 +195,11 @@ class Server:
         else:
             cause = lines[-1] if lines else str(status)
         return TrialError(f"llama-server ended while {activity}", f"{cause[:300].rstrip('.')}.")
+
+
+def _free_port() -> int:
+    with socket.create_server((_HOST, 0)) as placeholder:
+        return int(placeholder.getsockname()[1])
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -5,6 +5,7 @@ import select
 import threading
 
 _READ_BYTES = 2**16
+_KEPT_BYTES = 2**14
 
 
 class ServerLog:
@@ -12,6 +13,7 @@ class ServerLog:
         self._read_end, self._write_end = os.pipe()
         os.set_blocking(self._read_end, False)
         self._content = bytearray()
+        self._taken_bytes = 0
         self._lock = threading.Lock()
         threading.Thread(target=self._follow, daemon=True).start()
 
@@ -23,6 +25,16 @@ class ServerLog:
         """Everything written so far."""
         self._drain()
         return self._content.decode(errors="replace")
+
+    def take_lines(self) -> list[str]:
+        """Return the whole lines that are new. Only the last few are kept, since a server may run for weeks."""
+        self._drain()
+        with self._lock:
+            end = self._content.rfind(b"\n") + 1
+            new = self._content[self._taken_bytes : end]
+            del self._content[: max(0, end - _KEPT_BYTES)]
+            self._taken_bytes = min(end, _KEPT_BYTES)
+        return new.decode(errors="replace").splitlines()
 
     def close(self) -> None:
         os.close(self._write_end)

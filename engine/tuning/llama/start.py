@@ -13,6 +13,7 @@ STEERING_VARIABLES = ("LLAMA_ARG_*", "GGML_*", "OMP_*", "GOMP_*", "KMP_*", "MKL_
 _GUARDING_VARIABLES = ("LLAMA_API_KEY", "LLAMA_ARG_API_KEY*", "LLAMA_ARG_SSL_*")  # without these it could serve anyone
 # ik_llama.cpp reads these after its arguments, so they would overrule the start itself.
 _OVERRULING_VARIABLES = ("LLAMA_ARG_HOST", "LLAMA_ARG_PORT", "LLAMA_ARG_MODEL")
+LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # where a server that listens everywhere is reached
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""A tuned llama-server at work for clients."""

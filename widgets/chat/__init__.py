@@ -1,0 +1,1 @@
+"""Views of a chat: a model's text, shown as text."""
