@@ -105,7 +105,7 @@ class Chat:
         return self.turns[-1] if self.turns and self.turns[-1].is_open else None
 
     def messages(self) -> list[Message]:
-        """What to send for the last turn. One that got no words is left out, since templates want sides to alternate."""
+        """What to send for the last turn. One that got no words is left out, since the sides must alternate."""
         messages = [Message("system", self.options.system)] if self.options.system.strip() else []
         for turn in self.turns[:-1]:
             if turn.text:

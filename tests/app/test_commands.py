@@ -8,7 +8,7 @@ import pytest
 
 from rigtune.app.cli.choice import choose
 from rigtune.engine.base.events import ignore
-from rigtune.engine.export.launch import serve_arguments
+from rigtune.engine.export.launch import launch_of
 from rigtune.engine.tuning.store.profile import read_profile
 from support.commands import events_of, refusal_of, result_of, rigtune
 from support.models import DATA, random_model
@@ -93,7 +93,7 @@ def test_a_released_profile_keeps_the_context_that_it_ran_with(tmp_path):
     old, new = (DATA / "profiles" / f"format-{number}.toml" for number in (1, 2))
     assert [choose(path, profile, {}, ignore).settings.context for profile in (old, new)] == [4096, None]
     assert choose(path, old, {"context": "9000"}, ignore).settings.context == 9000
-    assert "--context 4096" in " ".join(serve_arguments(read_profile(old)))
+    assert "--context 4096" in " ".join(launch_of(read_profile(old)).start.words)
 
 
 def test_export_writes_the_profile_it_read(tmp_path):
