@@ -11,7 +11,7 @@ import pytest
 from rigtune.app.cli.bench import _speed_rows
 from rigtune.app.cli.main import rigtune
 from rigtune.app.cli.output import JsonOutput
-from rigtune.app.cli.results import machine, model, tuning
+from rigtune.app.cli.results import machine, model, serving, tuning
 from rigtune.app.cli.results.base import Result
 from rigtune.engine.measuring.speeds import Speeds, Workload
 from rigtune.engine.tuning.store.history import History
@@ -19,7 +19,9 @@ from support.models import DATA
 
 
 def test_every_result_is_tagged_as_one():
-    kinds = [kind for module in (machine, model, tuning) for kind in vars(module).values() if isinstance(kind, type)]
+    kinds = [
+        kind for module in (machine, model, serving, tuning) for kind in vars(module).values() if isinstance(kind, type)
+    ]
     configs = [kind.__struct_config__ for kind in kinds if issubclass(kind, Result)]
     assert {(config.tag_field, config.tag) for config in configs} == {("event", "result")}
 

@@ -93,4 +93,4 @@ _PARSER.add_render_rule("image", _image)
 
 
 def html_of(prose: str) -> str:
-    return str(_PARSER.render(prose))
+    return str(_PARSER.render(prose)).rstrip()

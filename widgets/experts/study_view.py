@@ -49,6 +49,7 @@ def _plot_of(study: Study) -> Plot:
     levels = []
     if study.estimated_break_even is not None:
         even = study.estimated_break_even
-        levels.append(Level("llama.cpp", 100 * even, f"≈ {even:.0%}", "warning", "dashed"))
+        levels.append(Level("Even at", 100 * even, f"≈ {even:.0%}", "warning", "dashed"))
+        series.append(Series([], "warning", name="llama.cpp's cache breaks even, estimated"))
     ticks = [(size.fraction, f"{size.fraction:.0%}") for size in study.curve]
     return Plot(series, (0, study.curve[-1].fraction), ticks, levels)

@@ -50,14 +50,16 @@ def _python(endpoint: Endpoint, imports: str, code: str) -> str:
 
 
 _OPENAI = """\
-ai = OpenAI(base_url={v1}, api_key={key})
+ai = OpenAI(base_url={v1},
+            api_key={key})
 answer = ai.chat.completions.create(
     model={model},
     messages=[{{"role": "user", "content": "Hello"}}])
 print(answer.choices[0].message.content)
 """
 _ANTHROPIC = """\
-ai = Anthropic(base_url={url}, api_key={key})
+ai = Anthropic(base_url={url},
+               api_key={key})
 answer = ai.messages.create(
     model={model}, max_tokens=1024,
     messages=[{{"role": "user", "content": "Hello"}}])
@@ -65,7 +67,8 @@ print(*(part.text for part in answer.content if part.type == "text"))
 """
 _AGENTS = """\
 agents.set_tracing_disabled(True)  # traces would go to OpenAI
-ai = AsyncOpenAI(base_url={v1}, api_key={key})
+ai = AsyncOpenAI(base_url={v1},
+                 api_key={key})
 model = agents.OpenAIResponsesModel({model}, ai)
 agent = agents.Agent(name="Assistant", model=model)
 print(agents.Runner.run_sync(agent, "Hello").final_output)
@@ -116,7 +119,7 @@ def _codex(endpoint: Endpoint) -> str:
     if endpoint.context:
         config["model_context_window"] = endpoint.context
     config["web_search"] = "disabled"  # that tool runs on OpenAI's servers
-    return tomli_w.dumps(config | {"model_providers": {"rigtune": provider}})
+    return "# At the top of ~/.codex/config.toml\n" + tomli_w.dumps(config | {"model_providers": {"rigtune": provider}})
 
 
 CLIENTS = {
@@ -129,7 +132,7 @@ CLIENTS = {
     ),
     "aider": Client("aider", "In a shell", _aider),
     "opencode": Client("opencode", "opencode.json", _opencode),
-    "codex": Client("Codex", "~/.codex/config.toml", _codex),
+    "codex": Client("Codex", "config.toml", _codex),
     "curl": Client("curl", "In a shell", _curl),
 }
 

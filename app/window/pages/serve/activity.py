@@ -1,5 +1,8 @@
 """What the server is doing: its requests, and a figure over the last minutes."""
 
+from itertools import groupby
+from statistics import fmean
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHeaderView
 
@@ -13,7 +16,7 @@ from rigtune.widgets.tables.row_table import Cell, RowTable
 from rigtune.widgets.theme import Tone
 
 _HEADINGS = ("State", "Client", "In", "Reused", "Out", "Speed")
-_WIDEST = ("● Reading", "", "888,888", "Reused", "88,888", "888 tok/s.")
+_WIDEST = ("● Reading", "", "888,888", "Reused", "88,888", "88.8 tok/s")
 _STATES: dict[str, tuple[str, Tone]] = {
     "waiting": ("○ Waiting", "warning"),
     "reading": ("● Reading", "accent"),
@@ -24,6 +27,7 @@ _STATES: dict[str, tuple[str, Tone]] = {
 }
 _UNKNOWN = Cell("\N{EN DASH}", 0, "muted")
 _SPANS_SECONDS = (60, 120, 300, TREND_SECONDS)
+_MOST_STEPS = 60
 _LONGEST_JOINED_SECONDS = 5  # a line across a pause would show a figure that was never measured
 
 
@@ -61,7 +65,7 @@ class RequestsCard(Card):
     def _size_columns(self) -> None:
         """Each fits the most that it will hold, so that nothing moves as the figures change."""
         for column, widest in enumerate(_WIDEST):
-            self.table.setColumnWidth(column, round(text_width(widest, "body")) + 14)
+            self.table.setColumnWidth(column, round(text_width(widest, "body")) + 16)
         self.table.horizontalHeader().setSectionResizeMode(_HEADINGS.index("Client"), QHeaderView.ResizeMode.Stretch)
 
 
@@ -128,10 +132,12 @@ def _plot_of(points: list[tuple[float, float]]) -> Plot:
     oldest = points[0][0] if points else 0
     span = next(span for span in _SPANS_SECONDS if span >= oldest)
     runs: list[list[Point]] = []
-    for age, value in points:
-        if not runs or -age - runs[-1][-1].x > _LONGEST_JOINED_SECONDS:
+    step_seconds = span / _MOST_STEPS
+    for _, group in groupby(points, lambda point: point[0] // step_seconds):
+        ages, values = zip(*group, strict=True)
+        if not runs or -ages[0] - runs[-1][-1].x > step_seconds + _LONGEST_JOINED_SECONDS:
             runs.append([])
-        runs[-1].append(Point(-age, value))
+        runs[-1].append(Point(-ages[-1], fmean(values)))
     series = [Series(run, line="steps", marker="none" if len(run) > 1 else "speck") for run in runs]
     ticks = [(-float(span), f"\N{MINUS SIGN}{span // 60} min"), (0.0, "now")]
     return Plot(series, (-span, 0), ticks, empty_text="Drawn while answers are written.")

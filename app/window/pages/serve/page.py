@@ -24,7 +24,7 @@ from rigtune.widgets.parts.layouts import column, holder, row
 from rigtune.widgets.theme import theme
 
 _PORT_KEY = "serve/port"
-_LEAST_ROOMY_SIZE = (1240, 680)  # below it, the cards beside the chat take turns
+_LEAST_ROOMY_SIZE = (1280, 660)  # below it, the cards beside the chat take turns
 _LOWER_SHARE = 0.235  # of the height, for the lower row of cards
 _LEAST_LOWER_HEIGHT = 160
 _CLOCK_MS = 5000  # moves the uptime and the chart on while nothing is reported
@@ -170,9 +170,9 @@ class ServePage(Page):
         else:
             endpoint = Endpoint(f"http://127.0.0.1:{self.bar.port.value() or DEFAULT_PORT}", name)
             has_experts = not model.description or bool(model.description.experts)
-        is_narrow = self.width() < _LEAST_ROOMY_SIZE[0]
-        self._arrange(is_narrow or self.height() < _LEAST_ROOMY_SIZE[1], has_experts or self._was_studied)
-        self.bar.show_state(state, self._offer(name), is_narrow)
+        is_compact = self.width() < _LEAST_ROOMY_SIZE[0] or self.height() < _LEAST_ROOMY_SIZE[1]
+        self._arrange(is_compact, has_experts or self._was_studied)
+        self.bar.show_state(state, self._offer(name), self.width())
         self.chat.show_model(name)
         self.connection.show_endpoint(endpoint)
         for card in (self.experts, self.trend, self.requests):

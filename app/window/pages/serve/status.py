@@ -14,7 +14,7 @@ from rigtune.widgets.parts.layouts import STRETCH, Rule, column, holder, row
 from rigtune.widgets.parts.text import ElidedLabel, label, paragraph
 from rigtune.widgets.theme import Tone, theme
 
-ENGINES = {"embedded": "Rigtune's engine", "llama.cpp": "llama.cpp"}
+ENGINES = {"embedded": "Rigtune", "llama.cpp": "llama.cpp"}
 DEFAULT_PORT = 8080
 _HEADLINES: dict[Phase, tuple[str, Tone]] = {
     Phase.STOPPED: ("Not serving", "muted"),
@@ -23,6 +23,9 @@ _HEADLINES: dict[Phase, tuple[str, Tone]] = {
     Phase.STOPPING: ("Stopping", "warning"),
     Phase.FAILED: ("The server failed", "danger"),
 }
+_FIGURE_WIDTHS = {"decode": 96, "prompt": 96, "context": 112, "answered": 72}  # so that nothing moves as they change
+_LEAST_WIDTHS = {"context": 1060, "answered": 1160}  # of the page, for those figures
+_LEAST_WIDTH_FOR_ACCESS = 1340
 _NO_REQUEST = "No request has shown it yet."
 
 
@@ -55,7 +58,7 @@ class StatusCard(Card):
         self.stop_button = button("Stop", stop, icon="stop-fill", tip="Stop the server", large=True)
         self._lay_out()
 
-    def show_state(self, state: ServerState, offer: str, is_narrow: bool) -> None:
+    def show_state(self, state: ServerState, offer: str, width: int) -> None:
         """`offer` says what Start would serve."""
         headline, tone = _HEADLINES[state.phase]
         self.headline.setText(headline)
@@ -67,9 +70,9 @@ class StatusCard(Card):
         self.stop_button.setEnabled(state.phase is not Phase.STOPPING)
         serving = state.serving if state.is_up else None
         self._address_box.setVisible(bool(serving))
-        self._access.setVisible(bool(serving) and not is_narrow)
+        self._access.setVisible(bool(serving) and width >= _LEAST_WIDTH_FOR_ACCESS)
         for name, figure in self._figures.items():
-            figure.setVisible(bool(serving) and not (is_narrow and name == "answered"))
+            figure.setVisible(bool(serving) and width >= _LEAST_WIDTHS.get(name, 0))
         if serving:
             self.address.setText(f"{serving.url}/v1")
             reach = f"On {self._host_name} only" if self._host_name else "This machine only"
@@ -88,9 +91,17 @@ class StatusCard(Card):
         self._access = holder(row(Icon("shield-check", "muted"), reach))
         self._figures = {}
         for name, stat in self.stats.items():
-            stat.setMinimumWidth(84)
+            stat.setMinimumWidth(_FIGURE_WIDTHS[name])
             self._figures[name] = holder(row(Rule(vertical=True), stat, spacing=theme.space.padding))
-        self._set_up = holder(row(self.engine, label("Port", "small", "muted"), self.port, spacing=theme.space.gap))
+        self._set_up = holder(
+            row(
+                label("Engine", "small", "muted"),
+                self.engine,
+                label("Port", "small", "muted"),
+                self.port,
+                spacing=theme.space.gap,
+            )
+        )
         words = column(row(self._lamp, self.headline, STRETCH), self.detail, spacing=2)
         self.detail.setContentsMargins(22, 0, 0, 0)
         self.body.setContentsMargins(theme.space.padding, 11, theme.space.padding, 11)
@@ -137,4 +148,5 @@ def _short(tokens: int) -> str:
     """Contexts are named in units of 1,024."""
     if tokens < 1024:
         return str(tokens)
-    return f"{tokens / 1024:.1f}".removesuffix(".0") + "k"
+    decimals = 1 if tokens < 100 * 1024 else 0
+    return f"{tokens / 1024:.{decimals}f}".removesuffix(".0") + "k"
