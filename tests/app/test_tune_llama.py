@@ -45,7 +45,7 @@ def test_a_pasted_command_is_the_baseline_and_comes_back_faster(pasted, tmp_path
     assert all(kept in script for kept in ("--log-file a.log", "--host 0.0.0.0 --port 1", '--api-key "$LLAMA_API_KEY"'))
     again = result_of("bench", "--profile", result["profile_path"])
     assert again["decode_tps"] == pytest.approx(result["best"]["decode_tps"], rel=0.01)  # the speeds are made up
-    assert "export --format sh" in refusal_of("run", "--profile", result["profile_path"], "--prompt", "hi")
+    assert "serve --profile" in refusal_of("run", "--profile", result["profile_path"], "--prompt", "hi")
 
 
 def test_trials_that_fail_are_rows_with_their_causes(pasted):

@@ -52,7 +52,8 @@ class StatusCard(Card):
         }
         self.engine = Segmented("Engine", ENGINES)
         self.engine.setToolTip("Whose tuned settings to serve with")
-        self.port = QSpinBox(minimum=0, maximum=65535, value=DEFAULT_PORT, specialValueText="any")
+        self.port = QSpinBox(minimum=0, maximum=65535, value=DEFAULT_PORT)
+        self.port.setSpecialValueText("any")
         self.port.setAccessibleName("Port")
         self.start_button = button("Start", start, "primary", "play-fill", "Start the server", large=True)
         self.stop_button = button("Stop", stop, icon="stop-fill", tip="Stop the server", large=True)

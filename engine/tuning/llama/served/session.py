@@ -30,9 +30,10 @@ _WARM_UP = {"prompt": "Once", "n_predict": 128, "ignore_eos": True}
 def serve_llama(profile: Profile, model: ModelFile, listener: Listener, report: Report) -> int:
     """Return how many requests were answered, once a signal says to stop."""
     command = required(profile.llama)
-    address = Address(*listener.socket.getsockname()[:2], listener.api_key)
+    host, port = listener.socket.getsockname()[:2]
+    address = Address(host, port, listener.api_key)
     url = listener.url
-    own_url = url.replace(address.host, LOOPBACK_OF.get(address.host, address.host), 1)
+    own_url = url.replace(host, LOOPBACK_OF.get(host, host), 1)
     if not address.key and (command.secrets or command.value_of("--api-key-file")):
         report(Notice("The tuned command had a key, and this server has none. Set RIGTUNE_API_KEY to give it one."))
     build = probe(command)
