@@ -8,7 +8,7 @@ MODELS ?=
 # For the benchmark of make gpu.
 MODEL ?=
 
-.PHONY: run example-rig wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-library benchmark-models benchmark-overheads benchmark-prediction benchmark-scale benchmark-watching
+.PHONY: run example-rig wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-library benchmark-models benchmark-overheads benchmark-prediction benchmark-scale benchmark-watching benchmark-window
 
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
@@ -70,6 +70,9 @@ benchmark-scale: .venv/installed
 
 benchmark-watching: .venv/installed
 	PYTHONPATH=tests xvfb-run -a -s "-screen 0 1280x720x24" $(BIN)/python -m benchmarks.watching $(ARGS)
+
+benchmark-window: .venv/installed
+	PYTHONPATH=tests xvfb-run -a -s "-screen 0 1600x1000x24" $(BIN)/python -m benchmarks.window $(ARGS)
 
 $(BIN)/pip:
 	@[ "$$(uname -s)" = Linux ] || { echo "Rigtune needs Linux." >&2; exit 1; }

@@ -18,7 +18,7 @@ class _Courier(QObject):
 
     _arrived = Signal(object)
 
-    def __init__(self, owner: QObject, done: Callable[[Any], object], failed: Callable[[str], object]) -> None:
+    def __init__(self, owner: QObject, done: Callable[[Any], object], failed: Callable[[str], object] | None) -> None:
         super().__init__(owner)
         self._done = done
         self._failed = failed
@@ -33,13 +33,15 @@ class _Courier(QObject):
         try:
             value = future.result()
         except RigtuneError as error:
+            if not self._failed:
+                raise
             self._failed(str(error))
         else:
             self._done(value)
 
 
 def in_background(
-    owner: QObject, work: Callable[[], T], done: Callable[[T], object], failed: Callable[[str], object]
+    owner: QObject, work: Callable[[], T], done: Callable[[T], object], failed: Callable[[str], object] | None = None
 ) -> None:
     """Run `work`, which must touch no widget, on a thread. `done` or `failed` is then called on the event loop."""
     _threads.submit(work).add_done_callback(_Courier(owner, done, failed).send)

@@ -151,12 +151,17 @@ class TuningRun:
         return self._seconds(self.baseline) / self._seconds(trial) - 1
 
     def leads(self) -> list[tuple[str, float]]:
-        """What each new leader changed, and what it gained over the one before."""
-        leaders = [self._candidates[step.trial.settings].pooled for step in self.steps if step.took_the_lead]
-        working = [leader for leader in leaders if leader.decode_tps]
+        """What each leader on the way to the present one changed, and what it gained over the one before."""
+        path: list[object] = []
+        for step in self.steps:
+            if step.leader and step.leader.settings in path:  # those that came after it were only lucky
+                del path[path.index(step.leader.settings) + 1 :]
+            elif step.leader:
+                path.append(step.leader.settings)
+        leaders = [self._candidates[settings].pooled for settings in path]
         return [
             (describe_changes(before.settings, after.settings), self._seconds(before) / self._seconds(after) - 1)
-            for before, after in pairwise(working)
+            for before, after in pairwise(leaders)
         ]
 
     def stages(self) -> list[StageSummary]:

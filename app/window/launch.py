@@ -41,7 +41,7 @@ def open_window(sysroot: Path, scheme: str | None, host_name: str | None, host_p
 
 
 def _run(sysroot: Path, scheme: str | None, transport: Transport) -> int:
-    from PySide6.QtCore import QtMsgType, qInstallMessageHandler
+    from PySide6.QtCore import Qt, QtMsgType, qInstallMessageHandler
     from PySide6.QtGui import QIcon
     from PySide6.QtWidgets import QApplication
 
@@ -61,7 +61,7 @@ def _run(sysroot: Path, scheme: str | None, transport: Transport) -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
     window = Window(sysroot, transport, scheme)
-    window.start()
+    window.first_painted.connect(window.start, Qt.ConnectionType.QueuedConnection)
     window.show()
     return application.exec()
 

@@ -67,7 +67,7 @@ class Menus(QMenuBar):
 
     def _add_page(self, menu: QMenu, name: PageName, shortcut: str) -> QAction:
         listing = PAGES[name]
-        action = self._add(menu, listing.title, lambda: self._window.open_page(name), shortcut)
+        action = self._add(menu, listing.title, lambda: self._window.request_page(name), shortcut)
         action.setCheckable(True)
         action.setIcon(theme.icon(listing.icon, "muted"))
         action.setIconVisibleInMenu(False)

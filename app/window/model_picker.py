@@ -52,32 +52,33 @@ class ModelPicker(QPushButton):
         self.setMenu(self._menu)
         context.model_wanted.connect(self.choose)
         context.model_dialog_wanted.connect(self.browse)
+        context.state.model.set(ChosenModel(context.preferences.text(f"{self._key}/model")))
         context.state.model.subscribe(self._show)
 
     def sizeHint(self) -> QSize:
         return QSize(max(330, 80 + self.name.sizeHint().width() + self.detail.sizeHint().width()), 32)
 
-    def restore(self) -> None:
-        remembered = self._context.preferences.text(f"{self._key}/model")
-        if remembered:
-            self.choose(remembered)
-
     def choose(self, name: str) -> None:
-        from rigtune.app.cli.results.model import InspectResult
-
         model = ChosenModel(name.strip())
         current = self._context.state.model.value
         if model.name == current.name and current.description:
             return
-        if self._inspection:
-            self._inspection.cancel()
         self._problem.hide()
         self._context.state.model.set(model)
         if not model.name:
             self._context.preferences.remember(f"{self._key}/model", "")
-            return
-        command = Command("Reading the model", ["inspect", *model.arguments()], InspectResult)
-        self._inspection = self._context.host.run(command, self._describe, self._refuse)
+        self.inspect()
+
+    def inspect(self) -> None:
+        """Read the chosen model's header."""
+        from rigtune.app.cli.results.model import InspectResult
+
+        if self._inspection:
+            self._inspection.cancel()
+        model = self._context.state.model.value
+        if model.name:
+            command = Command("Reading the model", ["inspect", *model.arguments()], InspectResult)
+            self._inspection = self._context.host.run(command, self._describe, self._refuse)
 
     def browse(self) -> None:
         if self._context.host.name:  # a file dialog would show this machine's files

@@ -1,10 +1,11 @@
 """The window's frame: pages beside their navigation, the model above them, and the running job below."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QByteArray, Qt
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from PySide6.QtCore import QByteArray, Qt, Signal
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QPaintEvent
 from PySide6.QtWidgets import QFileDialog, QInputDialog, QLineEdit, QScrollArea, QStackedWidget, QWidget
 
 from rigtune.app.hosts.command import Command
@@ -19,6 +20,7 @@ from rigtune.app.window.model_picker import ModelPicker
 from rigtune.app.window.navigation import Navigation
 from rigtune.app.window.page import Context, Page, PageName
 from rigtune.app.window.pages import PAGES
+from rigtune.app.window.preloading import Preloader
 from rigtune.engine.base.files import data_directory
 from rigtune.widgets.parts.banner import Banner
 from rigtune.widgets.parts.layouts import Rule, column, row
@@ -28,11 +30,15 @@ if TYPE_CHECKING:
 
 SMALLEST_SIZE = (1024, 640)
 _FIRST_SIZE = (1440, 900)
+_MODEL_RESULTS = "rigtune.app.cli.results.model"
+_LATER_PAGES: tuple[PageName, ...] = ("tune", "models", "serve", "history")
 _GEOMETRY_KEY = "window/geometry"
 
 
 class Window(QWidget):
     """It is empty until `start`, or `open_page`, is called."""
+
+    first_painted = Signal()
 
     def __init__(self, sysroot: Path, transport: Transport | None = None, scheme: str | None = None) -> None:
         super().__init__()
@@ -49,21 +55,24 @@ class Window(QWidget):
         self._pages: dict[PageName, Page] = {}
         self._holders = {name: QScrollArea(widgetResizable=True) for name in PAGES}
         self._stack = QStackedWidget()
+        self.preloader = Preloader(self)
+        self._wanted: PageName | None = None
+        self._has_painted = False
         self._lay_out()
         self._restore_size()
         self.setWindowTitle(f"Rigtune on {self.host.name}" if self.host.name else "Rigtune")
         self.setAcceptDrops(True)
         self.host.password_needed.connect(self._ask_for_password)
-        self.context.page_wanted.connect(self.open_page)
+        self.context.page_wanted.connect(self.request_page)
         self.context.tune_wanted.connect(self._tune)
         self.context.run_wanted.connect(self._show_run)
         self.context.serve_wanted.connect(self._serve)
 
     def start(self) -> None:
-        self.read_machine()
-        self.picker.restore()
-        if not self.current:
-            self.open_page("rig")
+        self.preloader.load([PAGES["rig"].module, _MODEL_RESULTS, *(PAGES[name].module for name in _LATER_PAGES)])
+        self.request_page("rig")
+        self.preloader.when_loaded(PAGES["rig"].module, self.read_machine)
+        self.preloader.when_loaded(_MODEL_RESULTS, self.picker.inspect)
 
     def read_machine(self) -> None:
         from rigtune.app.cli.results.machine import TopologyResult
@@ -82,17 +91,28 @@ class Window(QWidget):
 
     def open_page(self, name: PageName) -> Any:
         page = self.page(name)
+        self._wanted = name
         self.current = name
         self._stack.setCurrentWidget(self._holders[name])
         self.menus.show_page(name, page)
         self._show_status()
         return page
 
+    def request_page(self, name: PageName, then: Callable[[Any], object] = lambda page: None) -> None:
+        """Open it as soon as it has been imported, unless another is asked for meanwhile."""
+
+        def open_if_wanted() -> None:
+            if self._wanted == name:
+                then(self.open_page(name))
+
+        self._wanted = name
+        self.preloader.when_loaded(PAGES[name].module, open_if_wanted)
+
     def open_file(self, path: Path) -> None:
         """A page's own kind of file goes to that page. Any other is taken for a model, whose header will tell."""
         for name, listing in PAGES.items():
             if path.name.lower().endswith(listing.suffixes):
-                self.open_page(name).open_file(path)
+                self.request_page(name, lambda page: page.open_file(path))
                 return
         if self.host.name:
             self.problem.show_warning(f"{path} is on this machine. Choose a model on {self.host.name}, by its path.")
@@ -103,7 +123,12 @@ class Window(QWidget):
         folder = str(data_directory() / "profiles")
         path, _ = QFileDialog.getOpenFileName(self, "Open a profile", folder, "Profiles (*.toml);;All files (*)")
         if path:
-            self.open_page("tune").open_file(Path(path))
+            self.request_page("tune", lambda page: page.open_file(Path(path)))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if not self._has_painted:
+            self._has_painted = True
+            self.first_painted.emit()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if _dropped_paths(event):
@@ -153,17 +178,14 @@ class Window(QWidget):
         dialog.open()
 
     def _tune(self, arguments: list[str]) -> None:
-        page = self.open_page("tune")
-        if arguments:
-            page.start(arguments)
-        else:
-            page.show_setup()
+        self.request_page("tune", lambda page: page.start(arguments) if arguments else page.show_setup())
 
     def _show_run(self, profile: "Profile", number: int) -> None:
-        self.open_page("tune").show_profile(profile, f"Replayed from run {number} of the history.", number)
+        origin = f"Replayed from run {number} of the history."
+        self.request_page("tune", lambda page: page.show_profile(profile, origin, number))
 
     def _serve(self, profile: "Profile | None") -> None:
-        self.open_page("serve").serve(profile)
+        self.request_page("serve", lambda page: page.serve(profile))
 
 
 def _dropped_paths(event: QDropEvent) -> list[Path]:

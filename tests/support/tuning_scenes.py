@@ -9,8 +9,10 @@ from rigtune.engine.base.settings import Settings
 from rigtune.engine.measuring.speeds import StepCost, Workload
 from rigtune.engine.tuning.findings import DepthPoint, Rank, TradePoint
 from rigtune.engine.tuning.llama.findings import AnswerChange, DeviceUse, LayerRun, Layout, Part
+from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import Contribution, Outcome, Trial, TuningPlan
 from rigtune.engine.tuning.stages import TrialStage
+from rigtune.engine.tuning.store.history import History, Setup
 from rigtune.engine.tuning.store.profile import MachineIdentity, ModelIdentity, Profile
 
 GIB = 2**30
@@ -173,3 +175,12 @@ def profile_with_every_finding():
             method="made up",
         ),
     )
+
+
+def record(build, decode_tps=35.7, state="finished"):
+    """Add a run to the history."""
+    made = profile(build=build)
+    made.measurements.best = msgspec.structs.replace(made.measurements.best, decode_tps=decode_tps)
+    request = TuningRequest(embedded=BASELINE, goal="decode")
+    run = History().begin(Setup(request, made.model, made.machine, build))
+    History().end(run, state, made if state == "finished" else None)

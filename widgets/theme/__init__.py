@@ -47,6 +47,7 @@ class Theme(QObject):
         if not application.styleSheet():
             application.setStyle("Fusion")
             application.setFont(self.font())
+        application.setStyleSheet("")  # replacing one sheet with another takes three times as long
         application.setPalette(_palette(self.colours))
         application.setStyleSheet(self._style_sheet())
         self.changed.emit()

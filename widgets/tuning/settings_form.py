@@ -1,6 +1,7 @@
 """A field for each of the engine's settings, and for the tests that tuning runs."""
 
 from PySide6.QtCore import Signal
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QGridLayout, QWidget
 
 from rigtune.engine.base.declarations import flag_of, text_of
@@ -24,6 +25,12 @@ class SettingsForm(QWidget):
         self._grid = QGridLayout(self)
         self._grid.setContentsMargins(0, 0, 0, 0)
         self._grid.setSpacing(theme.space.gap)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if not self.fields:  # they are many, and most runs never unfold them
+            self._add_fields()
+
+    def _add_fields(self) -> None:
         for name, declared in DECLARATIONS.items():
             words = [word for word in declared.metavar.split("|") if word.islower()]
             self._add(name, declared.label, declared.help, [text_of(getattr(Settings(), name)), *words])

@@ -13,9 +13,12 @@ class Listing:
     purpose: str
     suffixes: tuple[str, ...] = ()  # of the files that it opens
 
+    @property
+    def module(self) -> str:
+        return f"{__name__}.{self.title.lower()}.page"
+
     def load(self) -> type[Page]:
-        module = import_module(f"{__name__}.{self.title.lower()}.page")
-        return getattr(module, f"{self.title}Page")
+        return getattr(import_module(self.module), f"{self.title}Page")
 
 
 PAGES: dict[PageName, Listing] = {

@@ -1,31 +1,21 @@
 import sqlite3
 from contextlib import closing
 
-import msgspec
 import pytest
 from PySide6.QtCore import Qt
 
 from rigtune.app.window.pages.tune.export_dialog import ExportDialog
-from rigtune.engine.tuning.request import TuningRequest
-from rigtune.engine.tuning.store.history import History, Setup
+from rigtune.engine.tuning.store.history import History
 from support import tuning_scenes
 from support.window import PATIENCE_MS, wait_until_idle
 
 
-def record(build, decode_tps=35.7, state="finished"):
-    profile = tuning_scenes.profile(build=build)
-    profile.measurements.best = msgspec.structs.replace(profile.measurements.best, decode_tps=decode_tps)
-    request = TuningRequest(embedded=tuning_scenes.BASELINE, goal="decode")
-    run = History().begin(Setup(request, profile.model, profile.machine, build))
-    History().end(run, state, profile if state == "finished" else None)
-
-
 @pytest.fixture
 def window(open_window):
-    record("Rigtune 1", 9.5)
-    record("Rigtune 2")
-    record("Rigtune 2", state="stopped")
-    record("Rigtune 2")
+    tuning_scenes.record("Rigtune 1", 9.5)
+    tuning_scenes.record("Rigtune 2")
+    tuning_scenes.record("Rigtune 2", state="stopped")
+    tuning_scenes.record("Rigtune 2")
     with closing(sqlite3.connect(History().path)) as database, database:
         database.execute("UPDATE runs SET setup = 'junk' WHERE id = 4")
     return open_window("history")

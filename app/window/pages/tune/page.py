@@ -1,9 +1,11 @@
 """Starts the tuner, follows its events, and offers what to do with its result."""
 
 import time
+from functools import cached_property
 from pathlib import Path
 
 from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QWidget
 
 from rigtune.app.cli.results.tuning import TuneResult
 from rigtune.app.hosts.background import in_background
@@ -34,6 +36,7 @@ class TunePage(Page):
         super().__init__(context)
         self.job: Job | None = None
         self.latest: TuningRun | None = None  # that this window started
+        self._shown: TuningRun | None = None
         self._started_at = 0.0
         self._ends_at: float | None = None
         self.setup = Setup(context)
@@ -41,12 +44,7 @@ class TunePage(Page):
         self.recheck = RecheckCard(context.host, self.problem)
         self._make_buttons()
         self._make_actions()
-        actions = (self.serve_button, self.resume_button, self.export_button, self.continue_button, self.stop_button)
-        self.verdict = VerdictCard(*actions)
-        tools = [self.recheck_button, self.back_button, self.new_button]
-        self.view = RunView(self.verdict, list(tools), [self.problem, self.recheck])
         self.body.addWidget(self.setup)
-        self.body.addWidget(self.view)
         self._redraw = QTimer(self, singleShot=True, interval=_REDRAW_PAUSE_MS)
         self._redraw.timeout.connect(self._refresh)
         self._clock = QTimer(self, interval=_CLOCK_MS)
@@ -55,13 +53,29 @@ class TunePage(Page):
         self.setup.last_run_wanted.connect(lambda: self._show_run(self.view.run))
         self.show_setup()
 
+    @cached_property
+    def verdict(self) -> VerdictCard:
+        return VerdictCard(
+            self.serve_button, self.resume_button, self.export_button, self.continue_button, self.stop_button
+        )
+
+    @cached_property
+    def view(self) -> RunView:
+        """Built for the first run, so that the page opens sooner."""
+        tools: list[QWidget] = [self.recheck_button, self.back_button, self.new_button]
+        view = RunView(self.verdict, tools, [self.problem, self.recheck])
+        view.hide()
+        self.body.addWidget(view)
+        return view
+
     def show_setup(self) -> None:
         """Or the running tune, since there is one at a time."""
         if self.job and self.latest:
             self._show_run(self.latest)
             return
-        self.view.hide()
-        self.setup.back_button.setVisible(self.view.run.profile is not None)
+        if self._shown:
+            self.view.hide()
+            self.setup.back_button.setVisible(self._shown.profile is not None)
         self.setup.show()
         self._refresh()
 
@@ -127,14 +141,21 @@ class TunePage(Page):
         if run is not self.view.run:
             self.problem.hide()
             self.recheck.hide()
+        self._shown = run
         self.setup.hide()
         self.view.show_run(run)
         self.view.show()
         self._refresh()
 
     def _refresh(self) -> None:
-        run = self.view.run
-        is_provisional = not run.is_running and (not run.profile or bool(run.outcome and not run.is_confirmed))
+        if self._shown:
+            self._offer_buttons(self._shown)
+            self.view.refresh()
+        for action, twin in self._actions.items():
+            action.setEnabled(self.isAncestorOf(twin) and twin.isVisibleTo(self))
+
+    def _offer_buttons(self, run: TuningRun) -> None:
+        is_provisional = not (run.is_running or run.is_confirmed or run.is_only_settings)
         is_waiting = bool(self.job and "--wait" in self.job.command.arguments and not run.plan and run.notices)
         self.serve_button.setVisible(bool(run.profile and run.profile.model))
         self.export_button.setVisible(run.profile is not None)
@@ -144,10 +165,6 @@ class TunePage(Page):
         self.recheck_button.setVisible(run.is_confirmed and not self.job)
         self.back_button.setVisible(bool(self.job) and not run.is_running)
         self.new_button.setVisible(not self.job)
-        for action, twin in self._actions.items():
-            is_in_view = self.setup.isHidden() != self.setup.isAncestorOf(twin)
-            action.setEnabled(is_in_view and not twin.isHidden())
-        self.view.refresh()
 
     def _hear(self, event: Event) -> None:
         assert self.latest
