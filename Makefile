@@ -7,8 +7,11 @@ LLAMA_CPP ?=
 MODELS ?=
 # For the benchmark of make gpu.
 MODEL ?=
+# Where test-clients installs other people's programs.
+CLIENTS ?= ../rigtune-clients
 
 .PHONY: run example-rig wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-library benchmark-models benchmark-overheads benchmark-prediction benchmark-scale benchmark-watching benchmark-window
+.PHONY: test-clients benchmark-serving benchmark-soak
 
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
@@ -50,6 +53,14 @@ test-real: .venv/installed-dev
 example-rig: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m support.example_rig
 
+test-clients: .venv/installed-dev
+	npm install --prefix "$(CLIENTS)" @openai/codex opencode-ai
+	$(BIN)/uv venv --quiet --allow-existing "$(CLIENTS)/agents"
+	$(BIN)/uv pip install --quiet --python "$(CLIENTS)/agents" openai-agents
+	$(BIN)/uv venv --quiet --allow-existing --python '<3.13' "$(CLIENTS)/aider"
+	$(BIN)/uv pip install --quiet --python "$(CLIENTS)/aider" aider-chat
+	$(BIN)/pytest -m clients tests/clients --clients="$(CLIENTS)" $(ARGS)
+
 benchmark: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.against_llama_cpp --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)
 
@@ -64,6 +75,12 @@ benchmark-models: .venv/installed
 
 benchmark-overheads: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.overheads "$(MODELS)/granite-Q4_K_M.gguf"
+
+benchmark-serving: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.serving --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)
+
+benchmark-soak: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.soak $(ARGS)
 
 benchmark-scale: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.scale --models="$(MODELS)" $(ARGS)

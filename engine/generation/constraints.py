@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -11,6 +12,7 @@ from rigtune.engine.base.errors import InputError, RigtuneError
 from rigtune.engine.text.tokenizer import Tokenizer
 
 _SPECIAL_PREFIX = b"\xff"  # marks a token that llguidance must match with no text
+_KEPT_GRAMMARS = 8
 _LIMITS = LLParserLimits(verbose_errors=False)
 
 
@@ -57,8 +59,12 @@ class Constrainer:
         ends = sorted(token for token in tokenizer.end_tokens if token < vocabulary)
         self._speller = _Speller(tokenizer, vocabulary, ends[0])
         self._tokenizer = LLTokenizer(TokenizerWrapper(self._speller), eos_token=ends)
+        self._compiled = lru_cache(_KEPT_GRAMMARS)(self._compile)  # an agent sends the same tools with every request
 
     def compile(self, lark: str) -> Constraint:
+        return self._compiled(lark).copy()
+
+    def _compile(self, lark: str) -> Constraint:
         matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(lark), log_level=0, limits=_LIMITS)
         if matcher.is_error():
             raise GrammarError(_cause(matcher))

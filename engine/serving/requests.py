@@ -31,6 +31,13 @@ class LogitBias(msgspec.Struct, array_like=True):
             raise ValueError("a bias must be a number, or false")
 
 
+class _Thinking(msgspec.Struct):
+    """Anthropic's switch, which DeepSeek's and GLM's chat APIs have too."""
+
+    type: Literal["enabled", "adaptive", "disabled"]
+    budget_tokens: int = _NO_LIMIT
+
+
 class Options(msgspec.Struct, kw_only=True):
     """The fields that every protocol takes. None leaves a setting to the model's file."""
 
@@ -49,6 +56,7 @@ class Options(msgspec.Struct, kw_only=True):
     logit_bias: list[LogitBias] = []
     ignore_eos: bool = False
     enable_thinking: bool | None = None
+    thinking: _Thinking | bool | None = None
     reasoning_effort: str | None = None
     reasoning_budget_tokens: int = _NO_LIMIT
     chat_template_kwargs: Json = {}
@@ -56,6 +64,11 @@ class Options(msgspec.Struct, kw_only=True):
     def __post_init__(self) -> None:
         if self.max_tokens == 0:
             raise ValueError("max_tokens must be 1 or more")
+        if isinstance(self.thinking, _Thinking):
+            self.enable_thinking = self.thinking.type != "disabled"
+            self.reasoning_budget_tokens = self.thinking.budget_tokens
+        elif self.thinking is not None:
+            self.enable_thinking = self.thinking
 
     @property
     def limit(self) -> int | None:

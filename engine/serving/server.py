@@ -65,18 +65,24 @@ class Service:
 
     def _routes(self) -> list[Route]:
         return [
-            self._route("POST", "/v1/chat/completions", partial(self._answer, Chat)),
+            *self._openai_routes("/v1"),
+            *self._openai_routes(""),  # llama-server answers there too, so its users often leave out the /v1
             self._route("POST", "/v1/completions", partial(self._answer, Completions)),
-            self._route("POST", "/v1/responses", partial(self._answer, Responses)),
-            self._route("POST", "/v1/responses/input_tokens", partial(self._count_input, Responses)),
             self._route("POST", _MESSAGES_PATH, partial(self._answer, Messages)),
             self._route("POST", f"{_MESSAGES_PATH}/count_tokens", partial(self._count_input, Messages)),
             self._route("POST", "/tokenize", partial(self._convert, llama_server.tokenize)),
             self._route("POST", "/detokenize", partial(self._convert, llama_server.detokenize)),
             self._route("GET", "/props", self._props),
-            self._route("GET", "/v1/models", self._models),
             self._route("GET", "/metrics", self._metrics),
-            self._route("GET", "/health", self._health, needs_key=False),
+        ]
+
+    def _openai_routes(self, prefix: str) -> list[Route]:
+        return [
+            self._route("POST", f"{prefix}/chat/completions", partial(self._answer, Chat)),
+            self._route("POST", f"{prefix}/responses", partial(self._answer, Responses)),
+            self._route("POST", f"{prefix}/responses/input_tokens", partial(self._count_input, Responses)),
+            self._route("GET", f"{prefix}/models", self._models),
+            self._route("GET", f"{prefix}/health", self._health, needs_key=False),
         ]
 
     def _route(

@@ -42,8 +42,8 @@ def refusal_of(*arguments, status=2, **options):
 
 
 @contextmanager
-def serving(*arguments):
-    command = [*RIGTUNE, "serve", *map(str, arguments), "--port", "0", "--json"]
+def serving(*arguments, program=RIGTUNE):
+    command = [*program, "serve", *map(str, arguments), "--port", "0", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             while (event := json.loads(process.stdout.readline()))["event"] != "serving":

@@ -9,8 +9,7 @@ from typing import ClassVar
 import msgspec
 
 from rigtune.engine.base.events import ProtocolName
-from rigtune.engine.generation.answers import Answer
-from rigtune.engine.serving.queueing.outputs import Output
+from rigtune.engine.serving.queueing.outputs import Ending, Output
 from rigtune.engine.serving.refusal import Refusal
 from rigtune.engine.serving.requests import Json, Request
 from rigtune.engine.text.tokenizer import Tokenizer
@@ -71,9 +70,10 @@ def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
 
 
-def timings_of(answer: Answer) -> Json:
+def timings_of(ending: Ending) -> Json:
     """As llama-server gives them."""
-    return {
+    answer = ending.answer
+    timings = {
         "cache_n": answer.reused_tokens,
         "prompt_n": answer.prompt_tokens - answer.reused_tokens,
         "prompt_ms": 1000 * answer.prompt_seconds,
@@ -84,3 +84,6 @@ def timings_of(answer: Answer) -> Json:
         "predicted_per_token_ms": 1000 / answer.decode_tps if answer.decode_tps else None,
         "predicted_per_second": answer.decode_tps,
     }
+    if ending.drafted_tokens:
+        timings |= {"draft_n": ending.drafted_tokens, "draft_n_accepted": ending.accepted_tokens}
+    return timings

@@ -96,11 +96,6 @@ class _ToolChoice(msgspec.Struct):
     disable_parallel_tool_use: bool = False
 
 
-class _Thinking(msgspec.Struct):
-    type: Literal["enabled", "adaptive", "disabled"]
-    budget_tokens: int = -1
-
-
 class _OutputConfig(msgspec.Struct):
     effort: str | None = None
     format: TextFormat | None = None
@@ -112,7 +107,6 @@ class _Body(Options, kw_only=True):
     stop_sequences: Stops = []
     tools: list[_Tool] = []
     tool_choice: _ToolChoice = msgspec.field(default_factory=_ToolChoice)
-    thinking: _Thinking | None = None
     output_config: _OutputConfig = msgspec.field(default_factory=_OutputConfig)
     output_format: TextFormat = msgspec.field(default_factory=TextFormat)  # an earlier name of output_config.format
 
@@ -122,9 +116,6 @@ def read_request(fields: Json) -> Request:
     body = msgspec.convert(fields, _Body)
     body.stop = body.stop_sequences or body.stop
     body.reasoning_effort = body.output_config.effort or body.reasoning_effort
-    if body.thinking:
-        body.enable_thinking = body.thinking.type != "disabled"
-        body.reasoning_budget_tokens = body.thinking.budget_tokens
 
     system = _BILLING_HEADER.sub("", _text_of(body.system))
     messages = [Message("system", system)] if system else []

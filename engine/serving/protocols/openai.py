@@ -111,7 +111,7 @@ class ChoicesExchange(Exchange):
             self._endings[output.choice] = output
         if self.request.options.stream:
             chunk = self.chunk(output.choice, self.delta(piece), output.logprobs)
-            yield event(chunk | {"timings": timings_of(output.answer)} if isinstance(output, Ending) else chunk)
+            yield event(chunk | {"timings": timings_of(output)} if isinstance(output, Ending) else chunk)
         else:
             self._logprobs[output.choice] += output.logprobs
         if piece:
@@ -157,4 +157,4 @@ class ChoicesExchange(Exchange):
             "prompt_tokens_details": {"cached_tokens": first.reused_tokens},
             "completion_tokens_details": {"reasoning_tokens": reasoning_tokens},
         }
-        return {"usage": usage, "timings": timings_of(first)}
+        return {"usage": usage, "timings": timings_of(self._endings[0])}

@@ -142,7 +142,7 @@ class Responses(Exchange):
         if status == "incomplete":
             self._response["incomplete_details"] = {"reason": "max_output_tokens"}
         self._response["status"] = status
-        self._response["timings"] = timings_of(answer)
+        self._response["timings"] = timings_of(ending)
         self._response["usage"] = {
             "input_tokens": answer.prompt_tokens,
             "input_tokens_details": {"cached_tokens": answer.reused_tokens, "cache_write_tokens": 0},

@@ -12,6 +12,7 @@ class Choice:
         self.question = question
         self.generation: Generation | None = None  # while it runs
         self.answer: Answer | None = None  # once it has ended
+        self.read_tokens = 0  # of the prompt, after its latest batch
         self._index = index
         self._reader = reader
         self._ends_at_a_call = ends_at_a_call
@@ -44,7 +45,17 @@ class Choice:
         pieces = self.read(generation, "", final=True)
         reason = self._reason(generation, answer)
         logprobs = self._new_logprobs(generation)
-        return [*pieces, Ending(self._index, reason, answer, generation.stop_text, self._reasoning_tokens, logprobs)]
+        ending = Ending(
+            self._index,
+            reason,
+            answer,
+            generation.stop_text,
+            self._reasoning_tokens,
+            logprobs,
+            generation.drafted_tokens,
+            generation.accepted_tokens,
+        )
+        return [*pieces, ending]
 
     def _reason(self, generation: Generation, answer: Answer) -> EndReason:
         if answer.finish_reason != "stop" and not self.is_complete:

@@ -27,6 +27,8 @@ class Ending:
     stop_text: str | None = None
     reasoning_tokens: int = 0
     logprobs: tuple[Logprob, ...] = ()  # of the tokens after the last piece
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
 
 
 Output = Piece | Ending

@@ -61,7 +61,7 @@ class QueuedRequest:
         return joined(sent)
 
     def status(self, state: RequestState) -> RequestStatus:
-        """For any thread. The prompt's figures are the first choice's, and the answers' are summed."""
+        """For any thread. The prompt's figures are the first choice's, and the decode speed is a mean."""
         seconds = time.monotonic() - self._arrived_at
         status = RequestStatus(
             number=self._number, protocol=self._protocol, state=state, seconds=seconds, client=self._client
@@ -72,9 +72,9 @@ class QueuedRequest:
         if not answers or state == "waiting":
             return status
         first = answers[0]
-        read_tokens = first.prompt_tokens + min(first.decoded_tokens, 0)  # which counts from the prompt's end
+        read_tokens = max(first.reused_tokens, self.choices[0].read_tokens)
         new_tokens = read_tokens - first.reused_tokens
-        decode_speeds = [answer.decode_tps for answer in answers if answer.decoded_tokens > 0 and answer.decode_tps]
+        decode_speeds = [answer.decode_tps for answer in answers if answer.decoded_tokens and answer.decode_tps]
         return msgspec.structs.replace(
             status,
             reused_tokens=first.reused_tokens,

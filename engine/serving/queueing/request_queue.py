@@ -8,7 +8,16 @@ from contextlib import contextmanager
 from http import HTTPStatus
 
 from rigtune.engine.base.errors import RigtuneError
-from rigtune.engine.base.events import Notice, ProtocolName, Report, Requests, RequestState, RequestStatus, Text
+from rigtune.engine.base.events import (
+    Notice,
+    Progress,
+    ProtocolName,
+    Report,
+    Requests,
+    RequestState,
+    RequestStatus,
+    Text,
+)
 from rigtune.engine.generation.answers import Answer
 from rigtune.engine.generation.generation import Generation
 from rigtune.engine.generation.scheduler import Scheduler, Update
@@ -135,6 +144,8 @@ class RequestQueue:
             return
         request, choice = self._running[generation]
         match update.event:
+            case Progress(done=done):
+                choice.read_tokens = min(int(done), len(choice.question.prompt))
             case Text(text):
                 request.write(choice.read(generation, text))
                 if choice.is_complete:

@@ -153,7 +153,10 @@ def test_null_and_floats_stay_as_they_are_in_schemas_and_arguments():
     assert repr(kept) == repr([value] * 3)
 
 
-@pytest.mark.parametrize("fields", [{"reasoning_effort": "none"}, {"enable_thinking": False}, {"think": False}])
+@pytest.mark.parametrize(
+    "fields",
+    [{"reasoning_effort": "none"}, {"enable_thinking": False}, {"think": False}, {"thinking": {"type": "disabled"}}],
+)
 def test_reasoning_can_be_switched_off(model, fields):
     assert prompt_of(model, chat(**fields)) == b" [|Hi]off"
 

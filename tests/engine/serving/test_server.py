@@ -6,7 +6,6 @@ import threading
 import msgspec
 import pytest
 
-from rigtune.engine.base.events import Requests
 from rigtune.engine.serving import replies
 from support.commands import wait_until
 from support.stand_in import KEY
@@ -33,7 +32,7 @@ def test_every_route_checks_the_key_and_the_origin(server):
         status, refusal = server.ask(route.path, body, Origin="https://example.org")
         assert (status, refusal["error"]["type"] == "permission_error") == (403, is_anthropic)
         status, refusal = server.ask(route.path, body, **{"x-api-key": KEY[:-1]})
-        if route.path != "/health":
+        if not route.path.endswith("/health"):
             assert (status, refusal["error"]["type"] == "authentication_error") == (401, is_anthropic)
 
 
@@ -79,7 +78,8 @@ def test_a_failure_of_the_engine_reaches_the_client_and_the_server_goes_on(serve
 def test_requests_are_listed_with_their_figures_and_none_of_their_text(server, held):
     listing = server.service.queue.listing
     with server.send("/v1/completions", {"prompt": "secret"}) as first:
-        (running,) = wait_until(lambda: [one for one in listing().running if one.read_tokens == 7])
+        wait_until(lambda: server.prompts)
+        (running,) = listing().running
         assert (running.protocol, running.state, running.prompt_tokens) == ("completions", "reading", 7)
         with server.send("/v1/messages", HI):
             (waiting,) = wait_until(lambda: listing().waiting)
@@ -89,8 +89,8 @@ def test_requests_are_listed_with_their_figures_and_none_of_their_text(server, h
     answered, abandoned = listing().recent[:2]
     assert (abandoned.number, abandoned.state, abandoned.prompt_tps) == (waiting.number, "abandoned", None)
     assert (answered.number, answered.state, answered.generated_tokens) == (running.number, "answered", 4)
-    assert answered.prompt_tps > 0 and answered.decode_tps > 0
-    wait_until(lambda: server.events[-1] == Requests([], [], listing().recent))
+    assert answered.read_tokens == 7 and answered.prompt_tps > 0 and answered.decode_tps > 0
+    wait_until(lambda: server.events[-1] == listing())
     assert b"secret" not in msgspec.json.encode(server.events)
 
 
