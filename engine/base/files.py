@@ -73,7 +73,10 @@ def write_text(path: Path, text: str) -> None:
 
 
 def json_bytes(value: object) -> bytes:
-    return msgspec.json.encode(plain_data(value))
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # rare, and mending every text of a long result is slow
+        return msgspec.json.encode(plain_data(value))
 
 
 def plain_data(value: object) -> object:

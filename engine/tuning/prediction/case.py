@@ -1,6 +1,7 @@
 """A model, settings and a workload on one machine, and the speeds that follow from its rates alone."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from rigtune.engine.base.idlist import format_ids
 from rigtune.engine.base.phase import Phase
@@ -28,6 +29,7 @@ class Case:
     def settings(self) -> Settings:
         return self.arrangement.settings
 
+    @cached_property
     def decode_supply(self) -> Supply:
         return supply_of(self.arrangement.decode, self.arrangement, self.rates)
 
@@ -36,7 +38,7 @@ class Case:
         sequences = self.settings.sequence_count
         position = self.workload.depth + (self.workload.decode_tokens + 1) / 2
         work = Work(Phase.DECODE, sequences, sequences, position, kv_bytes_per_value(self.settings))
-        return cost_of(self.demand, work, supply or self.decode_supply(), self.share, self.rates)
+        return cost_of(self.demand, work, supply or self.decode_supply, self.share, self.rates)
 
     def decode_tps(self, supply: Supply | None = None) -> float:
         return self.settings.sequence_count / self.decode_cost(supply).seconds

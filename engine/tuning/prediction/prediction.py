@@ -21,7 +21,7 @@ def prediction_of(case: Case, fingerprint: str, predictor: Predictor, backend: B
         found.unavailable = "This machine's rates are not measured yet. Run rigtune predict --measure."
         return found
     sequences = case.settings.sequence_count
-    supply = case.decode_supply()
+    supply = case.decode_supply
     cost = case.decode_cost(supply)
     found.bytes_per_second = supply.bytes_per_second
     found.host_bytes_per_token = round(cost.host_bytes / sequences)

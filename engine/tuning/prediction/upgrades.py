@@ -35,7 +35,7 @@ def upgrades_of(case: Case, decode_tps: float) -> list[Upgrade]:
 
 
 def _with_memory_faster(case: Case, factor: float) -> float:
-    supply = case.decode_supply()
+    supply = case.decode_supply
     return case.decode_tps(replace(supply, bytes_per_second=factor * supply.bytes_per_second))
 
 
@@ -79,11 +79,11 @@ def _socket(case: Case) -> Upgrade:
     if len(topology.packages) == 1:
         if not _FOR_TWO_SOCKETS.search(topology.cpu_name or "") and not topology.virtual:
             return Upgrade("socket", "A second socket", note="This CPU is not one that works in pairs.")
-        supply = case.decode_supply()
+        supply = case.decode_supply
         doubled = Supply(2 * supply.cores, 2 * supply.bytes_per_second)
         note = "With as many cores and as much memory as the first, in a row split."
         return Upgrade("socket", "A second socket", case.decode_tps(doubled), note=note)
-    used = {topology.socket_of(thread.node) for thread in case.arrangement.decode}
+    used = set(map(topology.socket_of, {thread.node for thread in case.arrangement.decode}))
     if len(used) == len(topology.packages):
         return Upgrade("socket", "A second socket", note=f"All {len(used)} sockets are at work.")
     settings = replace(case.settings, placement="row-split", nodes=None, cores="physical", threads=None)

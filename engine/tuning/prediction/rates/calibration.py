@@ -35,7 +35,7 @@ _HEADS_PER_KV_HEAD = 4
 _VOCABULARY = 512
 _ROUNDS = 7
 _CORES_OF_A_LARGE_MACHINE = 16  # it runs wider models, and narrow matrices would leave its threads without tasks
-_SHALLOW = Workload(prompt_tokens=128, decode_tokens=6)
+_SHALLOW = Workload(prompt_tokens=128, decode_tokens=12)
 _DEEP = Workload(prompt_tokens=128, decode_tokens=16, depth=2048)
 _EVERY_CORE = Settings(placement="row-split", gpus="none")
 

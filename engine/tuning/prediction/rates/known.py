@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from itertools import islice
 
 import msgspec
@@ -71,7 +72,7 @@ class Rates:
     def are_known(self) -> bool:
         return bool(self.bandwidth and self.products and self.layer)
 
-    @property
+    @cached_property
     def ceiling_bytes_per_second(self) -> float | None:
         """Other work only lowers a figure, so the engine's own reads count if they were faster than plain ones."""
         if not self.bandwidth:
@@ -87,6 +88,7 @@ class Rates:
         return min(self.products.values(), key=lambda rates: abs(_bytes_per_weight(rates.weight_type) - size))
 
 
+@cache
 def _bytes_per_weight(weight_type: str) -> float:
     if weight_type not in LAYOUTS:
         return _USUAL_BYTES_PER_WEIGHT
