@@ -56,6 +56,7 @@ def command(
         places=searched,
         unfinished=[note.transfer for note in unfinished_downloads()],
         bytes_per_second=rates.ceiling_bytes_per_second if rates.are_known else None,
+        disturbed=rates.are_disturbed(types),
         unmeasured_types=[name for name in types if name not in rates.products],
     )
     output.result(result, lambda: _show(result))
@@ -67,6 +68,8 @@ def _show(result: "ModelsResult") -> None:
     else:
         print("No model was found in:", *(f"  {printable(place.folder)}" for place in result.places), sep="\n")
         print("Add a folder with rigtune models --add DIR, or search with rigtune hub WORDS.")
+    if result.disturbed:
+        print("The machine was busy when measured, so estimates may be far too low. Use --measure when it is idle.")
     for transfer in result.unfinished:
         print(printable(f"Unfinished, at {transfer.share:.0%}. To resume: rigtune download {transfer.name}"))
 

@@ -43,7 +43,7 @@ def counts_by_source(entries: list[Entry]) -> Counter[Source]:
     return Counter(entry.source for entry in entries)
 
 
-def summary_of(entries: list[Entry], bytes_per_second: float | None) -> str:
+def summary_of(entries: list[Entry], bytes_per_second: float | None, disturbed: bool) -> str:
     readable = [entry for entry in entries if not entry.error]
     if not readable:
         return ""
@@ -52,6 +52,8 @@ def summary_of(entries: list[Entry], bytes_per_second: float | None) -> str:
     sentence = f"{models} in {counted(len(readable), 'quant')}, {size}."
     if not bytes_per_second:
         return f"{sentence} Speeds are predicted once this machine is measured."
+    if disturbed:
+        return f"{sentence} The machine was busy when measured, so predictions may be far too low."
     return f"{sentence} Predictions use this machine's measured {bytes_per_second / 1e9:.0f} GB/s."
 
 

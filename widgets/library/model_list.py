@@ -230,7 +230,7 @@ class _Legend(Painted):
         area = QRectF(self.rect()).adjusted(_MARGIN, 0, -_MARGIN, 0)
         canvas.line(QPointF(0, 0.5), QPointF(self.width(), 0.5), colours.border)
         memory = self._models.memory
-        fills = [("KV cache", colours.neutral_bar), ("Weights in RAM, GiB", colours.node(0))]
+        fills = [("KV cache", colours.neutral_bar), ("Weights in RAM", colours.node(0))]
         if memory and memory.gpus.capacity_bytes:
             fills = [("Dense layers", colours.strong_bar), ("Expert cache", colours.accent), *fills]
         fills.append(("Does not fit", colours.warning))

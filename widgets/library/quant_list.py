@@ -12,7 +12,7 @@ from rigtune.widgets.theme import theme
 _MARGIN = 14
 _ROW_HEIGHT = 30
 _BUTTON = 24
-_SIZE_WIDTH = 54
+_SIZE_WIDTH = 60
 _SPEED_WIDTH = 78
 _LEAST_BAR_WIDTH = 24
 _FULL_TURN = 360 * 16  # as Qt counts angles

@@ -50,17 +50,19 @@ def _basis(found: Prediction, case: Case) -> list[str]:
     rates = case.rates
     assert rates.bandwidth and rates.layer and rates.ceiling_bytes_per_second
     types = case.demand.main_types()
-    used = {rates.nearest(name).weight_type: rates.nearest(name) for name in types}
+    used = dict.fromkeys(rates.nearest(name).weight_type for name in types)
     lines = [
         f"From the header, and this machine's measured {rates.ceiling_bytes_per_second / 1e9:.1f} GB/s of memory "
         f"and rates of {' and '.join(used)} products."
     ]
     if borrowed := [name for name in types if name not in rates.products]:
         lines.append(f"{' and '.join(borrowed)} weights are not measured, and are taken to be as fast for their size.")
-    if rates.layer.is_disturbed or any(each.is_disturbed for each in used.values()):
-        lines.append("The machine was busy when it was measured, so the speeds may be too low.")
+    if rates.are_disturbed(types):
+        lines.append("The machine was busy when it was measured, so the speeds may be far too low.")
     if case.arrangement.binds and not remote_rates_are_measured(rates.bandwidth):
         lines.append("Reads between nodes follow the firmware's distances, until rigtune bandwidth measures them.")
+    if case.settings.speculation != "off":
+        lines.append("Speculation is left out: its gain depends on the text. rigtune bench --text measures it.")
     if case.share.layers:
         lines.append("The GPU is taken to run at the peak of its clocks.")
     if found.expert_hit_rate:

@@ -174,8 +174,9 @@ class ModelsPage(Page):
         readable = [entry for entry in library.models if entry.prediction]
         recent_first = sorted(readable, key=lambda entry: -entry.modified_at)
         self.context.state.found_models.set([entry.path for entry in recent_first])
-        self.summary.setText(summary_of(library.models, library.bytes_per_second))
-        self.measure_button.setVisible(not library.bytes_per_second or bool(library.unmeasured_types))
+        self.summary.setText(summary_of(library.models, library.bytes_per_second, library.disturbed))
+        lacks_rates = not library.bytes_per_second or bool(library.unmeasured_types)
+        self.measure_button.setVisible(lacks_rates or library.disturbed)
         self._fill_folders_menu(library.places)
         self.downloads.adopt(library.unfinished)
         self._show_entries()

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import islice
+from typing import TypeVar
 
 import msgspec
 import pynvml
@@ -28,6 +29,9 @@ class _Timing(Record, kw_only=True):
     @property
     def is_disturbed(self) -> bool:
         return is_disturbing(self.other_cpus, self.threads)
+
+
+T = TypeVar("T", bound=_Timing)
 
 
 class ProductRates(_Timing, kw_only=True):
@@ -80,6 +84,12 @@ class Rates:
         engines = [rates.bytes_per_second for rates in self.products.values()]
         return max([self.bandwidth.ceiling_bytes_per_second, *engines])
 
+    def are_disturbed(self, weight_types: list[str]) -> bool:
+        """Whether other work slowed any measurement that a prediction for these types rests on."""
+        if not self.layer or not self.products:
+            return False
+        return self.layer.is_disturbed or any(self.nearest(name).is_disturbed for name in weight_types)
+
     def nearest(self, weight_type: str) -> ProductRates:
         """The type's own, or those of the measured type that is most like it in size."""
         if weight_type in self.products:
@@ -96,19 +106,33 @@ def _bytes_per_weight(weight_type: str) -> float:
 
 
 def remembered_rates(topology: Topology, report: Report) -> Rates:
-    """The newest of each. It measures nothing."""
+    """It measures nothing."""
     records = Records(topology, report)
     products: dict[str, ProductRates] = {}
-    for rates in islice(records.newest_first(ProductRates), _RECORDS_READ):
-        products.setdefault(rates.weight_type, rates)
+    for rates in _oldest_first(records, ProductRates):
+        products[rates.weight_type] = more_trusted(products.get(rates.weight_type), rates)
+    layer = None
+    for layer_rates in _oldest_first(records, LayerRates):
+        layer = more_trusted(layer, layer_rates)
     return Rates(
         topology=topology,
         bandwidth=records.bandwidth(),
         products=products,
-        layer=next(records.newest_first(LayerRates), None),
+        layer=layer,
         cards=read_cards(),
         memory_limit_bytes=cgroups.memory_limit_bytes(LIVE_ROOT),
     )
+
+
+def more_trusted(earlier: T | None, later: T) -> T:
+    """The later, unless other work disturbed it more."""
+    if earlier and later.is_disturbed and later.other_cpus > earlier.other_cpus:
+        return earlier
+    return later
+
+
+def _oldest_first(records: Records, kind: type[T]) -> list[T]:
+    return list(islice(records.newest_first(kind), _RECORDS_READ))[::-1]
 
 
 def read_cards() -> list[Card]:

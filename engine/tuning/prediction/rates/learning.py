@@ -10,7 +10,7 @@ from rigtune.engine.model.layouts import LAYOUTS
 from rigtune.engine.telemetry.readings import is_disturbing
 from rigtune.engine.telemetry.records import Records
 from rigtune.engine.telemetry.sources.cpus import OtherWork
-from rigtune.engine.tuning.prediction.rates.known import Rates
+from rigtune.engine.tuning.prediction.rates.known import Rates, more_trusted
 
 USUAL_TYPE = "Q4_K"
 _STAGE = "Measuring this machine's rates"
@@ -42,12 +42,12 @@ def completed(rates: Rates, weight_types: list[str], report: Report, afresh: boo
             report(Progress(_STAGE, done, steps))
             products = measure_products(name, rates.topology, report)
             records.add(products)
-            rates = replace(rates, products=rates.products | {name: products})
+            rates = replace(rates, products=rates.products | {name: more_trusted(rates.products.get(name), products)})
         if lacks_layer:
             report(Progress(_STAGE, steps - 1, steps))
             layer = measure_layer(types[0], rates.topology, report)
             records.add(layer)
-            rates = replace(rates, layer=layer)
+            rates = replace(rates, layer=more_trusted(rates.layer, layer))
     except RigtuneError as error:
         report(Notice(f"This machine's rates cannot be measured. {error}"))
     report(Progress(_STAGE, steps, steps))

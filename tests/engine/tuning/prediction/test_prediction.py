@@ -1,5 +1,6 @@
 """Predictions on made-up machines, against arithmetic and against the engine's own account of memory."""
 
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,6 +16,7 @@ from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.memory.footprint import footprint
+from rigtune.engine.telemetry.records import Records
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.prediction.demand import demand_of
 from rigtune.engine.tuning.prediction.ordering import speed_predictor
@@ -26,7 +28,7 @@ from rigtune.engine.tuning.prediction.rates.learning import completed
 from rigtune.engine.tuning.prediction.trials import Trials
 from support.commands import refusal_of, result_of
 from support.machines import made_up_machine
-from support.models import REFERENCES, reference
+from support.models import DATA, REFERENCES, reference
 from support.predicting import made_up_rates, remember, tuned, write_header
 
 TWO_SOCKETS = made_up_machine(cores_per_l3=16)
@@ -182,6 +184,22 @@ def test_rates_that_are_lacking_are_measured_and_remembered(monkeypatch, known_c
     assert 1e6 < rates.products["Q4_K"].bytes_per_second < 1e13
     assert 1e7 < rates.layer.prompt_attention_products_per_second < 1e15
     assert remembered_rates(topology, ignore) == rates
+
+
+def test_a_busy_machines_rates_are_marked_and_displace_no_idle_ones(tmp_path):
+    slow = msgspec.structs.replace(RATES.products["Q8_0"], bytes_per_second=1e9, other_cpus=20.0)
+    busy = replace(RATES, products={"Q8_0": slow})
+    remember(busy)
+    assert "was busy" in predicted(header(tmp_path), remembered_rates(TWO_SOCKETS, ignore)).basis[1]
+    remember(RATES)
+    remember(busy)
+    assert remembered_rates(TWO_SOCKETS, ignore).products == RATES.products
+
+
+def test_rates_of_the_first_format_are_read():
+    shutil.copytree(DATA / "library/rates", Records(TWO_SOCKETS, ignore).folder)
+    rates = remembered_rates(TWO_SOCKETS, ignore)
+    assert (rates.products["Q4_K"].bytes_per_second, rates.layer.decode_seconds) == (28e9, 9e-6)
 
 
 def test_the_command_reads_a_cut_off_file_and_imports_no_numba(tmp_path):
