@@ -38,7 +38,7 @@ def command(
     from rigtune.engine.model.layouts import LAYOUTS
     from rigtune.engine.model.unfinished import unfinished_downloads
     from rigtune.engine.tuning.prediction.rates.known import remembered_rates
-    from rigtune.engine.tuning.prediction.rates.learning import completed
+    from rigtune.engine.tuning.prediction.rates.learning import completed, with_cards_measured
 
     more_folders = [existing_folder(name) for name in folders]
     if added or forgotten:
@@ -50,14 +50,15 @@ def command(
     types = sorted(in_use & LAYOUTS.keys())
     rates = remembered_rates(read_topology(), output.report)
     if measure:
-        rates = completed(rates, types, output.report)
+        rates = with_cards_measured(completed(rates, types, output.report), output.report)
+    cards = [card.name for card in rates.cards if not card.is_measured]
     result = ModelsResult(
         models=grouped_entries(scanned, Assessor(rates, context, summaries, output.report)),
         places=searched,
         unfinished=[note.transfer for note in unfinished_downloads()],
         bytes_per_second=rates.ceiling_bytes_per_second if rates.are_known else None,
         disturbed=rates.are_disturbed(types),
-        unmeasured_types=[name for name in types if name not in rates.products],
+        unmeasured=[name for name in types if name not in rates.products] + cards,
     )
     output.result(result, lambda: _show(result))
 

@@ -8,14 +8,12 @@ import msgspec
 from rigtune.app.cli.options import all_settings, given, json_option, model_argument, workload_options
 from rigtune.app.cli.output import Output, print_table
 from rigtune.engine.base.errors import InputError
-from rigtune.engine.base.events import Notice
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.base.units import format_bytes
 from rigtune.engine.measuring.speeds import Workload
 
 if TYPE_CHECKING:
     from rigtune.app.cli.results.library import PredictResult
-    from rigtune.engine.tuning.prediction.findings import Memory
 
 
 @click.command("predict")
@@ -25,7 +23,7 @@ if TYPE_CHECKING:
 @click.option(
     "--measure/--no-measure",
     default=None,
-    help="Measure this machine's rates afresh, or never. Default: only those that are not remembered.",
+    help="Measure this machine's rates afresh, its GPUs' too; or never. Default: the CPU's that are not remembered.",
 )
 @json_option
 @click.pass_obj
@@ -45,41 +43,38 @@ def command(
     from rigtune.engine.machine.topology import read_topology
     from rigtune.engine.model.sources import find_header
     from rigtune.engine.tuning.prediction.case import like_llama
-    from rigtune.engine.tuning.prediction.demand import demand_of
     from rigtune.engine.tuning.prediction.prediction import explained, prediction_of
     from rigtune.engine.tuning.prediction.predictor import Predictor
     from rigtune.engine.tuning.prediction.rates.known import remembered_rates
-    from rigtune.engine.tuning.prediction.rates.learning import completed
+    from rigtune.engine.tuning.prediction.rates.learning import completed, with_cards_measured
     from rigtune.engine.tuning.prediction.trials import Trials
     from rigtune.engine.tuning.store.profile import Profile, read_profile
 
     start = read_profile(profile) if profile else Profile()
     is_llama = start.backend == "llama.cpp"
     settings = replace(like_llama(start.settings) if is_llama else start.settings, **given(flags))
-    with find_header(start.model.path if model is None and start.model else model, output.report) as file:
-        demand = demand_of(file)
-    workload = Workload(prompt_tokens, decode_tokens, depth)
-
     topology = read_topology()
     if is_llama and topology.gpus and start.settings.gpu_layers != 0:
         raise InputError(f"{profile} lets llama.cpp use a GPU, which is not predicted. Measure it with rigtune bench.")
     trials = Trials(topology, output.report)
-    predictor = Predictor(remembered_rates(topology, output.report), trials)
-    case = predictor.case(demand, settings, workload)  # settings are refused before anything is measured
-    if measure is not False:
-        predictor = Predictor(completed(case.rates, demand.main_types(), output.report, afresh=bool(measure)), trials)
-        case = predictor.case(demand, settings, workload)
+    rates = remembered_rates(topology, output.report)
+    workload = Workload(prompt_tokens, decode_tokens, depth)
+    with find_header(start.model.path if model is None and start.model else model, output.report) as file:
+        case = Predictor(rates, trials).exact_case(file, settings, workload, output.report)
     for notice in case.arrangement.notices:
         output.report(notice)
-    if settings.expert_cache != "off" and not case.share.cards:
-        output.report(Notice("No GPU is in use, so the prediction is for the CPU alone."))
 
-    found = prediction_of(case, file.fingerprint, predictor, "llama.cpp" if is_llama else None)
+    if measure is not False:
+        rates = completed(rates, case.demand.main_types(), output.report, afresh=bool(measure))
+    if measure:
+        rates = with_cards_measured(rates, output.report, afresh=True)
+    case = case.with_rates(rates)
+    found = prediction_of(case, file.fingerprint, Predictor(rates, trials), "llama.cpp" if is_llama else None)
     result = PredictResult(
         **msgspec.structs.asdict(explained(found, case)),
         name=file.name,
         synthetic=file.synthetic,
-        unsupported_reason=demand.unsupported_reason,
+        unsupported_reason=case.demand.unsupported_reason,
     )
     output.result(result, lambda: _show(result))
 
@@ -99,7 +94,7 @@ def _show(result: "PredictResult") -> None:
     if result.limit_decode_tps and result.bytes_per_second:
         reads = f"{format_bytes(result.host_bytes_per_token or 0)} a token at {result.bytes_per_second / 1e9:.1f} GB/s"
         rows.append(("Memory's limit", f"{speed(result.limit_decode_tps)} ({reads})"))
-    print_table([*rows, *_memory_rows(result.memory)])
+    print_table([*rows, *result.memory.rows()])
     print("", *filter(None, [result.unavailable, *result.basis]), sep="\n")
     if result.upgrades:
         print()
@@ -108,18 +103,3 @@ def _show(result: "PredictResult") -> None:
             for each in result.upgrades
         ]
         print_table([("Upgrade", "Estimated decode", ""), *gains])
-
-
-def _memory_rows(memory: "Memory") -> list[tuple[str, str]]:
-    fit = "fits" if memory.fits else f"{format_bytes(memory.short_bytes)} short"
-    parts = f"weights {format_bytes(memory.weight_bytes)}, KV cache {format_bytes(memory.kv_bytes)}"
-    rows = [("Memory", f"{format_bytes(memory.total_bytes)} ({parts}): {fit}")]
-    if len(memory.nodes) > 1:
-        for use in memory.nodes:
-            capacity = f" of {format_bytes(use.capacity_bytes)}" if use.capacity_bytes else ""
-            rows.append((f"  node {use.node}", format_bytes(use.needed_bytes) + capacity))
-    gpus = memory.gpus
-    if gpus.needed_bytes:
-        parts = f"{gpus.layers} layers, expert cache {format_bytes(gpus.expert_cache_bytes)}"
-        rows.append(("  GPUs", f"{format_bytes(gpus.needed_bytes)} of {format_bytes(gpus.capacity_bytes)} ({parts})"))
-    return rows

@@ -14,7 +14,7 @@ from rigtune.engine.library.summaries import Summary
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.prediction.case import Case
 from rigtune.engine.tuning.prediction.demand import Demand
-from rigtune.engine.tuning.prediction.memory import fullest_share
+from rigtune.engine.tuning.prediction.gpu_share import filling
 from rigtune.engine.tuning.prediction.prediction import explained, prediction_of
 from rigtune.engine.tuning.prediction.predictor import Predictor
 from rigtune.engine.tuning.prediction.rates.known import Rates
@@ -68,8 +68,8 @@ class Assessor:
             if case := self._predictor.case_like(demand, tuned, workload):
                 return case
         placement = "interleave" if demand.unsupported_reason else "row-split"  # llama.cpp has no row split
-        case = self._predictor.case(demand, Settings(placement=placement, context=context), workload)
-        return replace(case, share=fullest_share(demand, case.settings, tuple(self._rates.cards)))
+        usual = Settings(placement=placement, context=context)
+        return self._predictor.case(demand, filling(usual) if self._rates.cards else usual, workload)
 
     def _latest_tuning(self, fingerprint: str) -> tuple[Outcome | None, int | None]:
         """A saved profile counts too, whose run may have been deleted from the history."""

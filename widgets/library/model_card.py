@@ -168,6 +168,10 @@ def _facts(entry: Entry, prediction: Prediction) -> list[Fact]:
     kv = wording.short_size(memory.kv_bytes + memory.gpus.kv_bytes)
     needs = f"With {context:,} tokens of context, whose KV cache takes {kv}."
     facts = [Fact("RAM needed", f"≈ {wording.short_size(memory.total_bytes)}", needs)]
+    if memory.gpus.total_bytes:
+        held = f"{memory.gpus.layers} layers, and {wording.short_size(memory.gpus.expert_cache_bytes)} of experts."
+        sizes = f"≈ {wording.short_size(memory.total_bytes)} + {wording.short_size(memory.gpus.total_bytes)}"
+        facts = [Fact("RAM + VRAM needed", sizes, f"{needs} The GPUs hold {held}")]
     if wording.is_short(entry):
         installed = sum(node.capacity_bytes or 0 for node in memory.nodes)
         kept = "The system keeps a little of it, and a cgroup may allow less."

@@ -18,7 +18,7 @@ class ModelsResult(Result, kw_only=True):
     unfinished: list[Transfer]
     bytes_per_second: float | None  # that the predictions rest on; None until the machine's rates are measured
     disturbed: bool  # the rates were measured on a busy machine, so predictions may be far too low
-    unmeasured_types: list[str]  # of these models' weights, whose rates --measure would add
+    unmeasured: list[str]  # these models' weight types, and the GPUs, whose rates --measure would add
 
 
 class HubResult(Result, kw_only=True):

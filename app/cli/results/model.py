@@ -10,11 +10,12 @@ from rigtune.engine.generation.answers import FinishReason
 from rigtune.engine.measuring.description import Description
 from rigtune.engine.measuring.placement import PlacementEvidence
 from rigtune.engine.measuring.speeds import StepCost, Workload
+from rigtune.engine.tuning.prediction.findings import Memory
 from rigtune.engine.tuning.results import Trial
 
 
-class InspectResult(Description, Result):
-    pass
+class InspectResult(Description, Result, kw_only=True):
+    memory: Memory | None = None  # with the settings, if any were given
 
 
 class BenchResult(Result, kw_only=True):

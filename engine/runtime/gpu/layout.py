@@ -67,14 +67,10 @@ class Layout:
     @cached_property
     def stream_from(self) -> int | None:
         """The tokens in a prompt's batch from which experts are streamed, if such a batch can occur."""
-        asked = self.settings.stream_from
-        if asked == "off" or self.is_resident or not any(m.layer in self.division.layer_gpus for m in self.mixtures):
+        if self.is_resident or not any(m.layer in self.division.layer_gpus for m in self.mixtures):
             return None
-        # A core multiplies one token by an expert in about the time that PCIe 4 takes to carry that expert.
         routing = self.mixtures[0].routing
-        even_tokens = max(_LEAST_STREAMED_TOKENS, (self.settings.threads or 1) * routing.experts // routing.used)
-        tokens = even_tokens if asked == "auto" else int(asked)
-        return tokens if tokens <= self.settings.batch else None
+        return streamed_from(self.settings, routing.used / routing.experts)
 
     @cached_property
     def parts(self) -> dict[Pass, dict[int, Plan]]:
@@ -139,6 +135,16 @@ class Layout:
             cache_bytes=sum(bank.size_bytes for bank in self.banks if bank.gpu == gpu),
             stream_bytes=account.stream_bytes(self.streamed_to(gpu)),
         )
+
+
+def streamed_from(settings: Settings, used_share: float) -> int | None:
+    """`used_share` is that of the experts which one token uses."""
+    if settings.stream_from == "off":
+        return None
+    # A core multiplies one token by an expert in about the time that PCIe 4 takes to carry that expert.
+    even_tokens = max(_LEAST_STREAMED_TOKENS, round((settings.threads or 1) / used_share))
+    tokens = even_tokens if settings.stream_from == "auto" else int(settings.stream_from)
+    return tokens if tokens <= settings.batch else None
 
 
 def lay_out(plan: Plan, settings: Settings, rooms: Sequence[Room]) -> Layout:

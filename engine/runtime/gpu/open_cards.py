@@ -1,6 +1,7 @@
 """The cards that a runner has open. They outlast a change of settings, since pinning the weights again is slow."""
 
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from rigtune.engine.base.errors import InputError, NotEnoughMemoryError, RigtuneError
 from rigtune.engine.base.events import Notice, Report
@@ -9,7 +10,9 @@ from rigtune.engine.cuda.cards import Card, choose_cards
 from rigtune.engine.cuda.device import Device
 from rigtune.engine.cuda.driver import NoGpuError
 from rigtune.engine.runtime.gpu.layout import Room
-from rigtune.engine.runtime.memory.weights import Weights
+
+if TYPE_CHECKING:  # predictions use this module, and need no numba
+    from rigtune.engine.runtime.memory.weights import Weights
 
 
 def cards_for(settings: Settings, report: Report) -> list[Card]:
@@ -53,7 +56,7 @@ class OpenCards:
                 self._devices[card] = self._contexts.enter_context(Device(card))
         return [Room(card.title, self._devices[card].free_bytes()) for card in cards]
 
-    def pin(self, card: Card, weights: Weights, report: Report) -> None:
+    def pin(self, card: Card, weights: "Weights", report: Report) -> None:
         if weights is self._pinned:
             return
         self._pinned = weights

@@ -10,8 +10,8 @@ from rigtune.engine.base.units import ceil_div
 from rigtune.engine.machine.arrangement import Arrangement
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.prediction.demand import Demand
-from rigtune.engine.tuning.prediction.memory import GpuShare, kv_bytes_per_value
+from rigtune.engine.tuning.prediction.demand import Demand, kv_bytes_per_value
+from rigtune.engine.tuning.prediction.gpu_share import GpuShare
 from rigtune.engine.tuning.prediction.rates.known import Rates
 from rigtune.engine.tuning.prediction.supply import Supply, supply_of
 from rigtune.engine.tuning.prediction.timing import Cost, Work, cost_of
@@ -28,6 +28,12 @@ class Case:
     @property
     def settings(self) -> Settings:
         return self.arrangement.settings
+
+    def with_rates(self, rates: Rates) -> "Case":
+        """The same share of the same cards, which may have been measured since."""
+        in_use = {card.bus_id for card in self.share.cards}
+        cards = tuple(card for card in rates.cards if card.bus_id in in_use)
+        return replace(self, share=replace(self.share, cards=cards), rates=rates)
 
     @cached_property
     def decode_supply(self) -> Supply:

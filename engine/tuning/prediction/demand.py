@@ -8,13 +8,15 @@ import msgspec
 
 from rigtune.engine.architectures import build_plan
 from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.settings import Settings
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.model.kv_layout import state_bytes
-from rigtune.engine.model.layouts import repacked_bytes
+from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, KV_FORMATS, chunk_count, state_bytes, window_chunks
+from rigtune.engine.model.layouts import TILE_ROWS, repacked_bytes
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operations import Attention
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.memory.footprint import activation_bytes_per_token
+from rigtune.engine.runtime.memory.pool_size import LEAST_CHECKPOINTS_PER_SEQUENCE, least_blocks
 from rigtune.engine.tuning.llama.kv_cache import CacheOptions, Hyperparameters, Slots, cache_bytes_by_layer
 
 _SPAN = 2**16  # positions, over which rounding is lost
@@ -48,6 +50,20 @@ class Layer(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def expert_bytes(self) -> int:
         return sum(matrices.size_bytes for matrices in self.experts)
+
+    def kept_bytes(self, settings: Settings) -> int:
+        """The KV cache and recurrent state in the least pool that the engine accepts."""
+        context = settings.context or 0
+        sequences = settings.sequence_count
+        checkpoints = LEAST_CHECKPOINTS_PER_SEQUENCE * sequences
+        chunks = least_blocks(settings, context)
+        if self.window and window_chunks(self.window, settings.batch) < chunk_count(context):
+            chunks = sequences * window_chunks(self.window, settings.batch) + checkpoints * window_chunks(
+                self.window, 0
+            )
+        values = 0 if self.borrows_kv else chunks * CHUNK_POSITIONS * self.kv_values
+        state_bytes = self.state_bytes + context * self.state_bytes_per_position
+        return round(values * kv_bytes_per_value(settings)) + (sequences + checkpoints) * state_bytes
 
 
 class Demand(msgspec.Struct, frozen=True):
@@ -88,6 +104,10 @@ class Demand(msgspec.Struct, frozen=True):
         weights = Counter(self.active_weights())
         least = _MAIN_SHARE * sum(weights.values())
         return [name for name, count in weights.most_common() if count >= least]
+
+
+def kv_bytes_per_value(settings: Settings) -> float:
+    return KV_FORMATS[settings.kv_type].value_tile_bytes / (TILE_ROWS * CHUNK_POSITIONS)
 
 
 def demand_of(model: ModelFile) -> Demand:

@@ -29,7 +29,7 @@ def prediction_of(case: Case, fingerprint: str, predictor: Predictor, backend: B
     found.expert_hit_rate = case.share.hit_rate(case.demand) or None
     found.limit_decode_tps = sequences / cost.memory_seconds if cost.memory_seconds else None
     if case.share.layers and not all(card.bytes_per_second for card in case.share.cards):
-        found.unavailable = "The driver does not give the GPU's clocks. Measure it with rigtune bench."
+        found.unavailable = "The driver does not give the GPU's clocks. Run rigtune predict --measure."
         return found
     found.correction = predictor.correction(case, fingerprint, backend)
     found.decode_tps = found.correction.decode * sequences / cost.seconds
@@ -63,9 +63,11 @@ def _basis(found: Prediction, case: Case) -> list[str]:
         lines.append("Reads between nodes follow the firmware's distances, until rigtune bandwidth measures them.")
     if case.settings.speculation != "off":
         lines.append("Speculation is left out: its gain depends on the text. rigtune bench --text measures it.")
-    if case.share.layers:
-        lines.append("The GPU is taken to run at the peak of its clocks.")
-    if found.expert_hit_rate:
+    if case.share.layers and not all(card.is_measured for card in case.share.cards):
+        lines.append("An upper bound: a GPU is taken to run at its clocks' peak. rigtune predict --measure times it.")
+    if case.share.stream_from:
+        lines.append("A long prompt's experts are taken to cross PCIe at its peak rate.")
+    if found.expert_hit_rate and not case.share.use.is_resident:
         lines.append("The expert cache is taken to hit as often as its share of the experts, which is the least.")
     if found.correction.trials:
         whose = "this model" if found.correction.of_this_model else "other models"

@@ -3,17 +3,20 @@
 import statistics
 from dataclasses import dataclass, replace
 
+from rigtune.engine.architectures import build_plan
 from rigtune.engine.base.declarations import differences
 from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.events import Notice, Report
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.arrangement import Arrangement, arrange
 from rigtune.engine.measuring.speeds import Workload
-from rigtune.engine.runtime.memory.footprint import SHORT_CONTEXT, check_length
+from rigtune.engine.model.file import ModelFile
+from rigtune.engine.runtime.memory.footprint import SHORT_CONTEXT, check_length, with_room_for
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.prediction.case import Case, like_llama
-from rigtune.engine.tuning.prediction.demand import Demand
+from rigtune.engine.tuning.prediction.demand import Demand, demand_of
 from rigtune.engine.tuning.prediction.findings import Correction
-from rigtune.engine.tuning.prediction.memory import asked_share
+from rigtune.engine.tuning.prediction.gpu_share import accounted_share, cards_of, rough_share
 from rigtune.engine.tuning.prediction.rates.known import Rates
 from rigtune.engine.tuning.prediction.trials import Timed, Trials
 from rigtune.engine.tuning.results import BackendName
@@ -47,8 +50,22 @@ class Predictor:
             self._arrangements[key] = arrange(self.rates.topology, key)
         arrangement = self._arrangements[key]
         arrangement = replace(arrangement, settings=replace(arrangement.settings, context=context))
-        share = asked_share(demand, arrangement.settings, self.rates.cards)
+        share = rough_share(demand, arrangement.settings, cards_of(settings, self.rates.cards))
         return Case(demand, arrangement, workload, share, self.rates)
+
+    def exact_case(self, model: ModelFile, settings: Settings, workload: Workload, report: Report) -> Case:
+        """With the GPUs' share that the engine would give them now. It opens each for a moment."""
+        case = self.case(demand_of(model), settings, workload)
+        if not settings.asks_for_a_gpu:
+            return case
+        if case.demand.unsupported_reason:
+            if not case.share.cards:
+                report(Notice("No GPU is in use, so the prediction is for the CPU alone."))
+            return case
+        plan = build_plan(model)
+        asked = arrange(self.rates.topology, with_room_for(workload.context, plan, settings))
+        share, settled = accounted_share(plan, asked, self.rates.cards, report)
+        return replace(case, arrangement=replace(asked, settings=settled), share=share)
 
     def case_like(self, demand: Demand, settings: Settings | LlamaSettings, workload: Workload) -> Case | None:
         """None for settings that this machine refuses, and for a llama-server that may put layers on a GPU."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.tuning.prediction.demand import Demand, Layer, Matrices
-from rigtune.engine.tuning.prediction.memory import GpuShare
+from rigtune.engine.tuning.prediction.gpu_share import GpuShare
 from rigtune.engine.tuning.prediction.rates.known import LayerRates, ProductRates, Rates
 from rigtune.engine.tuning.prediction.supply import Supply
 
@@ -30,7 +30,6 @@ class Cost:
     memory_seconds: float = 0.0  # the least that reading takes
     host_bytes: float = 0.0
     expert_bytes: float = 0.0  # read, from host memory or from a cache
-    expert_host_bytes: float = 0.0
 
 
 class _Cpu:
@@ -74,10 +73,16 @@ class _Gpus:
         whole_bytes = sum(card.memory_bytes for card in share.cards)
         self._seconds_per_byte = 0.0
         self._seconds_per_product = 0.0
+        self.link_seconds_per_byte = 0.0
+        self.layer_seconds = 0.0
         for card in share.cards:
+            part = card.memory_bytes / whole_bytes
+            self.layer_seconds += part * card.layer_seconds
             if card.bytes_per_second and card.products_per_second:
-                self._seconds_per_byte += card.memory_bytes / whole_bytes / card.bytes_per_second
-                self._seconds_per_product += card.memory_bytes / whole_bytes / card.products_per_second
+                self._seconds_per_byte += part / card.bytes_per_second
+                self._seconds_per_product += part / card.products_per_second
+            if card.link_bytes_per_second:
+                self.link_seconds_per_byte += part / card.link_bytes_per_second
 
     def product_seconds(self, matrices: Matrices, read_share: float, uses: float) -> float:
         return self.seconds(read_share * matrices.size_bytes, uses * matrices.weights)
@@ -107,24 +112,33 @@ def cost_of(demand: Demand, work: Work, supply: Supply, share: GpuShare, rates: 
         else:
             cost.host_bytes += count * (layer.dense_bytes + kept_bytes)
 
-    first_on_gpus = len(demand.order) - share.layers
-    for layer, count in demand.layers(stop=first_on_gpus):
-        add_dense(layer, count, False, work.tokens)
-    for layer, count in demand.layers(start=first_on_gpus):
-        add_dense(layer, count, True, work.tokens)
-    add_dense(demand.output, 1, share.layers > 0, work.sequences)
-
     touched = 1 - (1 - demand.expert_share) ** work.tokens  # the share of experts that any token of the batch chooses
     uses = work.tokens * demand.expert_share
     hits = share.hit_rate(demand)
-    for layer, count in demand.layers():
-        cpu_seconds = sum(cpu.product_seconds(matrices, touched, uses) for matrices in layer.experts)
+    streams = work.phase is Phase.PROMPT and share.stream_from is not None and work.tokens >= share.stream_from
+
+    def add_experts(layer: Layer, count: int, on_gpus: bool) -> None:
         gpu_seconds = sum(gpus.product_seconds(matrices, touched, uses) for matrices in layer.experts)
-        cost.seconds += count * max((1 - hits) * cpu_seconds, hits * gpu_seconds)
-        cost.seconds += count * cpu.rest_seconds(work, demand.width) * (_STEPS_OF_A_MIXTURE if layer.experts else 1)
+        if on_gpus and streams and gpus.link_seconds_per_byte and not share.use.is_resident:
+            link_seconds_per_byte = max(gpus.link_seconds_per_byte, 1 / supply.bytes_per_second)
+            cost.seconds += count * max(gpu_seconds, layer.expert_bytes * link_seconds_per_byte)
+        else:  # the CPU computes the misses while the GPU computes the hits
+            cpu_seconds = sum(cpu.product_seconds(matrices, touched, uses) for matrices in layer.experts)
+            cost.seconds += count * max((1 - hits) * cpu_seconds, hits * gpu_seconds)
+
+    first_on_gpus = len(demand.order) - share.layers
+    for on_gpus, layers in ((False, demand.layers(stop=first_on_gpus)), (True, demand.layers(start=first_on_gpus))):
+        rest_seconds = gpus.layer_seconds if on_gpus else cpu.rest_seconds(work, demand.width)
+        for layer, count in layers:
+            add_dense(layer, count, on_gpus, work.tokens)
+            add_experts(layer, count, on_gpus)
+            cost.seconds += count * rest_seconds * (_STEPS_OF_A_MIXTURE if layer.experts else 1)
+    add_dense(demand.output, 1, share.layers > 0, work.sequences)
+
     cost.expert_bytes = touched * demand.expert_bytes
-    cost.expert_host_bytes = (1 - hits) * cost.expert_bytes
-    cost.host_bytes += cost.expert_host_bytes
+    cost.host_bytes += (1 - hits) * cost.expert_bytes
+    if share.use.is_resident:
+        cost.memory_seconds += gpus.seconds(cost.expert_bytes, 0)
     cost.memory_seconds += cost.host_bytes / supply.bytes_per_second
     cost.seconds = max(cost.seconds, cost.memory_seconds)
     return cost

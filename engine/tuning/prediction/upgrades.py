@@ -8,8 +8,8 @@ from rigtune.engine.machine.arrangement import arrange
 from rigtune.engine.machine.memory.channels import populations
 from rigtune.engine.tuning.prediction.case import Case
 from rigtune.engine.tuning.prediction.findings import Upgrade
-from rigtune.engine.tuning.prediction.memory import cards_of, fullest_share
-from rigtune.engine.tuning.prediction.rates.known import Card
+from rigtune.engine.tuning.prediction.gpu_share import cards_of, filling, rough_share
+from rigtune.engine.tuning.prediction.rates.cards import Card
 from rigtune.engine.tuning.prediction.supply import Supply
 
 _GRADES_MTS = {  # JEDEC's
@@ -94,6 +94,8 @@ def _socket(case: Case) -> Upgrade:
 
 def _vram(case: Case) -> Upgrade:
     cards = cards_of(case.settings, case.rates.cards) or tuple(case.rates.cards)
+    if case.share.layers and not case.decode_cost().host_bytes:
+        return Upgrade("vram", "More VRAM", note="The whole model is on the GPUs.")
     if cards and not case.share.layers:
         change = "The GPUs that are here" if len(cards) > 1 else "The GPU that is here"
         note = "Use --gpu-layers auto --expert-cache auto."
@@ -105,7 +107,7 @@ def _vram(case: Case) -> Upgrade:
         cards = (_FIRST_GPU,)
         change = "A GPU with 24 GiB"
         note = "With all that fits on it."
-    share = fullest_share(case.demand, case.settings, cards)
+    share = rough_share(case.demand, filling(case.settings), cards)
     larger = replace(case, share=share)
     if not share.layers:
         return Upgrade("vram", change, note="Not one layer would fit.")

@@ -175,7 +175,7 @@ class ModelsPage(Page):
         recent_first = sorted(readable, key=lambda entry: -entry.modified_at)
         self.context.state.found_models.set([entry.path for entry in recent_first])
         self.summary.setText(summary_of(library.models, library.bytes_per_second, library.disturbed))
-        lacks_rates = not library.bytes_per_second or bool(library.unmeasured_types)
+        lacks_rates = not library.bytes_per_second or bool(library.unmeasured)
         self.measure_button.setVisible(lacks_rates or library.disturbed)
         self._fill_folders_menu(library.places)
         self.downloads.adopt(library.unfinished)

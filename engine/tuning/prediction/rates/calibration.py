@@ -26,7 +26,8 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.telemetry.sources.cpus import OtherWork
-from rigtune.engine.tuning.prediction.rates.known import LayerRates, ProductRates
+from rigtune.engine.tuning.prediction.rates.cards import Card
+from rigtune.engine.tuning.prediction.rates.known import CardRates, LayerRates, ProductRates
 
 _CACHE_MULTIPLE = 8  # the weights are this many times the L3 caches, so that they come from memory
 _LEAST_BYTES = 256 * 2**20
@@ -37,6 +38,9 @@ _ROUNDS = 7
 _CORES_OF_A_LARGE_MACHINE = 16  # it runs wider models, and narrow matrices would leave its threads without tasks
 _SHALLOW = Workload(prompt_tokens=128, decode_tokens=12)
 _DEEP = Workload(prompt_tokens=128, decode_tokens=16, depth=2048)
+_CARD_WIDTH = 2048
+_CARD_LAYERS = 16
+_ON_A_CARD = Workload(prompt_tokens=512, decode_tokens=32)
 _EVERY_CORE = Settings(placement="row-split", gpus="none")
 
 
@@ -129,6 +133,30 @@ def measure_layer(weight_type: str, topology: Topology, report: Report) -> Layer
         prompt_seconds_per_column=shallow[Phase.PROMPT].rest / shape.layers / shape.width,
         decode_attention_products_per_second=thin.layers * layer_products / deep[Phase.DECODE].attention,
         prompt_attention_products_per_second=(thin.layers - 1) * layer_products / deep[Phase.PROMPT].attention,
+    )
+
+
+def measure_card(card: Card, weight_type: str, topology: Topology, report: Report) -> CardRates:
+    """Two models differ only in their weights, so the difference in their times is that of the weights."""
+    thin = _Shape(weight_type, _CARD_WIDTH, hidden=256, layers=_CARD_LAYERS)
+    thick = replace(thin, hidden=4 * _CARD_WIDTH)
+
+    def token_seconds(shape: _Shape) -> tuple[float, float]:
+        with _loaded(shape, Settings(gpu_layers="all", gpus=card.bus_id), topology, report) as runner:
+            speeds = Bench(runner, _ON_A_CARD, ignore).measure(_ROUNDS)
+        return 1 / statistics.median(speeds.prompt_runs), 1 / statistics.median(speeds.decode_runs)
+
+    thin_prompt, thin_decode = token_seconds(thin)
+    thick_prompt, thick_decode = token_seconds(thick)
+    more_weights = thick.layers * (thick.layer_weights - thin.layer_weights)
+    # Noise may not make the weights free.
+    bytes_per_second = _size_bytes(weight_type, more_weights) / max(thick_decode - thin_decode, thick_decode / 10)
+    thin_reading = _size_bytes(weight_type, thin.layers * thin.layer_weights) / bytes_per_second
+    return CardRates(
+        uuid=card.uuid,
+        bytes_per_second=bytes_per_second,
+        products_per_second=more_weights / max(thick_prompt - thin_prompt, thick_prompt / 10),
+        layer_seconds=max(0.0, thin_decode - thin_reading) / thin.layers,
     )
 
 

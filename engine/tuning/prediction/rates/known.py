@@ -1,13 +1,9 @@
 """What is known of this machine's speed and size, as a prediction needs it."""
 
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import islice
 from typing import TypeVar
-
-import msgspec
-import pynvml
 
 from rigtune.engine.base.events import Report
 from rigtune.engine.machine import cgroups
@@ -16,6 +12,7 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.model.layouts import LAYOUTS, TILE_ROWS
 from rigtune.engine.telemetry.readings import Bandwidth, is_disturbing
 from rigtune.engine.telemetry.records import Record, Records
+from rigtune.engine.tuning.prediction.rates.cards import Card, read_cards
 
 _RECORDS_READ = 200
 _BLOCK_COLUMNS = 256  # a whole number of blocks of every type
@@ -53,14 +50,22 @@ class LayerRates(_Timing, kw_only=True):
     prompt_attention_products_per_second: float
 
 
-class Card(msgspec.Struct, frozen=True):
-    """A GPU. Its rates are the peaks that follow from its clocks, where the driver gives them."""
+class CardRates(Record, kw_only=True):
+    """Of the embedded engine on one GPU."""
 
-    index: int
-    name: str
-    memory_bytes: int
-    bytes_per_second: float | None = None
-    products_per_second: float | None = None
+    uuid: str
+    bytes_per_second: float
+    products_per_second: float
+    layer_seconds: float
+
+    def applied_to(self, card: Card) -> Card:
+        return replace(
+            card,
+            bytes_per_second=self.bytes_per_second,
+            products_per_second=self.products_per_second,
+            layer_seconds=self.layer_seconds,
+            is_measured=True,
+        )
 
 
 @dataclass(frozen=True)
@@ -119,7 +124,7 @@ def remembered_rates(topology: Topology, report: Report) -> Rates:
         bandwidth=records.bandwidth(),
         products=products,
         layer=layer,
-        cards=read_cards(),
+        cards=_cards(records),
         memory_limit_bytes=cgroups.memory_limit_bytes(LIVE_ROOT),
     )
 
@@ -135,25 +140,9 @@ def _oldest_first(records: Records, kind: type[T]) -> list[T]:
     return list(islice(records.newest_first(kind), _RECORDS_READ))[::-1]
 
 
-def read_cards() -> list[Card]:
+def _cards(records: Records) -> list[Card]:
     cards = []
-    with suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            cards.append(_read_card(index))
+    for card in read_cards():
+        measured = next((rates for rates in records.newest_first(CardRates) if rates.uuid == card.uuid), None)
+        cards.append(measured.applied_to(card) if measured else card)
     return cards
-
-
-def _read_card(index: int) -> Card:
-    gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
-    card = Card(index, pynvml.nvmlDeviceGetName(gpu), pynvml.nvmlDeviceGetMemoryInfo(gpu).total)
-    try:
-        transfers_per_second = 2e6 * pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_MEM)  # two a cycle
-        bus_bytes = pynvml.nvmlDeviceGetMemoryBusWidth(gpu) / 8
-        core_hz = 1e6 * pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM)
-        cores = pynvml.nvmlDeviceGetNumGpuCores(gpu)
-    except pynvml.NVMLError:
-        return card
-    return msgspec.structs.replace(
-        card, bytes_per_second=transfers_per_second * bus_bytes, products_per_second=core_hz * cores
-    )

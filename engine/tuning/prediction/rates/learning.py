@@ -14,6 +14,7 @@ from rigtune.engine.tuning.prediction.rates.known import Rates, more_trusted
 
 USUAL_TYPE = "Q4_K"
 _STAGE = "Measuring this machine's rates"
+_CARD_STAGE = "Measuring the GPUs"
 _LOOK_SECONDS = 0.2
 
 
@@ -52,6 +53,26 @@ def completed(rates: Rates, weight_types: list[str], report: Report, afresh: boo
         report(Notice(f"This machine's rates cannot be measured. {error}"))
     report(Progress(_STAGE, steps, steps))
     return rates
+
+
+def with_cards_measured(rates: Rates, report: Report, afresh: bool = False) -> Rates:
+    """Only when asked for, since it loads models onto cards that may be at work."""
+    cards = []
+    for done, card in enumerate(rates.cards):
+        if afresh or not card.is_measured:
+            from rigtune.engine.tuning.prediction.rates.calibration import measure_card
+
+            report(Progress(_CARD_STAGE, done, len(rates.cards)))
+            try:
+                measured = measure_card(card, USUAL_TYPE, rates.topology, report)
+            except RigtuneError as error:
+                report(Notice(f"The {card.name} cannot be measured. {error}"))
+            else:
+                Records(rates.topology, report).add(measured)
+                card = measured.applied_to(card)
+            report(Progress(_CARD_STAGE, done + 1, len(rates.cards)))
+        cards.append(card)
+    return replace(rates, cards=cards)
 
 
 def _is_idle(threads: int) -> bool:

@@ -23,7 +23,8 @@ from rigtune.engine.tuning.prediction.ordering import speed_predictor
 from rigtune.engine.tuning.prediction.prediction import explained, prediction_of
 from rigtune.engine.tuning.prediction.predictor import Predictor
 from rigtune.engine.tuning.prediction.rates import calibration
-from rigtune.engine.tuning.prediction.rates.known import Card, Rates, remembered_rates
+from rigtune.engine.tuning.prediction.rates.cards import Card
+from rigtune.engine.tuning.prediction.rates.known import Rates, remembered_rates
 from rigtune.engine.tuning.prediction.rates.learning import completed
 from rigtune.engine.tuning.prediction.trials import Trials
 from support.commands import refusal_of, result_of
