@@ -72,7 +72,8 @@ class Memory(msgspec.Struct, kw_only=True):
 
     def rows(self) -> list[tuple[str, str]]:
         fit = "fits" if self.fits else f"{format_bytes(self.short_bytes)} short"
-        parts = f"weights {format_bytes(self.weight_bytes)}, KV cache {format_bytes(self.kv_bytes)} for {self.context} tokens"
+        cache = f"KV cache {format_bytes(self.kv_bytes)} for {self.context} tokens"
+        parts = f"weights {format_bytes(self.weight_bytes)}, {cache}"
         rows = [("Memory", f"an estimated {format_bytes(self.total_bytes)} ({parts}): {fit}")]
         if len(self.nodes) > 1:
             for use in self.nodes:

@@ -1,6 +1,6 @@
 """The GPUs' part of a model: by the engine's own account where its plan is at hand, and otherwise roughly."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from rigtune.engine.base.events import Report
 from rigtune.engine.base.gpu_names import parse_gpu_names
@@ -22,7 +22,7 @@ _CONTEXT_BYTES = 2**29  # that the driver takes of a card, roughly
 @dataclass(frozen=True)
 class GpuShare:
     cards: tuple[Card, ...] = ()
-    use: GpuUse = GpuUse()
+    use: GpuUse = field(default_factory=GpuUse)
     stream_from: int | None = None  # tokens in a prompt's batch, from which experts are sent to the GPUs
 
     @property

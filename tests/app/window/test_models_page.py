@@ -4,14 +4,21 @@ import pytest
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtWidgets import QFileDialog, QMessageBox
 
+from rigtune.app.cli.results.library import ModelsResult
 from rigtune.app.state.library import Download, groups_of
+from rigtune.engine.base.events import ignore
 from rigtune.engine.base.settings import Settings
-from rigtune.engine.library.entries import Entry, Measured
+from rigtune.engine.library.assessing import Assessor
+from rigtune.engine.library.entries import Entry, Measured, Place
+from rigtune.engine.library.scan import grouped_entries, scan
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.model.file import open_model
 from rigtune.engine.model.unfinished import Transfer
+from rigtune.engine.tuning.prediction.rates.cards import Card
+from support.layout import layout_faults, settle, unnamed_controls
+from support.machines import made_up_machine
 from support.predicting import made_up_rates, remember, tuned, write_header
-from support.window import wait_until_idle
+from support.window import Script, wait_until_idle
 
 
 def click_button_of(qtbot, view, quant):
@@ -78,6 +85,25 @@ def test_a_quant_is_found_downloaded_and_resumed(qtbot, open_window, hub, tmp_pa
     wait_until_idle(qtbot, window)
     assert not page.hub.transfers
     assert page.library.models.current.source == "huggingface" and page.card.tune_button.isVisible()
+
+
+@pytest.mark.parametrize("size", [(1024, 640), (1280, 800), (2560, 1440)])
+def test_nothing_is_clipped_on_eight_nodes_and_two_gpus(qtbot, open_window, home, size):
+    write_header(home / f"{'A-very-long-name-' * 9}UD-Q8_K_XL.gguf", "novel", whole=True)
+    cards = [Card(index, "RTX 3090", 24 * 2**30, 936e9, 17e12) for index in range(2)]
+    rates = made_up_rates(made_up_machine(nodes_per_socket=4), cards=cards)
+    entries = grouped_entries(scan([Place("folder", str(home))], ignore), Assessor(rates, None, [], ignore))
+    paused = [Transfer(f"hf:a/b/{'long' * 30}-Q4_0.gguf", [2**35] * 3, 2**36)]
+    library = ModelsResult(
+        models=entries, places=[], unfinished=paused, bytes_per_second=1e11, disturbed=True, unmeasured=[]
+    )
+    window = open_window("models", transport=Script(models=[library]), size=size)
+    page = window.page("models")
+    assert page.library.models.rows[0].note.endswith("only llama.cpp runs it") and page.measure_button.isVisible()
+    for tab in page.side.tabs.buttons:
+        page.side.tabs.choose(tab)
+        settle()
+        assert (layout_faults(window), unnamed_controls(window)) == ([], [])
 
 
 @pytest.mark.parametrize(("order", "names"), [("recent", "cab"), ("name", "abc"), ("speed", "bac"), ("size", "cba")])

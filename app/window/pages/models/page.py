@@ -1,10 +1,8 @@
 """The models on the machine, how each fits and how fast it runs, and more from Hugging Face."""
 
-from collections.abc import Callable
-
 import msgspec
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QAction, QGuiApplication, QKeySequence, QResizeEvent, QShowEvent
+from PySide6.QtGui import QGuiApplication, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QFileDialog, QInputDialog, QMenu
 
 from rigtune.app.cli.results.library import ModelsResult
@@ -115,18 +113,11 @@ class ModelsPage(Page):
         self.body.addLayout(row((self.library, 1), self.side, spacing=theme.space.gap), 1)
 
     def _add_actions(self) -> None:
-        def action(text: str, work: Callable[[], object], shortcut: str = "") -> QAction:
-            made = QAction(text, self)
-            made.setShortcut(QKeySequence(shortcut))
-            made.triggered.connect(lambda: work())
-            return made
-
-        for_selected = [action("Use the selected model", self._use), action("Copy its path", self._copy_path)]
-        self.addAction(action("Rescan", self.rescan, "F5"))
-        self.addAction(action("Add a folder…", self.ask_for_folder))
-        self.addAction(action("Search Hugging Face", self.search_hub, "Ctrl+F"))
-        self.addActions(for_selected)
-        self.library.models.addActions(for_selected)
+        self.add_action("Rescan", self.rescan, "F5")
+        self.add_action("Add a folder…", self.ask_for_folder)
+        self.add_action("Search Hugging Face", self.search_hub, "Ctrl+F")
+        self.library.models.addAction(self.add_action("Use the selected model", self._use))
+        self.library.models.addAction(self.add_action("Copy its path", self._copy_path))
         self.library.models.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
 
     def _connect(self) -> None:

@@ -51,7 +51,7 @@ def test_predicted_vram_is_what_loading_allocates(chat_model):
     ],
 )
 def test_the_rough_share_is_near_the_engines_account(tmp_path, experts, asked):
-    path = write_header(tmp_path / "m.gguf", "qwen3moe" if experts else "qwen3", layers=80, width=4096, experts=experts)
+    path = write_header(tmp_path / "m.gguf", "qwen3moe" if experts else "qwen3", layers=24, width=8192, experts=experts)
     model = open_model(path, header_only=True)
     settings = Settings(context=32768, kv_pool=32768, **asked)
     with emulating(*[16 * GIB] * (2 if experts else 1)):
@@ -60,7 +60,7 @@ def test_the_rough_share_is_near_the_engines_account(tmp_path, experts, asked):
         rough = predictor.case(demand_of(model), settings, Workload())
     assert rough.share.use.is_resident == exact.share.use.is_resident
     assert rough.share.stream_from == exact.share.stream_from or not experts or exact.share.use.is_resident
-    assert rough.share.layers == pytest.approx(exact.share.layers, abs=3)
+    assert rough.share.layers == pytest.approx(exact.share.layers, abs=1)
     assert rough.share.use.total_bytes == pytest.approx(exact.share.use.total_bytes, rel=0.08)
 
 
@@ -74,7 +74,7 @@ def test_a_streamed_prompt_is_bound_by_the_link(tmp_path):
     link_tps = 512 / (expert_bytes / 31.5e9)  # PCIe 4 x16
     assert 0.9 * link_tps < found["prompt_tps"] < link_tps
     assert found["host_bytes_per_token"] == found["expert_bytes_per_token"]
-    assert found["memory"]["fits"] and not too_much["memory"]["fits"]
+    assert found["memory"]["gpus"]["short_bytes"] == 0 < too_much["memory"]["gpus"]["short_bytes"]
 
 
 def test_without_a_gpu_auto_means_the_cpu_and_a_count_is_refused(chat_model):
