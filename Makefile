@@ -43,9 +43,13 @@ deb: wheel
 test-targets: .venv/installed-dev
 	$(BIN)/pytest -m exhaustive $(ARGS)
 
-gpu: .venv/installed-dev
-	$(BIN)/pytest -m gpu $(ARGS)
-	$(if $(MODEL),PYTHONPATH=tests $(BIN)/python -m benchmarks.expert_cache "$(MODEL)")
+# Where the packages are importable already, as on a borrowed machine with no network, nothing is installed.
+gpu:
+	@python=$(or $(wildcard $(BIN)/python),$(PYTHON)); \
+	export PYTHONPATH=packaging/src:tests$${PYTHONPATH:+:$$PYTHONPATH}; \
+	$$python -c 'import rigtune.app.cli.main, rigtune.engine.checking.self_test' || \
+		{ $(MAKE) .venv/installed && python=$(BIN)/python; } && \
+	$$python -m rigtune check $(ARGS) $(if $(MODEL),&& $$python -m benchmarks.gpus "$(MODEL)")
 
 test-real: .venv/installed-dev
 	$(BIN)/pytest -m real_models --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)

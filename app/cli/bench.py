@@ -8,10 +8,11 @@ from rigtune.app.cli.options import Number, all_settings, given, json_option, mo
 from rigtune.app.cli.output import Output, print_table
 from rigtune.engine.base.declarations import flag_of, text_of
 from rigtune.engine.base.errors import InputError
-from rigtune.engine.base.events import Notice
+from rigtune.engine.base.events import GpuWork, Notice
+from rigtune.engine.base.idlist import format_ids
 from rigtune.engine.base.settings import DECLARATIONS
 from rigtune.engine.base.units import format_bytes
-from rigtune.engine.measuring.speeds import Speeds, Workload
+from rigtune.engine.measuring.speeds import Speeds, StepCost, Workload
 
 if TYPE_CHECKING:
     from rigtune.app.cli.choice import Choice
@@ -112,6 +113,7 @@ def _bench_embedded(
 
     from rigtune.engine.expert_cache.rates import RateMeter
     from rigtune.engine.measuring.bench import Bench
+    from rigtune.engine.measuring.gpu_work import GpuMeter
     from rigtune.engine.measuring.live_rates import reporting_rates
     from rigtune.engine.runtime.runner import Runner
 
@@ -119,9 +121,11 @@ def _bench_embedded(
         with reporting_rates(runner, output.report):
             bench = Bench(runner, workload, output.report)
             meter = RateMeter(runner.expert_cache)
+            gpu_meter = GpuMeter(runner.gpus)
             speeds = bench.measure(repeats, breakdown)
-            experts = meter.read()
-        result = _result_of(runner, choice, speeds, workload, experts)
+            result = _result_of(runner, choice, speeds, workload, meter.read(), gpu_meter.read())
+        if breakdown:
+            result.gpu_breakdown = bench.time_gpu_steps()
     output.result(result, lambda: _show(choice, result, speeds, tuned_rows))
 
 
@@ -144,6 +148,7 @@ def _bench_text(output: Output, choice: "Choice", file: TextIO, raw: bool, limit
     from rigtune.engine.generation.answers import Question
     from rigtune.engine.generation.sampling import Sampling
     from rigtune.engine.measuring.answering import time_question
+    from rigtune.engine.measuring.gpu_work import GpuMeter
     from rigtune.engine.measuring.live_rates import reporting_rates
     from rigtune.engine.runtime.runner import Runner
 
@@ -151,10 +156,14 @@ def _bench_text(output: Output, choice: "Choice", file: TextIO, raw: bool, limit
     with Runner(choice.model, settings, output.report) as runner:
         with reporting_rates(runner, output.report):
             meter = RateMeter(runner.expert_cache)
+            gpu_meter = GpuMeter(runner.gpus)
             runs = time_question(runner, tokenizer, question, repeats, output.report)
             experts = meter.read()
+            gpu_work = gpu_meter.read()
         answer = runs.answers[0]
-        result = _result_of(runner, choice, runs.speeds, Workload(len(prompt), answer.decoded_tokens), experts)
+        result = _result_of(
+            runner, choice, runs.speeds, Workload(len(prompt), answer.decoded_tokens), experts, gpu_work
+        )
     result.text = answer.text
     result.draft_acceptance = runs.draft_acceptance
     rows = []
@@ -165,7 +174,12 @@ def _bench_text(output: Output, choice: "Choice", file: TextIO, raw: bool, limit
 
 
 def _result_of(
-    runner: "Runner", choice: "Choice", speeds: Speeds, workload: Workload, experts: "ExpertRates | None"
+    runner: "Runner",
+    choice: "Choice",
+    speeds: Speeds,
+    workload: Workload,
+    experts: "ExpertRates | None",
+    gpu_work: GpuWork | None,
 ) -> "BenchResult":
     from rigtune.app.cli.results.model import BenchResult
     from rigtune.engine.kernels.codegen.target import TARGET
@@ -178,6 +192,7 @@ def _result_of(
         settings=runner.settings,
         placement=gather_evidence(runner, choice.comparison),
         experts=experts,
+        gpu_work=gpu_work,
         workload=workload,
         instruction_set=TARGET.name,
         synthetic=choice.model.synthetic,
@@ -196,11 +211,14 @@ def _show(choice: "Choice", result: "BenchResult", speeds: Speeds, more_rows: li
     ]
     if result.experts and result.settings.expert_cache != "off":
         rows.append(("Expert cache", f"{result.experts.hit_rate:.1%} hits, {result.experts.source}"))
+    if result.gpu_work:
+        rows += _gpu_rows(result.gpu_work)
     rows.append(("Placement", f"{result.placement.requested} requested"))
     for name, observation in result.placement.observations():
         rows.append((f"  {name}", f"{observation.status}: {observation.summary}"))
     print_table(rows)
-    _show_breakdown(speeds)
+    _show_breakdown(speeds.breakdown, "token")
+    _show_breakdown(result.gpu_breakdown, "token on the GPUs")
     if result.text is not None:
         print(f"\n{result.text}")
 
@@ -221,8 +239,18 @@ def _speed_rows(speeds: Speeds, workload: Workload, sequence_count: int) -> list
     return rows
 
 
-def _show_breakdown(speeds: Speeds) -> None:
-    for phase, costs in speeds.breakdown.items():
+def _gpu_rows(work: GpuWork) -> list[_Row]:
+    shares = f"computing {work.gpu_busy_share:.0%} of the time, and waited for by the CPU {work.gpu_wait_share:.0%}"
+    rows = [("GPUs", f"{shares}; PCIe {format_bytes(work.pcie_bytes_per_s or 0)}/s")]
+    for held in work.holdings:
+        sizes = {"weights": held.weight_bytes, "KV cache": held.kv_bytes, "expert cache": held.cache_bytes}
+        parts = [f"{label} {format_bytes(size_bytes)}" for label, size_bytes in sizes.items() if size_bytes]
+        rows.append((f"  {held.bus_id}", f"layers {format_ids(held.layers)}: {', '.join(parts)}"))
+    return rows
+
+
+def _show_breakdown(breakdown: dict[str, list[StepCost]], unit: str) -> None:
+    for phase, costs in breakdown.items():
         total_seconds = sum(cost.busy_seconds + cost.waiting_seconds for cost in costs)
         rows = [
             (
@@ -235,4 +263,4 @@ def _show_breakdown(speeds: Speeds) -> None:
             for cost in costs
         ]
         print()
-        print_table([(f"Per {phase} token", "Working", "At barriers", "Share", "Weights and KV read"), *rows])
+        print_table([(f"Per {phase} {unit}", "Working", "Waiting", "Share", "Weights and KV read"), *rows])

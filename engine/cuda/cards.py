@@ -40,7 +40,7 @@ def choose_cards(gpus: str | None) -> list[Card]:
     """`gpus` is the setting. Without it, cards that are too old are passed over, unless all are."""
     cards = visible_cards()
     if gpus:
-        chosen = list(dict.fromkeys(_find(name, cards) for name in parse_gpu_names(gpus)))
+        chosen = named_among(gpus, cards)
     else:
         chosen = [card for card in cards if card.capability >= OLDEST_CAPABILITY] or cards
     for card in chosen:
@@ -50,6 +50,10 @@ def choose_cards(gpus: str | None) -> list[Card]:
                 f"{card.title} has compute capability {major}.{minor}, and 6.1 is needed. Choose another with --gpus."
             )
     return chosen
+
+
+def named_among(gpus: str, cards: list[Card]) -> list[Card]:
+    return list(dict.fromkeys(_find(name, cards) for name in parse_gpu_names(gpus)))
 
 
 def _find(name: str, cards: list[Card]) -> Card:

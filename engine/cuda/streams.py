@@ -12,6 +12,7 @@ from rigtune.engine.cuda.staging.values import LANES
 Grid = tuple[int, int, int]
 _HOST_MEMORY = 1
 _DEVICE_MEMORY = 2
+_RECORD_IN_THE_GRAPH = 1
 _WAIT_UNTIL_AT_LEAST = 0
 _WRITE_AFTER_ALL_EARLIER_WRITES = 0
 
@@ -99,8 +100,8 @@ class Stream:
     def wait_for_flag(self, mapped_address: int) -> None:
         self._call("cuStreamWaitValue32_v2", self.handle, mapped_address, 1, _WAIT_UNTIL_AT_LEAST)
 
-    def record(self, event: int) -> None:
-        self._call("cuEventRecord", event, self.handle)
+    def record(self, event: int, as_a_graph_node: bool = False) -> None:
+        self._call("cuEventRecordWithFlags", event, self.handle, _RECORD_IN_THE_GRAPH if as_a_graph_node else 0)
 
     def wait_for_event(self, event: int) -> None:
         """For its latest record before this call, if it has one."""

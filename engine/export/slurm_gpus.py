@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from rigtune.engine.base.idlist import parse_ids
+from rigtune.engine.base.gpu_names import parse_gpu_names
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.machine.allocation import VISIBLE_GPU_VARIABLES, Allocation
 from rigtune.engine.tuning.llama.command import LlamaCommand
@@ -16,10 +16,10 @@ _NUMBERED_DEVICE = re.compile(r"\b([A-Za-z]+)(\d+)\b")  # as CUDA1
 
 def for_embedded(settings: Settings, tuned_in: Allocation) -> tuple[int, Settings]:
     """Return the count, and settings that use all of those."""
-    if settings.expert_cache == "off" or settings.gpus == "none":
+    if not settings.asks_for_a_gpu:
         return 0, settings
     if settings.gpus:
-        return len(parse_ids(settings.gpus)), replace(settings, gpus=None)
+        return len(parse_gpu_names(settings.gpus)), replace(settings, gpus=None)
     return tuned_in.gpus or 1, settings
 
 

@@ -11,6 +11,8 @@ from rigtune.engine.base.events import Progress, Report
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.measuring.speeds import Speeds, StepCost, Workload
 from rigtune.engine.runtime.batch import Batch, Segment
+from rigtune.engine.runtime.cpu.binding.transfers import GPU_WAIT
+from rigtune.engine.runtime.gpu.binding.rows import WAITING
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.text.sample_text import random_tokens, sample_tokens
 
@@ -63,6 +65,25 @@ class Bench:
         if breakdown:
             speeds.breakdown = {phase.value: test.costs_per_token() for phase, test in tests.items()}
         return speeds
+
+    def time_gpu_steps(self) -> dict[str, list[StepCost]]:
+        """By phase, per token. It takes runs of its own, since timing each step slows a GPU."""
+        gpus = self._runner.gpus
+        workload = self._workload
+        tests = {
+            Phase.PROMPT: (self._prompt, workload.prompt_tokens, workload.prompt_tokens),
+            Phase.DECODE: (self._decode, workload.decode_tokens, workload.decode_tokens * len(self._sequences)),
+        }
+        costs = {}
+        gpus.timed = True
+        for phase, (evaluate, length, tokens) in tests.items():
+            if length and gpus.members:
+                before = gpus.step_seconds
+                evaluate(length)
+                spent = {step: (seconds - before[step]) / tokens for step, seconds in gpus.step_seconds.items()}
+                costs[phase.value] = [_gpu_cost(*step, seconds) for step, seconds in spent.items() if seconds]
+        gpus.timed = False
+        return costs
 
     def _fill_to_depth(self, copies: bool) -> None:
         depth = self._workload.depth
@@ -139,6 +160,11 @@ class _Test:
         return costs
 
 
+def _gpu_cost(gpu: int, name: str, seconds: float) -> StepCost:
+    waiting_seconds = seconds if name == WAITING else 0.0
+    return StepCost(f"GPU {gpu}: {name}", seconds - waiting_seconds, waiting_seconds, read_bytes=0)
+
+
 def _costs_so_far(runner: Runner) -> _Costs:
     costs: _Costs = defaultdict(lambda: np.zeros(3))
     for pool in runner.pools.values():
@@ -148,4 +174,7 @@ def _costs_so_far(runner: Runner) -> _Costs:
         by_step = np.column_stack([busy_seconds, waiting_seconds, counters["read_bytes"].sum(0)])
         for step, cost in zip(pool.steps, by_step, strict=True):
             costs[step.name] += cost
+    if runner.gpus.members:
+        busy, waiting, _ = costs[GPU_WAIT]
+        costs[GPU_WAIT] = np.array([0, busy + waiting + runner.gpus.finishing_seconds, 0])
     return costs

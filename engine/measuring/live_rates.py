@@ -13,6 +13,7 @@ from rigtune.engine.base.events import Report, Sample
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.expert_cache.rates import RateMeter
 from rigtune.engine.measuring.evidence import ByNode, bytes_read, locate
+from rigtune.engine.measuring.gpu_work import GpuMeter
 from rigtune.engine.measuring.rate_board import Post, posting
 from rigtune.engine.runtime.runner import Runner
 
@@ -49,6 +50,7 @@ def reporting_rates(runner: Runner, report: Report, interval_seconds: float = 1.
     def watch() -> None:
         before = _Totals.of(runner, located)
         meter = RateMeter(runner.expert_cache)
+        gpu_meter = GpuMeter(runner.gpus)
         with posting() as post:
             while not stopped.wait(interval_seconds):
                 now = _Totals.of(runner, located)
@@ -60,7 +62,7 @@ def reporting_rates(runner: Runner, report: Report, interval_seconds: float = 1.
                 }
                 busy_cpus = (now.cpu_seconds - before.cpu_seconds) / seconds
                 experts = meter.read()
-                sample = Sample(prompt_tps, decode_tps, by_node or None, source, experts)
+                sample = Sample(prompt_tps, decode_tps, by_node or None, source, experts, gpu_meter.read())
                 report(sample)
                 post(Post(**msgspec.structs.asdict(sample), busy_cpus=busy_cpus, weight_bytes=dict(weight_bytes)))
                 before = now

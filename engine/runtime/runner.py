@@ -39,6 +39,8 @@ from rigtune.engine.runtime.memory.rope_tables import rope_tables
 from rigtune.engine.runtime.memory.sequences import Sequence, SequencePool
 from rigtune.engine.runtime.memory.weights import Weights, loading_kernels
 from rigtune.engine.runtime.memory_plan import check_memory, plan_memory
+from rigtune.engine.runtime.probes.catalogue import probes_for
+from rigtune.engine.runtime.probes.trust import Trust
 
 Logits = NDArray[np.float32]  # [outputs][vocabulary]
 
@@ -60,7 +62,7 @@ class Runner:
         plan: Plan | None = None,
         free: FreeMemory | None = None,
     ) -> None:
-        """A draft's runner is given its plan, and the memory that the main model leaves."""
+        """The runner of a draft or a probe is given its plan, and a draft's also the memory that is left."""
         self.model = model
         self.plan = self._plain_plan = plan or build_plan(model)
         self.topology = topology or read_topology()
@@ -69,6 +71,7 @@ class Runner:
         self.pools: dict[Pass, ThreadPool] = {}
         self._report = report
         self._prefetch = prefetch
+        self._probes_cards = plan is None
 
         self._free = free or read_free_memory()  # before the weights take theirs
         self._open_cards = OpenCards()
@@ -165,7 +168,17 @@ class Runner:
             self.expert_cache = ExpertCache(self.model, layout.mixtures, banks, max(self.capacities.values()))
         kernels = kernels_for(layout.cpu_part, self._prefetch, self.settings.kv_type)
         prepare([*kernels, *loading_kernels(self.plan)], self._report)
+        if self._probes_cards:
+            self._probe_cards()
         self._open_draft()
+
+    def _probe_cards(self) -> None:
+        def open_probe(plan: Plan, settings: Settings) -> Runner:
+            return Runner(self.model, settings, ignore, self.topology, self._prefetch, plan)
+
+        for gpu in self.layout.gpus:
+            parts = self.layout.parts_on(gpu).values()
+            Trust(self._cards[gpu], open_probe).require(probes_for(parts, self.settings.kv_type), self._report)
 
     def _open_draft(self) -> None:
         self.draft: Runner | None = None
@@ -209,7 +222,7 @@ class Runner:
 
     def _load_gpus(self) -> GpuGroup:
         if self.layout.banks or self.layout.stream_from:
-            self._open_cards.pin(self._cards[0], self.weights, self._report)
+            self._open_cards.pin(self._cards[0], self.weights.regions, self._report)
         cards = {
             card: neighbourhood_of(card, self.topology, self.arrangement, self._allocator, self.weights)
             for card in self._cards
@@ -225,7 +238,7 @@ class Runner:
             self.sequences.prepare(segment.sequence, len(segment.sequence.tokens) + len(segment.tokens))
         kind = self.layout.pass_for(batch)
         if self.gpus.members:
-            with self.gpus.running(kind, batch, logits, self.timed):
+            with self.gpus.running(kind, batch, logits):
                 self.pools[kind].run(batch, logits, self.timed)
         else:
             self.pools[kind].run(batch, logits, self.timed)

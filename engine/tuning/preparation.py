@@ -22,11 +22,11 @@ from rigtune.engine.machine.memory.free_memory import read_free_memory
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.runtime.drafts import find_draft
-from rigtune.engine.runtime.memory.footprint import check_fit, footprint, with_room_for
+from rigtune.engine.runtime.memory.footprint import footprint, with_room_for
 from rigtune.engine.tuning.competition import Competition
 from rigtune.engine.tuning.conditions import largest_process, mappers_of
 from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
-from rigtune.engine.tuning.embedded.cache_sizes import cache_sizes
+from rigtune.engine.tuning.embedded.gpu_space import GpuSpace, rooms_to_tune
 from rigtune.engine.tuning.embedded.space import EmbeddedSpace
 from rigtune.engine.tuning.embedded.speculation import speculations
 from rigtune.engine.tuning.llama.backend import LlamaBackend
@@ -129,14 +129,15 @@ def _add_embedded(
     start = request.overrides.pinned(request.embedded, request.embedded)
     arrangement = arrange(topology, with_room_for(request.workload.context, plan, start))
     free = read_free_memory()
-    needed = footprint(plan, arrangement)
-    check_fit(needed, start, free)
+    rooms = rooms_to_tune(start, report)
+    gpus = GpuSpace(plan, topology, free, rooms, request.workload.prompt_tokens, routing_is_real=not model.synthetic)
+    needed = footprint(gpus.layout(arrangement.settings).cpu_part, arrangement)
     find_draft(model, plan, start, report)  # so that one that cannot serve is refused before any trial
     dropped: set[str] = set()
 
     def fits(settings: Settings) -> bool:
         try:
-            check_fit(footprint(plan, arrange(topology, settings)), settings, free)
+            gpus.layout(settings)
         except InputError as error:
             if settings.placement not in dropped:
                 dropped.add(settings.placement)
@@ -144,8 +145,10 @@ def _add_embedded(
             return False
         return True
 
-    sizes = cache_sizes(model, plan, start, report)
-    space = EmbeddedSpace(arrangement.settings, topology, request.workload, fits, sizes, speculations(model, start))
+    gpu_stages = tuple(gpus.stages())
+    space = EmbeddedSpace(
+        arrangement.settings, topology, request.workload, fits, gpu_stages, speculations(model, start)
+    )
     prepared.spaces.append(OverriddenSpace(space, request.overrides))
     backend = EmbeddedBackend(model, topology, request.workload, report)
     prepared.backends[engine_of(start)] = backend

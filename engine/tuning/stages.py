@@ -14,6 +14,7 @@ class TrialStage(StrEnum):
     PLACEMENT = "placement"
     LOAD_MODE = "load mode"
     EXPERT_CACHE = "expert cache"
+    GPU_SPLIT = "GPU split"
     THREADS = "threads"
     CORES = "cores"
     BATCH = "batch"

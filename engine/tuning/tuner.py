@@ -187,9 +187,9 @@ def _explain(
 ) -> None:
     best = outcome.best
     outcome.build = prepared.builds[engine_of(best.settings)].name
-    # A GPU's cache, or a pass over the weights that serves several sequences, spares a token some of its reads.
+    # A GPU, or a pass over the weights that serves several sequences, spares a token some of its reads.
     spares_reads = isinstance(best.settings, Settings) and (
-        best.settings.expert_cache != "off" or best.settings.sequence_count > 1
+        best.settings.asks_for_a_gpu or best.settings.sequence_count > 1
     )
     if ceiling and best.decode_tps and not spares_reads and request.workload.clients == 1:
         outcome.ceiling_share = best.decode_tps * _token_bytes(model, request) / ceiling

@@ -250,8 +250,8 @@ class Cuda:
     def cuEventCreate(self, out: c_uint64, flags: c_uint32):
         self._create(out, _Event(is_timed=not flags & _UNTIMED_EVENT))
 
-    def cuEventRecord(self, event: c_uint64, stream: c_uint64):
-        assert self._own(stream).captured is None
+    def cuEventRecordWithFlags(self, event: c_uint64, stream: c_uint64, is_a_graph_node: c_uint32):
+        assert bool(is_a_graph_node) == (self._own(stream).captured is not None)
         mark = self._own(event).mark = Mark(self._own(stream))
         mark.stream.add(mark)
 

@@ -1,5 +1,7 @@
 """Writes a kernel for the CPU: a warp is a vector of 32 lanes, and a coroutine that runs to its next barrier."""
 
+from time import CLOCK_MONOTONIC
+
 from llvmlite import ir
 
 from rigtune.engine.cuda.staging.values import BOOL, I8, I16, I32, I64, LANES, SIZE_BYTES, Memory, Pointer, Value
@@ -96,6 +98,12 @@ class HostWarp(Warp):
 
     def ballot(self, condition):
         return Value(self, self.builder.bitcast(self.spread(condition), I32))
+
+    def clock_ns(self):
+        time = self.cell(Vector(I64, 2))
+        self.call("clock_gettime", I32, I32(CLOCK_MONOTONIC), time)
+        seconds, nanoseconds = (self.builder.extract_element(self.builder.load(time), I32(i)) for i in range(2))
+        return Value(self, seconds) * 10**9 + Value(self, nanoseconds)
 
     def exp2(self, power):
         return self.intrinsic("exp2", power)

@@ -21,7 +21,7 @@ class Card:
         self.vram_bytes = vram_bytes
         self.capability = tuple(capability)
         self.bus = 0xAB + index
-        self.uuid = uuid.uuid5(uuid.NAMESPACE_DNS, f"emulated-gpu-{index}")
+        self.uuid = uuid.uuid5(uuid.NAMESPACE_DNS, f"emulated-gpu-{index}-{self.capability}")
         self.memory = Memory(index + 1, pinned)
         self.shared_address = self.memory.reserve(2**16)
         self.retained = 0

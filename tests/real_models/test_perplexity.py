@@ -10,6 +10,7 @@ from rigtune import Settings
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.text.tokenizer import load_tokenizer
+from support.gpus import MIB, emulating
 
 pytestmark = pytest.mark.real_models
 # Both engines round activations to 8 bits. Over 4 chunks, that alone moves llama.cpp's perplexity by more than 1%.
@@ -21,10 +22,10 @@ def prose(llama_cpp):
     return llama_cpp / "docs/build.md"
 
 
-def perplexity(model, text):
+def perplexity(model, text, **settings):
     """As llama-perplexity scores it: the second half of each chunk."""
     tokens, losses = np.array(load_tokenizer(model).encode(text)), []
-    with Runner(model, Settings()) as runner:
+    with Runner(model, Settings(**settings)) as runner:
         sequence = runner.sequences.acquire()
         for chunk in tokens[: CONTEXT * CHUNKS].reshape(-1, CONTEXT):
             runner.sequences.rewind(sequence, 0)
@@ -53,3 +54,11 @@ def test_perplexity_is_within_one_percent(llama_cpp, models, prose, name, overri
     ours = perplexity(replace(model, metadata=model.metadata | overrides), text)
     print(f"{name} {overrides or ''}: {ours:.4f} against {theirs:.4f}")
     assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_a_small_emulated_gpu_stays_within_one_percent_of_the_cpu(models, prose):
+    model, text = open_model(models / "granite-Q4_K_M.gguf"), prose.read_text()
+    with emulating(600 * MIB):
+        ours = perplexity(model, text, gpu_layers="all", expert_cache="auto")
+    print(f"On an emulated GPU: {ours:.4f} against {(on_the_cpu := perplexity(model, text)):.4f}")
+    assert ours == pytest.approx(on_the_cpu, rel=0.01)

@@ -9,13 +9,14 @@ import pytest
 import emulated_gpu
 from emulated_gpu.machine import Machine
 from rigtune.engine.cuda.driver import open_driver
+from rigtune.engine.runtime.probes.trust import Trust
 
 GIB = 2**30
 MIB = 2**20
 
 
 @contextmanager
-def emulating(*vram_bytes, **options):
+def emulating(*vram_bytes, probed=False, **options):
     """At the end no fault may have been seen, unless the test took it from the list, and nothing may still be held."""
     machine = Machine(vram_bytes, **options)
     loader = emulated_gpu.loader(lambda: machine)
@@ -26,6 +27,8 @@ def emulating(*vram_bytes, **options):
         patch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
         for variable in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
             patch.delenv(variable, raising=False)
+        if not probed:  # their launches would hide whether a test's own model reached the cards
+            patch.setattr(Trust, "require", lambda *arguments: None)
         open_driver.cache_clear()
         try:
             yield machine

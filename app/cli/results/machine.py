@@ -1,10 +1,11 @@
-"""The results of topology, bandwidth, monitor, doctor and desktop."""
+"""The results of topology, bandwidth, monitor, doctor, check and desktop."""
 
 from typing import Literal
 
 import msgspec
 
 from rigtune.app.cli.results.base import Result
+from rigtune.engine.checking.verdicts import Check
 from rigtune.engine.machine.processes import Listed
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.doctor.survey import Observations
@@ -62,6 +63,12 @@ class DoctorResult(Diagnosis, Result, kw_only=True):
     topology: Topology
     observed: Observations
     replayed: bool
+
+
+class CheckResult(Result):
+    checks: list[Check]
+    summary: str
+    report: str  # the path that it was written to
 
 
 class DesktopResult(Result):

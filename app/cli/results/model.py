@@ -3,7 +3,7 @@
 import msgspec
 
 from rigtune.app.cli.results.base import Result
-from rigtune.engine.base.events import ExpertRates
+from rigtune.engine.base.events import ExpertRates, GpuWork
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.expert_cache.hit_curve import Study
 from rigtune.engine.generation.answers import FinishReason
@@ -30,6 +30,8 @@ class BenchResult(Result, kw_only=True):
     workload: Workload
     instruction_set: str
     synthetic: bool
+    gpu_work: GpuWork | None = None
+    gpu_breakdown: dict[str, list[StepCost]] = {}  # by phase. The GPUs work beside the CPU, so the two do not add up
     text: str | None = None  # the answer to --text
     draft_acceptance: float | None = None  # the share of drafted tokens that were right, if any were drafted
 

@@ -3,7 +3,7 @@
 from rigtune.engine.cuda.kernels.activations import sigmoid
 from rigtune.engine.cuda.kernels.batch import Tokens
 from rigtune.engine.cuda.kernels.buffers import FLOAT_BYTES, Rows, dot, inverse_rms, own_columns, sums_over_warps
-from rigtune.engine.cuda.staging.kernel import ConstantAddress, Float, Int
+from rigtune.engine.cuda.staging.kernel import Address, ConstantAddress, Float, Int
 from rigtune.engine.cuda.staging.values import F32, LANES, Memory, Variable
 from rigtune.engine.cuda.staging.warp import Warp
 
@@ -83,9 +83,15 @@ def send(warp: Warp, tokens: Tokens, source: Rows, mailbox: Rows) -> None:
         mailbox.at(token, column).store(source.read(token, column))
 
 
-def receive(warp: Warp, tokens: Tokens, mailbox: Rows, out: Rows, accumulate: Int) -> None:
+def note_time(warp: Warp, tokens: Tokens, clock: Address) -> None:
+    clock.store(warp.clock_ns(), mask=warp.lane.equals(0))
+
+
+def receive(warp: Warp, tokens: Tokens, mailbox: Rows, out: Rows, accumulate: Int, clock: Address) -> None:
     """A row may hold integers, so it is only added to when that is asked for."""
     token = tokens.first + warp.block[0]
+    with warp.when((warp.block[0] | warp.block[1] | warp.index).equals(0)):
+        note_time(warp, tokens, clock)
     with own_columns(warp, out.columns) as first:
         column = first + warp.lane
         values = Variable(mailbox.at(token, column).in_memory(Memory.HOST).load(F32))

@@ -99,6 +99,9 @@ class _PtxWarp(Warp):
     def ballot(self, condition: Value) -> Value:
         return Value(self, self.call("llvm.nvvm.vote.ballot.sync", I32, _ALL_LANES, condition.llvm))
 
+    def clock_ns(self) -> Value:
+        return Value(self, self.call("llvm.nvvm.read.ptx.sreg.globaltimer", I64))
+
     def exp2(self, power: Value) -> Value:
         return self._instruction("llvm.nvvm.ex2.approx.ftz.f", F32, power)
 

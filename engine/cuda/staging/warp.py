@@ -161,6 +161,9 @@ class Warp(ABC):
         """A uniform word with a bit for each lane."""
 
     @abstractmethod
+    def clock_ns(self) -> Value: ...
+
+    @abstractmethod
     def exp2(self, power: Value) -> Value: ...
 
     @abstractmethod

@@ -85,6 +85,11 @@ class Gpu:
         return GpuHolding(self.device.card.bus_id, layers, account.weight_bytes, account.kv_bytes, account.cache_bytes)
 
     @property
+    def busy_seconds(self) -> float:
+        """So far, apart from its waits for other devices."""
+        return sum(program.busy_seconds for program in self.programs.values())
+
+    @property
     def link_bytes(self) -> int:
         """Over PCIe so far, in both directions."""
         uploaded_bytes = self.loaded.cache_banks.uploaded_bytes if self.loaded.cache_banks else 0
@@ -102,7 +107,7 @@ class Gpu:
         size_bytes = 4 * shape[0] * shape[1]
         logits = self.pinned(size_bytes).bytes[:size_bytes].view(np.float32).reshape(shape)
         for kind, own in mailboxes.items():
-            self.programs[kind] = GpuProgram(self.loaded, kind, own, logits)
+            self.programs[kind] = GpuProgram(self.loaded, kind, own, logits, self.pinned)
 
     def start(self, kind: Pass, token_count: int, logits: NDArray[np.float32], timed: bool) -> Future[None]:
         return self._launcher.submit(self.programs[kind].run, token_count, logits, timed)

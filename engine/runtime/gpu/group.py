@@ -1,5 +1,6 @@
 """All the GPUs of a runner, which work on each batch beside the CPU. There may be none."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -48,7 +49,9 @@ class GpuGroup:
         self, layout: Layout, cards: dict[Card, Neighbourhood], cache: ExpertCache | None, report: Report
     ) -> None:
         """`cards` are those of the layout's rooms."""
-        self.waited_ns = np.zeros(1, np.int64)  # by the CPU, for any of them
+        self.timed = False  # whether they time each step, which slows them
+        self.waited_ns = np.zeros(1, np.int64)  # by the CPU's program, for any of them
+        self.finishing_seconds = 0.0  # that the CPU has waited after the end of its program
         self._layout = layout
         self._cache = cache
         self._failure: RigtuneError | None = None
@@ -75,17 +78,21 @@ class GpuGroup:
         return [gpu.loaded.store for gpu in self.members.values() if gpu.loaded.gpu in self._layer_holders]
 
     @property
-    def step_seconds(self) -> dict[str, float]:
-        """Of the batches that were timed."""
-        seconds: dict[str, float] = defaultdict(float)
+    def cpu_waited_seconds(self) -> float:
+        return int(self.waited_ns[0]) / 1e9 + self.finishing_seconds
+
+    @property
+    def step_seconds(self) -> dict[tuple[int, str], float]:
+        """By a card's number and a step's name, over the batches that were timed."""
+        seconds: dict[tuple[int, str], float] = defaultdict(float)
         for gpu in self.members.values():
             for program in gpu.programs.values():
-                for name, spent in program.seconds.items():
-                    seconds[f"GPU {gpu.device.card.index}: {name}"] += spent
+                for name, spent in program.step_seconds.items():
+                    seconds[gpu.device.card.index, name] += spent
         return seconds
 
     @contextmanager
-    def running(self, kind: Pass, batch: Batch, logits: NDArray[np.float32], timed: bool) -> Iterator[None]:
+    def running(self, kind: Pass, batch: Batch, logits: NDArray[np.float32]) -> Iterator[None]:
         """The CPU does its part within this. It ends once every GPU has done its own."""
         if self._failure and self._layer_holders:
             raise self._failure
@@ -100,13 +107,15 @@ class GpuGroup:
                 mailboxes.release_all()
 
         try:
-            self._prepare(kind, batch, timed)
+            self._prepare(kind, batch)
             for gpu in self.members.values():
-                started.append(gpu.start(kind, batch.token_count, logits, timed))
+                started.append(gpu.start(kind, batch.token_count, logits, self.timed))
                 started[-1].add_done_callback(release_on_failure)
             yield
+            cpu_finished = time.perf_counter()
             for work in started:
                 work.result()
+            self.finishing_seconds += time.perf_counter() - cpu_finished
             self._check_uploads()
         except BaseException as error:
             mailboxes.release_all()  # or a GPU would wait for the CPU for ever
@@ -125,7 +134,7 @@ class GpuGroup:
     def _layer_holders(self) -> set[int]:
         return set(self._layout.division.layer_gpus.values())
 
-    def _prepare(self, kind: Pass, batch: Batch, timed: bool) -> None:
+    def _prepare(self, kind: Pass, batch: Batch) -> None:
         places = places_of(batch)
         for gpu in self.members.values():
             tables = gpu.loaded.tables
@@ -133,7 +142,7 @@ class GpuGroup:
             if self._cache and gpu.loaded.cache_banks:
                 slots = self._cache.policy.slots.ravel()
                 tables.slots[: len(slots)] = slots
-            gpu.programs[kind].prepare(batch.token_count, timed)
+            gpu.programs[kind].prepare(batch.token_count, self.timed)
         self.mailboxes[kind].lower_flags()
 
     def _check_uploads(self) -> None:

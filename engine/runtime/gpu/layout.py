@@ -54,6 +54,7 @@ class Layout:
     division: Division
     pool: PoolSize
     banks: tuple[Bank, ...] = ()
+    has_room_to_stream: bool = False  # where streaming was left to the engine
 
     @property
     def is_resident(self) -> bool:
@@ -68,6 +69,8 @@ class Layout:
     def stream_from(self) -> int | None:
         """The tokens in a prompt's batch from which experts are streamed, if such a batch can occur."""
         if self.is_resident or not any(m.layer in self.division.layer_gpus for m in self.mixtures):
+            return None
+        if self.settings.stream_from == "auto" and not self.has_room_to_stream:
             return None
         routing = self.mixtures[0].routing
         return streamed_from(self.settings, routing.used / routing.experts)
@@ -149,7 +152,9 @@ def streamed_from(settings: Settings, used_share: float) -> int | None:
 
 def lay_out(plan: Plan, settings: Settings, rooms: Sequence[Room]) -> Layout:
     """Return the least layout that does what the settings ask, whether or not it fits. `grown` then fills the cards."""
-    return _Choice(plan, settings, tuple(rooms)).layout()
+    layout = _Choice(plan, settings, tuple(rooms)).layout()
+    streaming = replace(layout, has_room_to_stream=True)  # it comes after the layers and the context
+    return streaming if streaming.stream_from and streaming.fits else layout
 
 
 def check_vram(layout: Layout) -> None:

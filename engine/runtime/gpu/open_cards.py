@@ -1,7 +1,6 @@
 """The cards that a runner has open. They outlast a change of settings, since pinning the weights again is slow."""
 
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from rigtune.engine.base.errors import InputError, NotEnoughMemoryError, RigtuneError
 from rigtune.engine.base.events import Notice, Report
@@ -10,9 +9,7 @@ from rigtune.engine.cuda.cards import Card, choose_cards
 from rigtune.engine.cuda.device import Device
 from rigtune.engine.cuda.driver import NoGpuError
 from rigtune.engine.runtime.gpu.layout import Room
-
-if TYPE_CHECKING:  # predictions use this module, and need no numba
-    from rigtune.engine.runtime.memory.weights import Weights
+from rigtune.engine.runtime.memory.regions import Region
 
 
 def cards_for(settings: Settings, report: Report) -> list[Card]:
@@ -48,7 +45,7 @@ class OpenCards:
         self._devices: dict[Card, Device] = {}
         self._contexts = ExitStack()
         self._pins = ExitStack()
-        self._pinned: Weights | None = None
+        self._pinned: list[Region] = []
 
     def rooms(self, cards: list[Card]) -> list[Room]:
         for card in cards:
@@ -56,13 +53,13 @@ class OpenCards:
                 self._devices[card] = self._contexts.enter_context(Device(card))
         return [Room(card.title, self._devices[card].free_bytes()) for card in cards]
 
-    def pin(self, card: Card, weights: "Weights", report: Report) -> None:
-        if weights is self._pinned:
+    def pin(self, card: Card, weights: list[Region], report: Report) -> None:
+        if weights == self._pinned:
             return
         self._pinned = weights
         device = self._pins.enter_context(Device(card))
         try:
-            for region in weights.regions:
+            for region in weights:
                 device.pin(region.address, region.size_bytes)
         except RigtuneError:
             report(Notice("The driver refused to pin the weights, so experts reach the GPU more slowly."))
@@ -70,7 +67,7 @@ class OpenCards:
     def unpin(self) -> None:
         """Before the weights are freed."""
         self._pins.close()
-        self._pinned = None
+        self._pinned = []
 
     def close(self) -> None:
         self.unpin()

@@ -34,11 +34,9 @@ class Tables:
         """Return the GPU's address of one of them, or of a part."""
         return self._device_address + table.ctypes.data - self._pinned.address
 
-    def upload(self, stream: Stream, token_count: int) -> int:
-        """Returns the size in bytes."""
+    def upload(self, stream: Stream, token_count: int) -> None:
         size_bytes = self._shelf["places"] + token_count * PLACE_BYTES
         stream.upload(self._device_address, self._pinned.address, size_bytes)
-        return size_bytes
 
     def _words(self, name: str) -> NDArray[np.int32]:
         return self._pinned.bytes[self._shelf[name] :].view(np.int32)

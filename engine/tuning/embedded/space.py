@@ -23,15 +23,16 @@ class EmbeddedSpace:
     topology: Topology
     workload: Workload
     fits: Callable[[Settings], bool] = lambda settings: True
-    cache_sizes: tuple[str, ...] = ()
+    gpu_stages: tuple[Stage[Settings], ...] = ()
     speculations: tuple[str, ...] = ()
     _choices: dict[tuple[str, str | None], CpuChoice] = field(default_factory=dict, init=False, repr=False)
 
     def stages(self) -> list[Stage[Settings]]:
         return [
             Stage(TrialStage.START, lambda settings: [self._with_usual_threads(settings)], BOTH_PHASES),
+            *self.gpu_stages[:1],  # whether to use them at all, which also decides what the host must place
             Stage(TrialStage.PLACEMENT, lambda settings: list(filter(self.fits, self.placements(settings)))),
-            Stage(TrialStage.EXPERT_CACHE, lambda s: [replace(s, expert_cache=size) for size in self.cache_sizes]),
+            *self.gpu_stages[1:],
             *thread_stages(self.thread_counts, self.with_threads),
             Stage(TrialStage.CORES, self.core_sets),
             Stage(TrialStage.BATCH, self.batches, (Phase.PROMPT,)),
@@ -47,7 +48,7 @@ class EmbeddedSpace:
         # Every core is taken before any sibling, so a count runs alike under either name.
         cores = "physical" if settings.cores == "smt" else settings.cores
         if phase == Phase.DECODE:
-            return replace(settings, cores=cores, batch_threads=None, batch=1)
+            return replace(settings, cores=cores, batch_threads=None, batch=1, stream_from="auto")
         return replace(settings, cores=cores, threads=None)
 
     def full_context_tokens(self, settings: Settings) -> int:
@@ -101,7 +102,8 @@ class EmbeddedSpace:
 
     def batches(self, settings: Settings) -> list[Settings]:
         # A batch longer than the test prompt would measure the same as one that just holds it.
-        return [replace(settings, batch=batch) for batch in _BATCHES if batch <= self.workload.prompt_tokens]
+        candidates = [replace(settings, batch=batch) for batch in _BATCHES if batch <= self.workload.prompt_tokens]
+        return list(filter(self.fits, candidates)) if settings.asks_for_a_gpu else candidates
 
     def _with_usual_threads(self, settings: Settings) -> Settings:
         threads = self.thread_counts(settings).physical

@@ -122,6 +122,7 @@ def test_constants_and_the_one_struct_are_the_headers(header):
         "CU_MEMHOSTREGISTER_PORTABLE": device._PINNED_FOR_ALL_GPUS,
         "CU_MEMHOSTREGISTER_DEVICEMAP": device._PINNED_AND_MAPPED,
         "CU_STREAM_CAPTURE_MODE_THREAD_LOCAL": device._CAPTURE_THIS_THREAD,
+        "CU_EVENT_RECORD_EXTERNAL": streams._RECORD_IN_THE_GRAPH,
         "CU_MEMORYTYPE_HOST": streams._HOST_MEMORY,
         "CU_MEMORYTYPE_DEVICE": streams._DEVICE_MEMORY,
         "CU_STREAM_WAIT_VALUE_GEQ": streams._WAIT_UNTIL_AT_LEAST,

@@ -7,6 +7,8 @@ from rigtune.engine.plan.operands import Buffer
 from rigtune.engine.plan.transfers import Receive, Send, Transfer
 from rigtune.engine.runtime.cpu.binding.binder import Binder
 
+GPU_WAIT = "GPU wait"  # the name of its steps
+
 
 def bind_send(b: Binder, op: Send) -> None:
     parcels = [_parcel(b, op.transfer, buffer, b.read(buffer)) for buffer in op.transfer.buffers]
@@ -27,7 +29,7 @@ def bind_receive(b: Binder, op: Receive) -> None:
             accumulate=op.added_to is not None,
             waited_ns=b.loaded.gpu_wait_ns.ctypes.data,
         )
-        b.add("GPU wait", transfers.receive, arguments, repeated)
+        b.add(GPU_WAIT, transfers.receive, arguments, repeated)
 
 
 def _parcel(b: Binder, transfer: Transfer, sent: Buffer, own: BufferView) -> transfers.Parcel:

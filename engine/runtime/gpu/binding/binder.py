@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.units import ceil_div
 from rigtune.engine.cuda.device import Device
@@ -52,11 +55,13 @@ class GpuStep:
 
 
 class GpuBinder:
-    def __init__(self, loaded: LoadedGpu, kind: Pass, mailboxes: Mailboxes) -> None:
+    def __init__(self, loaded: LoadedGpu, kind: Pass, mailboxes: Mailboxes, wait_clocks: NDArray[np.int64]) -> None:
+        """`wait_clocks` is pinned, with a row for each Receive: when its wait began, and when it ended."""
         self.loaded = loaded
         self.kind = kind
         self.decoding = kind.phase is Phase.DECODE
         self.mailboxes = mailboxes
+        self._wait_clocks = iter(wait_clocks)
         self.steps: list[GpuStep] = []
         self.outputs_only = False
         self.places = loaded.tables.on_device(loaded.tables.places)
@@ -72,6 +77,9 @@ class GpuBinder:
 
     def vector(self, vector: Tensor | None) -> int:
         return self.loaded.weights.address(vector)
+
+    def next_wait_clocks(self) -> int:
+        return self.loaded.device.mapped(next(self._wait_clocks).ctypes.data)
 
     def add(self, name: str, enqueue: Enqueue, link_bytes: int = 0, link_bytes_per_token: int = 0) -> None:
         self.steps.append(GpuStep(name, enqueue, self.outputs_only, link_bytes, link_bytes_per_token))

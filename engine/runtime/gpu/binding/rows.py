@@ -9,6 +9,7 @@ from rigtune.engine.plan.transfers import Receive, Send, Transfer
 from rigtune.engine.runtime.gpu.binding.binder import GpuBinder, along_rows, for_each_token
 
 WAITING = "waiting"  # the name of the steps in which a GPU waits for another device
+_CLOCK_BYTES = 8
 
 
 def bind_normalise(b: GpuBinder, op: Normalise, name: str = "norm") -> None:
@@ -75,6 +76,8 @@ def bind_send(b: GpuBinder, op: Send) -> None:
 def bind_receive(b: GpuBinder, op: Receive) -> None:
     flags = b.loaded.flags
     addresses = _flag(b, op.transfer)
+    clocks = b.next_wait_clocks()
+    b.launch(WAITING, Kernel(rows.note_time, warps=1), lambda tokens: (1, 1, 1), clock=clocks)
     b.add(WAITING, lambda tokens: flags.wait_for(*addresses))
     for sent, out in zip(op.transfer.buffers, op.writes, strict=True):
         mailbox = _mailbox(b, op.transfer, sent)
@@ -84,6 +87,7 @@ def bind_receive(b: GpuBinder, op: Receive) -> None:
             mailbox=mailbox,
             out=b.rows(out),
             accumulate=op.added_to is not None,
+            clock=clocks + _CLOCK_BYTES,
         )
         b.add("transfers", enqueue, link_bytes_per_token=mailbox.stride_bytes)
 

@@ -6,16 +6,22 @@ import pytest
 import rigtune
 from rigtune import Settings
 from rigtune.engine.base.phase import Phase
+from rigtune.engine.generation.answers import Question
+from rigtune.engine.generation.sampling import Sampling
+from rigtune.engine.generation.scheduler import Scheduler
+from rigtune.engine.generation.speculation.costs import Choice, Costs
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.batch import Batch, Pass, Segment
 from rigtune.engine.runtime.gpu import account
 from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.text.tokenizer import load_tokenizer
+from support.answering import ENDLESS, run_all, with_a_vocabulary
 from support.caching import typical_error
 from support.forward import forward, worst_nmse
 from support.gpus import GIB, emulating, launches_of
 from support.machines import made_up_machine
 from support.models import DATA, REFERENCES, random_model, reference, some_tokens
-from support.variants import RECORDED_POSITIONS, VARIANTS, model_file, variant
+from support.variants import RECORDED_POSITIONS, VARIANTS, model_file, predicting, variant
 
 EVERY_KIND = ("qwen4exp", "gemma4", "deepseek2", "gpt-oss", "llama")  # between them, they have each operation
 
@@ -183,3 +189,17 @@ def test_settings_can_move_layers_while_the_runner_stays_open():
         for layers in ("auto", 0, 1):
             runner.rearrange(Settings(threads=1, context=256, gpu_layers=layers))
             assert worst_nmse(read_then_decode(runner, tokens, 30), expected) <= 1e-4
+
+
+@pytest.mark.parametrize("way", ["lookup", "mtp"])
+def test_speculation_changes_no_token_on_gpus(way, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        Costs, "choose", lambda self, guesses, *_: Choice(1.0, [min(3, len(g.tokens)) for g in guesses])
+    )
+    file = with_a_vocabulary(predicting("qwen35moe"), tmp_path)
+    question = Question([5, 6, 7] * 9, Sampling(0, biases=ENDLESS | {5: 30.0, 6: 30.0, 7: 30.0}), limit=25)
+    answers = {}
+    for speculate in ("off", way):
+        with emulating(GIB, GIB), Runner(file, Settings(threads=1, gpu_layers="all", speculate=speculate)) as runner:
+            [answers[speculate]], _ = run_all(Scheduler(runner, load_tokenizer(file)), [question])
+    assert answers[way].drafted_tokens and answers[way].tokens == answers["off"].tokens

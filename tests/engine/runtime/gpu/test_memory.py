@@ -78,6 +78,13 @@ def test_auto_takes_the_most_that_fits(model):
     assert layouts[2].banks and 0 <= layouts[2].spare_bytes(0) <= 4 * MIB
 
 
+def test_streaming_that_was_not_asked_for_gives_way_to_the_layers(model):
+    settings = {"gpu_layers": "all", "context": 256, "batch": 64}
+    roomy = planned(model, GIB, **settings)
+    tight = planned(model, 128 * MIB + planned(model, 0, **settings).accounts[0].total_bytes, **settings)
+    assert (roomy.stream_from, tight.stream_from, tight.fits) == (64, None, True)
+
+
 def test_layers_are_dealt_by_free_memory_or_as_asked(model):
     def counts(*free_bytes, **settings):
         gpus = list(planned(model, *free_bytes, gpu_layers="all", **settings).division.layer_gpus.values())
