@@ -90,7 +90,7 @@ benchmark-scale: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.scale --models="$(MODELS)" $(ARGS)
 
 benchmark-watching: .venv/installed
-	PYTHONPATH=tests xvfb-run -a -s "-screen 0 1280x720x24" $(BIN)/python -m benchmarks.watching $(ARGS)
+	PYTHONPATH=tests xvfb-run -a -s "-screen 0 2560x1440x24" $(BIN)/python -m benchmarks.watching $(ARGS)
 
 benchmark-window: .venv/installed
 	PYTHONPATH=tests xvfb-run -a -s "-screen 0 1600x1000x24" $(BIN)/python -m benchmarks.window $(ARGS)

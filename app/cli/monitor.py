@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rigtune.app.cli.results.machine import MonitorEnd, SeriesSummary
     from rigtune.engine.telemetry.monitor.recording import Moment, Recording
     from rigtune.engine.telemetry.monitor.series import Tallies
+    from rigtune.engine.telemetry.readings import Limits
 
     Moments = Generator[Moment, None, None]
 
@@ -30,6 +31,7 @@ _FULL = "The recording reached its greatest size, and holds no later samples."
 @click.option("--seconds", type=Duration(), help="Stop after this long, such as 30 or 10m. Default: at Ctrl-C.")
 @click.option("--csv", "csv_path", type=_FILE, help="Also write every figure to this new file.")
 @click.option("--record", type=_FILE, help="Also record to this new file, for --replay or the window.")
+@click.option("--examine", is_flag=True, help="With --json, also report the doctor's findings, as they change.")
 @click.option("--replay", type=_FILE, help="Play this recording instead of watching.")
 @click.option("--example", is_flag=True, help="Play the synthetic recording of a two-socket, two-GPU rig.")
 @click.option("--speed", type=Number(0.1, 1000, whole=False), help="Play this many times as fast as it was recorded.")
@@ -43,6 +45,7 @@ def command(
     seconds: float | None,
     csv_path: Path | None,
     record: Path | None,
+    examine: bool,
     replay: Path | None,
     example: bool,
     speed: float | None,
@@ -53,8 +56,10 @@ def command(
     if listing:
         _list_processes(output)
         return
-    if (replay or example) and (pid or record or unlock or (replay and example)):
-        raise click.UsageError("--replay and --example each play a file, and take no --pid, --record or --unlock.")
+    if (replay or example) and (pid or record or examine or unlock or (replay and example)):
+        raise click.UsageError(
+            "--replay and --example each play a file, and take no --pid, --record, --examine or --unlock."
+        )
     if speed and not (replay or example):
         raise click.UsageError("--speed is for --replay and --example.")
     _require_new(csv_path, record)
@@ -68,7 +73,7 @@ def command(
         _show(output, _played(recording, speed), seconds, csv_path, recording)
     else:
         interval_seconds = min(1.0, max(0.1, seconds or 1.0))
-        _show(output, _watched(output, pid, interval_seconds, record, unlock), seconds, csv_path, None)
+        _show(output, _watched(output, pid, interval_seconds, record, examine, unlock), seconds, csv_path, None)
 
 
 def _list_processes(output: Output) -> None:
@@ -88,12 +93,14 @@ def _require_new(csv_path: Path | None, record: Path | None) -> None:
             raise InputError(f"{path} exists already. Remove it, or choose another name.")
 
 
-def _watched(output: Output, pid: int | None, interval_seconds: float, record: Path | None, unlock: bool) -> "Moments":
+def _watched(
+    output: Output, pid: int | None, interval_seconds: float, record: Path | None, examine: bool, unlock: bool
+) -> "Moments":
     """Until the watched process ends."""
     from rigtune.engine.machine.topology import read_topology
-    from rigtune.engine.telemetry.doctor.examination import diagnose, survey_with
+    from rigtune.engine.telemetry.doctor.examination import examine_with
     from rigtune.engine.telemetry.monitor.interpretation import limits_of
-    from rigtune.engine.telemetry.monitor.recording import FORMAT, Header, Moment, RecordingWriter
+    from rigtune.engine.telemetry.monitor.recording import Header, Moment, RecordingWriter
     from rigtune.engine.telemetry.monitor.sampling import Monitor
     from rigtune.engine.telemetry.monitor.throttle import DropWatch
     from rigtune.engine.telemetry.records import Records
@@ -101,20 +108,27 @@ def _watched(output: Output, pid: int | None, interval_seconds: float, record: P
     topology = read_topology()
     records = Records(topology, output.report)
     drop_watch = DropWatch(topology)
-    seen_record_names: set[str] | None = None
+
+    def recall() -> "Limits":
+        if examine:  # by this process, so that unlocking asks for one password and not two
+            output.report(examine_with(monitor, topology, output.report))
+        return limits_of(topology, records.bandwidth(), records.throttle())
+
     with ExitStack() as stack:
         monitor = stack.enter_context(Monitor(topology, pid, unlock))
         writer = None
         if record:
-            survey = survey_with(monitor, topology, output.report)
-            header = Header(FORMAT, survey.topology, diagnose(survey), survey.observed.bandwidth)
+            found = examine_with(monitor, topology, output.report)
+            header = Header(found.topology, found.diagnosis, found.bandwidth)
             writer = stack.enter_context(RecordingWriter(stack.enter_context(record.open("wb")), header))
+        seen_record_names = records.names()
+        limits = recall()
         for sample in map(drop_watch.annotate, monitor.samples(interval_seconds)):
             records.remember(sample.drops, in_soak=False)
             record_names = records.names()
             if record_names != seen_record_names:  # another process may just have measured the ceiling
                 seen_record_names = record_names
-                limits = limits_of(topology, records.bandwidth(), records.throttle())
+                limits = recall()
             if writer and not writer.is_full:
                 writer.add(Moment(sample, limits))
                 if writer.is_full:
@@ -160,8 +174,7 @@ def _show(
                 if limits != shown_limits:
                     shown_limits = limits
                     output.report(limits)
-                # A drop that nothing explains is most likely a change in the work.
-                drops += [drop for drop in sample.drops if drop.cause != "unknown"]
+                drops += [drop for drop in sample.drops if drop.is_explained]
                 figures = labelled(figures_of(sample))
                 tallies.add(figures)
                 output.report(sample)

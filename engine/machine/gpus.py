@@ -11,6 +11,7 @@ from rigtune.engine.machine import sysfs
 _VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}  # other displays are BMCs or virtual
 _DISPLAY_CLASSES = ("0x0300", "0x0302", "0x0380")
 _GENERATIONS = {"2.5": 1, "5": 2, "5.0": 2, "8": 3, "8.0": 3, "16": 4, "16.0": 4, "32.0": 5, "64.0": 6}  # by GT/s
+_LANE_BYTES_PER_SECOND = {1: 0.25e9, 2: 0.5e9, 3: 0.985e9, 4: 1.969e9, 5: 3.938e9, 6: 7.563e9}  # by generation
 PCI_LISTS = (Path("/usr/share/hwdata/pci.ids"), Path("/usr/share/misc/pci.ids"))
 
 
@@ -34,6 +35,12 @@ class Gpu(msgspec.Struct, frozen=True):
         if self.memory_node is not None:
             facts.append(f"its own memory is node {self.memory_node}")
         return ", ".join(facts)
+
+
+def link_bytes_per_second(generation: int | None, lanes: int | None) -> float | None:
+    """In theory, one way."""
+    lane_rate = _LANE_BYTES_PER_SECOND.get(generation or 0)
+    return lane_rate * lanes if lane_rate and lanes else None
 
 
 def read_gpus(root: Path, node_cpus: dict[int, tuple[int, ...]]) -> list[Gpu]:

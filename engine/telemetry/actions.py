@@ -13,10 +13,7 @@ class _Wording(NamedTuple):
 _WORDINGS: dict[Action, _Wording] = {
     "unlock": _Wording("Pass --unlock.", "Press Unlock."),
     "measure": _Wording("Run rigtune bandwidth.", "Press Measure this machine."),
-    "soak": _Wording(
-        "To see the effect, run rigtune bandwidth --soak 10m.",
-        "To see the effect, press Soak 10 min on the Live page.",
-    ),
+    "soak": _Wording("To see the effect, run rigtune bandwidth --soak 10m.", "To see the effect, run a heat soak."),
     "check-again": _Wording("Then run rigtune doctor again.", "Then press Check again."),
 }
 

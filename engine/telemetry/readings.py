@@ -20,6 +20,11 @@ Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 UnixTime = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
+def is_estimate(source: str) -> bool:
+    """A source is its kind, such as "measured" or "replayed, estimated", then a colon and the method."""
+    return source.partition(":")[0].endswith("estimated")
+
+
 def without_paths(text: str) -> str:
     """All but the kernel's, since a folder often bears its user's name."""
     return _PRIVATE_PATH.sub("a path", text)
@@ -112,7 +117,7 @@ class Traffic(msgspec.Struct):
 
     @property
     def is_estimated(self) -> bool:
-        return self.source.partition(":")[0] == "estimated"
+        return is_estimate(self.source)
 
 
 class DimmReading(msgspec.Struct):
@@ -192,6 +197,11 @@ class Drop(msgspec.Struct):
     after_bytes_per_second: float
     dimm: str | None = None  # the hottest, when it began
     celsius: float | None = None
+
+    @property
+    def is_explained(self) -> bool:
+        """Outside a soak, a drop that nothing explains is most likely a change in the work."""
+        return self.cause != "unknown"
 
     @property
     def is_memory_throttle(self) -> bool:

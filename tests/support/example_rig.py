@@ -17,7 +17,7 @@ from rigtune.engine.telemetry.doctor import gpus, memory
 from rigtune.engine.telemetry.doctor.survey import Observations, Survey
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
 from rigtune.engine.telemetry.monitor.interpretation import limits_of
-from rigtune.engine.telemetry.monitor.recording import EXAMPLE, FORMAT, Header, Moment, RecordingWriter
+from rigtune.engine.telemetry.monitor.recording import EXAMPLE, Header, Moment, RecordingWriter
 from rigtune.engine.telemetry.monitor.throttle import DropWatch
 from rigtune.engine.telemetry.readings import (
     Bandwidth,
@@ -180,7 +180,7 @@ def write_example(path):
     earlier_throttle = Drop("socket 0", "dimm-heat", 0, 200, 50e9, 35e9, "DIMM_C2", THROTTLE_CELSIUS)
     limits = limits_of(machine, bandwidth(), earlier_throttle)
     watch = DropWatch(machine)
-    header = Header(FORMAT, machine, diagnosis, bandwidth(), synthetic=True)
+    header = Header(machine, diagnosis, bandwidth(), synthetic=True)
     with path.open("wb") as file, RecordingWriter(file, header) as writer:
         for sample in samples:
             writer.add(Moment(watch.annotate(sample), limits))

@@ -1,62 +1,65 @@
-"""A synthetic two-socket machine whose DIMMs warm up and throttle, for drawing."""
+"""Synthetic readings for any machine: a model decodes on all of it, with every sensor and counter present."""
 
 import math
 
 from rigtune.engine.base.events import ExpertRates
-from rigtune.engine.telemetry.monitor.interpretation import Limits
+from rigtune.engine.telemetry.doctor.verdicts import Diagnosis, Examination
+from rigtune.engine.telemetry.monitor.interpretation import limits_of
 from rigtune.engine.telemetry.readings import (
+    Bandwidth,
+    Cell,
     CoreReading,
     DimmReading,
     Drop,
     GpuReading,
     MachineSample,
-    ProcessReading,
     TokenRates,
     Traffic,
 )
 
-LIMITS = Limits({0: 0, 1: 1}, {"socket 0": 60e9, "socket 1": 60e9}, 120e9, 78)
-ONSET = 70
+SOURCE = "synthetic"
+NODE_BYTES_PER_SECOND = 40e9
 
 
-def sample_at(second, start=0.0):
-    ripple, speed = 1 + 0.02 * math.sin(second), 1 if second < ONSET else 0.65
-    heat = min(second, ONSET) / ONSET
+def events_of(topology, seconds, diagnosis=None):
+    """What a monitor would report."""
+    cells = [Cell(node, node, NODE_BYTES_PER_SECOND) for node in _working_nodes(topology)]
+    bandwidth = Bandwidth(cells, NODE_BYTES_PER_SECOND * len(cells), len(topology.cores))
+    yield Examination(topology, diagnosis or Diagnosis([], [], []), bandwidth)
+    yield limits_of(topology, bandwidth, Drop("node 0", "dimm-heat", 0, 300, 40e9, 30e9, "A1", 78))
+    yield from (sample_at(topology, second) for second in range(seconds))
+
+
+def sample_at(topology, second):
+    ripple = 1 + 0.03 * math.sin(second)
+    nodes = _working_nodes(topology)
+    sockets = range(len(topology.packages))
+    sizes = {node.id: node.memory_bytes or 0 for node in topology.host_nodes}
+    labels = [(dimm.label, dimm.socket) for dimm in topology.dimms]
+    labels = labels or [(f"P{socket + 1}-DIMM{letter}1 Temp", socket) for socket in sockets for letter in "ABCDEFGH"]
     return MachineSample(
-        time=start + second,
-        bandwidth=[Traffic("socket", n, rate * ripple, "synthetic") for n, rate in enumerate((52e9, 48e9 * speed))],
-        links=[Traffic("socket", n, 3e9 * ripple, "synthetic") for n in range(2)],
+        time=second,
+        bandwidth=[Traffic("node", node, (35e9 - 2e9 * place) * ripple, SOURCE) for place, node in enumerate(nodes)],
+        links=[Traffic("socket", socket, 3e9 * ripple, SOURCE) for socket in sockets if len(sockets) > 1],
         dimms=[
-            DimmReading(f"P{n + 1}-DIMM{letter}1", 45 + heat * (12 + 15 * n + 2 * index), n, source="synthetic")
-            for n in range(2)
-            for index, letter in enumerate("ABCD")
+            DimmReading(label, (50 + 3 * (place % 9)) * ripple, socket, source=SOURCE)
+            for place, (label, socket) in enumerate(labels)
         ],
         gpus=[
-            GpuReading(
-                n,
-                "",
-                "Made-up GPU",
-                2**34,
-                2**35,
-                0.4 * ripple / (n + 1),
-                180,
-                61,
-                [],
-                3,
-                3,
-                16,
-                16,
-                source="synthetic",
-            )
-            for n in range(2)
+            GpuReading(gpu.index, gpu.bus_id, gpu.name, 2**33, 2**34, 0.4 * ripple, 180, 61, [], 3, 3, 16, 16, 1e8, 2e9)
+            for gpu in topology.gpus
         ],
-        experts=ExpertRates(
-            0.6 * ripple, {n: 0.4 + n % 5 / 10 for n in range(48)}, 2.5, 2e8, "synthetic: a made-up cache"
-        ),
         cache_hit_rate=0.12 * ripple,
-        cores=[CoreReading((n,), n // 14, 1 - n % 5 / 5, 1, 2.9e9 * ripple) for n in range(28)],
-        process=ProcessReading(4242, "llama-server", 27.5, 0, {0: 2**30}, {0: 2**36, 1: 2**36}, ["interleave:0-1"]),
-        tokens=TokenRates(0, 11 * speed * ripple, "synthetic"),
-        drops=[Drop("socket 1", "dimm-heat", start + ONSET, ONSET, 48e9, 31e9, "P2-DIMMD1", 78)]
-        * (second == ONSET + 15),
+        cores=[
+            CoreReading(core.cpus, core.node, 0.7 + 0.3 * math.sin(place + second / 4), 1, 2.9e9 * ripple)
+            for place, core in enumerate(topology.cores)
+        ],
+        tokens=TokenRates(90 if second % 50 == 0 else 0, 11 * ripple, SOURCE),
+        experts=ExpertRates(0.6 * ripple, {layer: 0.4 + layer % 5 / 10 for layer in range(48)}, 2.5, 2e8, SOURCE),
+        weight_bytes={node: sizes[node] // 2 for node in nodes},
+        free_bytes={node: size_bytes // 3 for node, size_bytes in sizes.items()},
     )
+
+
+def _working_nodes(topology):
+    return [node.id for node in topology.host_nodes if node.cpus]

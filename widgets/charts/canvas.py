@@ -1,10 +1,11 @@
 """What painted charts share: text that gives way, bars, hatching, tooltips and round numbers for axes."""
 
 import math
+from functools import cache, lru_cache
 from typing import Literal
 
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt
-from PySide6.QtGui import QBrush, QColor, QFontMetricsF, QHelpEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtGui import QBrush, QColor, QFont, QFontMetricsF, QHelpEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from rigtune.widgets.parts.text import plain_tooltip
@@ -29,13 +30,12 @@ class Canvas:
         self, area: QRectF, text: str, colour: str, style: TextStyle = "small", side: Side = "left", wrap: bool = False
     ) -> None:
         """One line that is elided to the area, or with `wrap`, as many as it holds."""
-        font = theme.font(style)
-        self.painter.setFont(font)
+        self.painter.setFont(_font(style))
         self.painter.setPen(QColor(colour))
         if wrap:
             self.painter.drawText(area, _SIDES[side] | Qt.AlignmentFlag.AlignTop | Qt.TextFlag.TextWordWrap, text)
             return
-        shown = QFontMetricsF(font).elidedText(text, Qt.TextElideMode.ElideRight, area.width() + 1)
+        shown = text if text_width(text, style) <= area.width() + 1 else _elided(text, style, area.width() + 1)
         self.painter.drawText(area, _SIDES[side] | Qt.AlignmentFlag.AlignVCenter | Qt.TextFlag.TextDontClip, shown)
 
     def line(self, start: QPointF, end: QPointF, colour: str | QColor, width: float = 1, dashed: bool = False) -> None:
@@ -99,8 +99,19 @@ class Painted(QWidget):
         return super().event(event)
 
 
+@cache
+def _font(style: TextStyle) -> QFont:
+    """The bold small and title styles are those of painted figures, which must not jitter."""
+    return theme.font(style, tabular=style in ("small_strong", "title"))
+
+
+@lru_cache(maxsize=4096)
 def text_width(text: str, style: TextStyle = "small") -> float:
-    return QFontMetricsF(theme.font(style)).horizontalAdvance(text)
+    return QFontMetricsF(_font(style)).horizontalAdvance(text)
+
+
+def _elided(text: str, style: TextStyle, width: float) -> str:
+    return QFontMetricsF(_font(style)).elidedText(text, Qt.TextElideMode.ElideRight, width)
 
 
 def round_ticks(highest: float, most: int) -> list[float]:

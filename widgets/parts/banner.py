@@ -39,10 +39,13 @@ class Banner(QFrame):
         if self.isHidden():  # itself, and not with its page
             self.dismissed.emit()
 
+    def show_note(self, message: str) -> None:
+        self._show(message, "soft")
+
     def _show(self, message: str, tone: Tone) -> None:
         self.message.setText(message)
         self.copy_button.setVisible(tone == "danger")
-        self._icon.show_icon("warning", tone)
+        self._icon.show_icon("info" if tone == "soft" else "warning", tone)
         restyle(self, "tone", tone)
         self.show()
 

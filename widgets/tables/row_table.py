@@ -55,6 +55,12 @@ class _Rows(QAbstractTableModel):
         self._cells = {}
         self.endResetModel()
 
+    def renew(self, items: Sequence[Any], cells_of: CellsOf) -> None:
+        self.items = items
+        self._cells_of = cells_of
+        self._cells = {}
+        self.dataChanged.emit(self.index(0, 0), self.index(len(items) - 1, len(self.headings) - 1))
+
     def cell(self, item_index: int, column: int) -> Cell:
         if item_index not in self._cells:
             cells = self._cells_of(self.items[item_index])
@@ -136,6 +142,13 @@ class RowTable(QTableView):
             self.setColumnWidth(column, min(_WIDEST_COLUMN, _CELL_PADDING + max(map(metrics.horizontalAdvance, texts))))
         if self._fitted:
             self.setFixedHeight(header.sizeHint().height() + len(items) * _ROW_HEIGHT)
+
+    def refill(self, headings: Sequence[str], items: Sequence[Any], cells_of: CellsOf) -> None:
+        """For figures that change while they are read: as many rows as before keep their selection and widths."""
+        if len(items) == self.row_count() and headings == self._rows.headings:
+            self._rows.renew(items, cells_of)
+        else:
+            self.fill(headings, items, cells_of)
 
     def row_count(self) -> int:
         return self._rows.rowCount()

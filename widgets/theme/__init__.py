@@ -1,7 +1,7 @@
 """The one object that the style sheet, painted widgets and charts take their looks from.
 
-A painted widget reads `theme.colours` in `paintEvent`, and so follows a switch by itself. Whatever keeps a colour,
-as pyqtgraph's items do, connects to `theme.changed`.
+A painted widget reads `theme.colours` in `paintEvent`, and so follows a switch by itself. Whatever keeps a colour
+connects to `theme.changed`.
 """
 
 from dataclasses import asdict

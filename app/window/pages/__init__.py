@@ -22,7 +22,7 @@ class Listing:
 
 
 PAGES: dict[PageName, Listing] = {
-    "rig": Listing("Rig", "cpu", "The machine, live, and what limits it"),
+    "rig": Listing("Rig", "cpu", "The machine, live, and what limits it", (".jsonl.gz", ".jsonl")),
     "models": Listing("Models", "stack", "Your models, how each fits, and how fast it would run"),
     "tune": Listing("Tune", "sliders-horizontal", "Find the fastest settings", (".toml",)),
     "serve": Listing("Serve", "broadcast", "Start the tuned server, and chat with it"),

@@ -8,13 +8,14 @@ from pathlib import Path
 from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.events import Report
 from rigtune.engine.machine.memory import dimms
+from rigtune.engine.machine.memory.free_memory import free_bytes_by_node
 from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology, read_topology
 from rigtune.engine.telemetry.actions import without_command
 from rigtune.engine.telemetry.doctor import gpus, kernel, memory, process
 from rigtune.engine.telemetry.doctor.snapshot import replayed_observations
 from rigtune.engine.telemetry.doctor.survey import Observations, Survey
-from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
+from rigtune.engine.telemetry.doctor.verdicts import Diagnosis, Examination
 from rigtune.engine.telemetry.monitor.sampling import Monitor
 from rigtune.engine.telemetry.readings import Drop, MachineSample, Unavailable
 from rigtune.engine.telemetry.records import Records, Soak
@@ -31,6 +32,11 @@ def diagnose(survey: Survey) -> Diagnosis:
     return Diagnosis.of(verdicts, survey.replayed)
 
 
+def examine_with(monitor: Monitor, topology: Topology, report: Report) -> Examination:
+    survey = _survey_with(monitor, topology, report)
+    return Examination(survey.topology, diagnose(survey), survey.observed.bandwidth)
+
+
 def take_survey(root: Path, pid: int | None, unlock: bool, report: Report) -> Survey:
     topology = read_topology(root)
     if root != LIVE_ROOT:
@@ -40,10 +46,10 @@ def take_survey(root: Path, pid: int | None, unlock: bool, report: Report) -> Su
         return Survey(root, topology, dimms.read_records(root), observed, replayed=True)
 
     with Monitor(topology, pid, unlock) as monitor:
-        return survey_with(monitor, topology, report)
+        return _survey_with(monitor, topology, report)
 
 
-def survey_with(monitor: Monitor, topology: Topology, report: Report) -> Survey:
+def _survey_with(monitor: Monitor, topology: Topology, report: Report) -> Survey:
     """Of this machine, with whatever rights the monitor has."""
     records = dimms.read_records(LIVE_ROOT)
     if monitor.helper:
@@ -88,7 +94,8 @@ def _shows_cure(soak: Soak, drop: Drop, topology: Topology) -> bool:
 
 
 def _captured(root: Path) -> Observations:
-    sample = MachineSample(time.time(), unavailable={"gpus": Unavailable("This capture holds no GPU readings.")})
+    unavailable = {"gpus": Unavailable("This capture holds no GPU readings.")}
+    sample = MachineSample(time.time(), unavailable=unavailable, free_bytes=free_bytes_by_node(root))
     try:
         sample.dimms.extend(Hwmon(root).read())
     except SourceError:

@@ -5,9 +5,11 @@ from typing import Literal, get_args
 
 import msgspec
 
+from rigtune.engine.base.events import Event
 from rigtune.engine.base.units import counted
-from rigtune.engine.telemetry.actions import Action, for_terminal, without_command
-from rigtune.engine.telemetry.readings import Unavailable
+from rigtune.engine.machine.topology import Topology
+from rigtune.engine.telemetry.actions import Action, for_terminal, for_window, without_command
+from rigtune.engine.telemetry.readings import Bandwidth, Unavailable
 
 Severity = Literal["high", "medium", "low"]
 # Scripts go by a check's id. People are shown its subject.
@@ -60,6 +62,10 @@ class Unchecked(_Check):
     reason: str
     action: Action | None = None
 
+    @property
+    def reason_for_window(self) -> str:
+        return for_window(self.reason, self.action)
+
     @classmethod
     def because(cls, check_id: str, problem: Unavailable) -> "Unchecked":
         return cls(check_id, without_command(str(problem), problem.action), problem.action)
@@ -99,3 +105,11 @@ class Diagnosis(msgspec.Struct):
             return f"All {made} checks passed."
         found = f"{counted(len(self.findings), 'problem')} found"
         return f"{found}, and {not_made}." if self.unchecked else f"{found} in {counted(made, 'check')}."
+
+
+class Examination(Event, tag="examination", frozen=True):
+    """What is known of a machine beside its samples."""
+
+    topology: Topology
+    diagnosis: Diagnosis
+    bandwidth: Bandwidth | None = None

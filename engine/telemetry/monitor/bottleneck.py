@@ -29,7 +29,7 @@ def bottleneck_of(sample: MachineSample, limits: Limits) -> Bottleneck:
     for gpu in sample.gpus:
         if (gpu.load or 0) > _BUSY_GPU:
             return Bottleneck("gpu", f"GPU {gpu.index}")
-    if busy_cpus < _IDLE_CPUS:
+    if busy_cpus < _IDLE_CPUS and not (sample.tokens and (sample.tokens.decode_tps or sample.tokens.prompt_tps)):
         return Bottleneck("idle")
     if hottest and limits.throttle_celsius and (hottest.celsius or 0) >= limits.throttle_celsius:
         return Bottleneck("heat", hottest.label, "" if hottest.socket is None else f"socket {hottest.socket}")

@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -20,25 +20,25 @@ from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.events import Event
 from rigtune.engine.base.files import RESOURCES, plain_data
 from rigtune.engine.machine.topology import Topology
-from rigtune.engine.telemetry.doctor.verdicts import Diagnosis
-from rigtune.engine.telemetry.monitor.series import Figure, figures_of
-from rigtune.engine.telemetry.readings import Bandwidth, Drop, Limits, MachineSample, without_paths
+from rigtune.engine.telemetry.doctor.verdicts import Examination
+from rigtune.engine.telemetry.monitor.series import Figure, clock
+from rigtune.engine.telemetry.readings import Drop, Limits, MachineSample, without_paths
 
 FORMAT = 1
 EXAMPLE = RESOURCES / "example-rig.jsonl.gz"
 MAX_TEXT_BYTES = 128 * 2**20  # before compression: over 2 hours of 128 cores
 _MAX_LINE_BYTES = 2**20
+_LONGEST_SECONDS = 366 * 24 * 3600
+_MOST_SOCKETS = 64
+_MOST_NODES = 1024
 _GZIP_MAGIC = b"\x1f\x8b"
 _DIGITS = 4  # significant ones, which is more than any sensor has. The rest would not compress
 _EXACT_KEYS = ("time", "began_at")
 _ADVICE = "Give a file from rigtune monitor --record."
 
 
-class Header(Event, tag="recording", frozen=True):
-    format: int
-    topology: Topology
-    diagnosis: Diagnosis
-    bandwidth: Bandwidth | None = None
+class Header(Examination, tag="recording", frozen=True, kw_only=True):
+    format: int = FORMAT
     synthetic: bool = False
 
 
@@ -121,7 +121,7 @@ class Recording:
         return (self[index] for index in range(len(self)))
 
     @property
-    def label(self) -> str:
+    def label(self) -> Literal["synthetic", "replayed"]:
         return "synthetic" if self.header.synthetic else "replayed"
 
     @property
@@ -138,9 +138,6 @@ class Recording:
             return [figure._replace(source=self.label) for figure in figures]
         return [figure._replace(source=f"{self.label}, {figure.source}") for figure in figures]
 
-    def figures_of(self, sample: MachineSample) -> list[Figure]:
-        return self.labelled(figures_of(sample))
-
     def describe(self) -> str:
         kind = "A synthetic recording of a made-up machine" if self.header.synthetic else "A replay"
         cut = " It was cut off, and is played as far as it goes." if self.is_cut_off else ""
@@ -154,12 +151,6 @@ class Recording:
         self._lines.append((line, limits))
 
 
-def clock(seconds: float) -> str:
-    minutes, second = divmod(round(seconds), 60)
-    hours, minute = divmod(minutes, 60)
-    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
-
-
 def read_recording(path: Path) -> Recording:
     """It may have been unpacked, as some mail programs and browsers do."""
     try:
@@ -170,6 +161,8 @@ def read_recording(path: Path) -> Recording:
         raise InputError(f"{path} is damaged: {error}. Ask for another copy.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. {_ADVICE}") from error
+    if recording and recording.seconds > _LONGEST_SECONDS:
+        raise InputError(f"The times in {path} are over a year apart. Check the clock of its machine.")
     if not recording:
         raise InputError(f"{path} holds no samples. Record for longer.")
     return recording
@@ -217,8 +210,14 @@ def _header(path: Path, line: bytes) -> Header:
         if version.format != FORMAT:
             raise InputError(f"{path} has format {version.format}, and this Rigtune reads {FORMAT}. Upgrade Rigtune.")
         header = msgspec.json.decode(line, type=Header)
-        if not header.topology.cores or not header.topology.nodes:
-            raise ValueError("its machine has no cores or no nodes")
+        if not _is_possible(header.topology):
+            raise ValueError("its cores, nodes and caches are not those of any machine")
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a recording: {error}. {_ADVICE}") from error
     return header
+
+
+def _is_possible(topology: Topology) -> bool:
+    caches = {None, *range(len(topology.l3_domains))}
+    has_whole_cores = all(core.cpus and core.l3 in caches for core in topology.cores)
+    return has_whole_cores and 0 < len(topology.packages) <= _MOST_SOCKETS and 0 < len(topology.nodes) <= _MOST_NODES

@@ -9,7 +9,7 @@ from typing import NamedTuple, TextIO
 
 from rigtune.engine.base.files import spreadsheet_text
 from rigtune.engine.machine.cores import grouped
-from rigtune.engine.telemetry.readings import GpuReading, MachineSample, ProcessReading
+from rigtune.engine.telemetry.readings import GpuReading, MachineSample, ProcessReading, is_estimate
 
 PANELS = {
     "tokens": "Tokens",
@@ -42,6 +42,10 @@ class Figure(NamedTuple):
     value: float
     source: str
 
+    @property
+    def text(self) -> str:
+        return f"{'≈ ' if is_estimate(self.source) else ''}{format_value(self.value)}"
+
 
 def figures_of(sample: MachineSample) -> list[Figure]:
     """What is unavailable is left out."""
@@ -49,12 +53,19 @@ def figures_of(sample: MachineSample) -> list[Figure]:
 
 
 def core_figures(sample: MachineSample) -> list[Figure]:
-    return [
-        Figure(Series("cores", f"core of CPU {core.cpus[0]} {name}", unit), value * factor, _KERNEL)
-        for core in sample.cores
-        for name, unit, value, factor in (("load", "%", core.load, 100), ("clock", "GHz", core.hz, 1e-9))
-        if value is not None
-    ]
+    figures = []
+    for core in sample.cores:
+        load = core_load_series(core.cpus, core.node)
+        if core.load is not None:
+            figures.append(Figure(load, 100 * core.load, _KERNEL))
+        if core.hz is not None:
+            clock_series = Series("cores", f"core of CPU {core.cpus[0]} clock", "GHz", load.place)
+            figures.append(Figure(clock_series, core.hz / 1e9, _KERNEL))
+    return figures
+
+
+def core_load_series(cpus: tuple[int, ...], node: int | None) -> Series:
+    return Series("cores", f"core of CPU {cpus[0]} load", "%", f"node {node}")
 
 
 _Reading = tuple[Series, float | None, str]
@@ -160,6 +171,12 @@ def format_value(value: float | None) -> str:
     if value >= 100:
         return f"{value:.0f}"
     return f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
 
 
 class CsvLog:

@@ -18,6 +18,21 @@ class Timeline:
         self._sources: list[str] = []
         self._count = 0
 
+    @property
+    def series(self) -> list[Series]:
+        return list(self._values)
+
+    def latest_above_zero(self, series: Series, end: float, seconds: float) -> tuple[float, Figure] | None:
+        """Its age in seconds, and the figure. Prompts come and go, and their last speed is worth keeping in view."""
+        if series not in self._values:
+            return None
+        rows = self._rows(end - seconds, end)
+        rows = rows[self._values[series][rows] > 0]
+        if not len(rows):
+            return None
+        source = self._sources[self._source_ids[series][rows[-1]]]
+        return end - self._times[rows[-1]], Figure(series, float(self._values[series][rows[-1]]), source)
+
     def add(self, time: float, figures: list[Figure]) -> None:
         if self._count and time - self._times[(self._count - 1) % len(self._times)] > _GAP_SECONDS:
             self._append(time - _GAP_SECONDS / 2, [])  # so that no line is drawn across the time that was missed
@@ -34,13 +49,13 @@ class Timeline:
         extremes = np.column_stack([pick.reduceat(values, starts) for pick in (np.fmin, np.fmax)])
         return np.repeat(ages[starts], 2), extremes.ravel()
 
-    def values_at(self, time: float) -> dict[Series, float]:
+    def figures_at(self, time: float, wanted: list[Series]) -> list[Figure]:
         rows = self._rows(time - _GAP_SECONDS / 2, time + _GAP_SECONDS / 2)
         nearest = rows[np.argsort(np.abs(self._times[rows] - time))[:1]]
-        return {figure.series: figure.value for row in nearest for figure in self._figures(row)}
+        return [figure for row in nearest for figure in self._figures(row, wanted)]
 
     def __iter__(self) -> Iterator[tuple[float, list[Figure]]]:
-        return ((float(self._times[row]), self._figures(row)) for row in self._rows(-np.inf, np.inf))
+        return ((float(self._times[row]), self._figures(row, self.series)) for row in self._rows(-np.inf, np.inf))
 
     def _append(self, time: float, figures: list[Figure]) -> None:
         row = self._count % len(self._times)
@@ -68,9 +83,9 @@ class Timeline:
             parts.append(first + np.arange(times.searchsorted(start), times.searchsorted(end, "right")))
         return np.concatenate(parts)
 
-    def _figures(self, row: int) -> list[Figure]:
+    def _figures(self, row: int, wanted: list[Series]) -> list[Figure]:
         return [
-            Figure(series, float(values[row]), self._sources[self._source_ids[series][row]])
-            for series, values in self._values.items()
-            if not np.isnan(values[row])
+            Figure(series, float(self._values[series][row]), self._sources[self._source_ids[series][row]])
+            for series in wanted
+            if not np.isnan(self._values[series][row])
         ]

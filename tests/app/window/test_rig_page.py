@@ -1,78 +1,233 @@
+import csv
+import itertools
 import subprocess
 
+import pytest
+from PySide6.QtCore import QPointF, QRectF, QSizeF, Qt
+from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog
 
-from rigtune.engine.machine.sysfs import LIVE_ROOT
+from rigtune.app.state.rig import Replay, Watch
+from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.telemetry.doctor.verdicts import Diagnosis, Finding
+from rigtune.engine.telemetry.monitor.recording import read_recording
+from rigtune.engine.telemetry.overview.advice import advice_of
+from rigtune.engine.telemetry.overview.scene import Scene
+from rigtune.engine.telemetry.readings import MachineSample
+from rigtune.widgets.machine.map.layout import arrange
+from rigtune.widgets.machine.map.view import MachineMap
 from support import scenes
-from support.machines import root_of, udev_slots, write_two_sockets
-from support.window import PATIENCE_MS, wait_until_idle
+from support.layout import SIZES, layout_faults, unnamed_controls
+from support.machine_trees import TREES
+from support.machines import EXPECTED, made_up_machine, root_of, udev_slots, write_two_sockets
+from support.models import DATA
+from support.window import PATIENCE_MS, Script
+
+MAP_SIZES = (QSizeF(640, 300), QSizeF(997, 580), QSizeF(2020, 1120))  # in windows of 1024x640 to 2560x1440
 
 
-def test_the_machine_page_measures_bandwidth(qtbot, open_window):
-    window = open_window("rig")
-    page = window.page("rig").machine
-    assert "NUMA node" in page.summary.text()
-    assert page.bandwidth.matrix.item(0, 1).text() == "not measured"
-    assert "Press Measure this machine" in page.findings.unchecked.text()
-    page.measure_button.click()
-    wait_until_idle(qtbot, window)
-    assert page.bandwidth.matrix.item(0, 1).text().endswith(" ns")
-    assert "GB/s in all" in open_window("rig", LIVE_ROOT).page("rig").machine.total.text()  # it is remembered
+@pytest.fixture
+def page(open_window):
+    """With a monitor that reports nothing."""
+    return open_window("rig", transport=Script(monitor=[])).page("rig")
 
 
-def test_four_sockets_get_every_link_and_no_clean_bill(open_window):
-    page = open_window("rig", root_of("four-sockets")).page("rig").machine
-    links = [part.caption for part in page.map.parts if "⟷" in part.caption]
-    assert len(links) == 6 and "1 ⟷ 3: distance 22" in links
-    assert page.findings.summary.text().startswith("Incomplete: ")
-    assert "Memory channels, not checked" in page.findings.unchecked.text() and page.findings.unchecked.isVisible()
+@pytest.fixture
+def example(qtbot, page):
+    trigger(page, "See an example rig")
+    qtbot.waitUntil(lambda: isinstance(page.source, Replay), timeout=PATIENCE_MS)
+    page.replay_bar.play(False)
+    return page
 
 
-def test_a_capture_is_drawn_and_cannot_be_measured(open_window):
-    page = open_window("rig", root_of("epyc-2s-8node")).page("rig").machine
-    assert "2 sockets, 48 cores (96 threads), 8 NUMA nodes" in page.summary.text()
-    assert page.bandwidth.matrix.rowCount() == 8 and not page.measure_button.isEnabled()
+def trigger(page, text):
+    next(action for action in page.actions() if action.text() == text).trigger()
 
 
-def test_the_map_shows_slots_and_gpu_links_above_the_findings(open_window, tmp_path):
-    slots = udev_slots(P1_DIMMA1=32, P1_DIMMB1=0, P2_DIMMA1=32, P2_DIMMB1=32)
-    page = open_window("rig", write_two_sockets(tmp_path, slots)).page("rig").machine
-    parts = {part.caption: part for part in page.map.parts}
-    assert "GPU 1\nMade-up GPU\nPCIe 3 x16" in parts and len(page.findings.cards) == 3
-    parts["DIMMs: 1 of 2 slots, 1 of 2 channels, 2133 MT/s"].click()
-    assert "P1_DIMMB1: empty" in page.details.text()
+def feed(page, topology, seconds, diagnosis=None):
+    for event in scenes.events_of(topology, seconds, diagnosis):
+        page.watcher.watch.take(event)
+    page.draw()
 
 
-def test_the_live_page_explains_what_is_missing_and_outlives_a_process(qtbot, open_window):
-    rig = open_window("rig").page("rig")
-    rig.views.choose("charts")
-    page = rig.live
+def findings_of(page):
+    return [row.title.text() for row in page.findings.rows if row.isVisible()]
+
+
+def handle_of(page, place):
+    return next(handle for handle in page.machine.map.handles if handle.place == place)
+
+
+def test_this_machine_is_watched_measured_and_outlives_a_process(qtbot, open_window):
+    page = open_window("rig").page("rig")
+    qtbot.waitUntil(lambda: "The ceiling is unknown" in findings_of(page), timeout=PATIENCE_MS)
+    page.findings.rows[findings_of(page).index("The ceiling is unknown")].link.click()
+    qtbot.waitUntil(lambda: page.source.scene().bandwidth is not None, timeout=PATIENCE_MS)
+    trigger(page, "Node-to-node bandwidth…")
+    assert (
+        page.bandwidth_sheet.view.matrix.text(0, 1).endswith(" ns")
+        and "GB/s in all" in page.bandwidth_sheet.view.summary.text()
+    )
+    assert "The ceiling is unknown" not in findings_of(page) and "ceilings measured on" in page.status.value
+
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
-        page.picker.setEditText(str(child.pid))
-        page.watch()
-        qtbot.waitUntil(page.process.isVisible, timeout=PATIENCE_MS)
-    qtbot.waitUntil(lambda: "Not watching" in page.headline.text(), timeout=PATIENCE_MS)
-    assert "has ended" in page.news.text() and "No model is being watched" in page.charts.panels["decode"].note.text()
-    assert page.tallies.of_panel("process")
+        page.machine.picker.setEditText(str(child.pid))
+        qtbot.keyClick(page.machine.picker.lineEdit(), Qt.Key.Key_Return)
+        qtbot.waitUntil(lambda: page.source.scene().sample.process is not None, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: page.machine.picker.currentText() == "Whole machine", timeout=PATIENCE_MS)
+    assert "has ended" in page.problem.message.text() and page.source.tallies.of_panel("process")
+    assert page.watcher.is_watching
+    page.missing.why_button.click()
+    assert "No model is being watched" in page.part.facts.text()
 
 
-def test_the_live_page_draws_pauses_and_exports(qtbot, open_window, tmp_path, monkeypatch):
-    rig = open_window("rig").page("rig")
-    rig.views.choose("charts")
-    page = rig.live
-    page.stop()
-    for event in (scenes.LIMITS, *map(scenes.sample_at, range(90))):
-        page.show_event(event)
-    panels = page.charts.panels
-    assert all(panel.curves for panel in panels.values()) and "Suspected DIMM throttling" in page.news.text()
-    assert [level[1] for name in ("bandwidth", "dimms") for level in panels[name].levels] == [60, 60, 78]
-    assert panels["dimms"].legend.entries[0][1:] == ("P2-DIMMD1", "78.0")
-    panels["gpus"].pointed.emit(-89)
-    assert panels["dimms"].legend.entries[0][2] == "45.0"
+def test_a_capture_is_labelled_and_shows_its_slots_and_findings(qtbot, open_window, tmp_path):
+    slots = udev_slots(P1_DIMMA1=32, P1_DIMMB1=0, P2_DIMMA1=32, P2_DIMMB1=32)
+    page = open_window("rig", write_two_sockets(tmp_path, slots)).page("rig")
+    assert page.replay_bar.badge.text() == "Capture" and not page.measure_action.isEnabled()
+    assert page.headline.verdict.subject == "Empty memory channels" and len(findings_of(page)) == 3
+    handle_of(page, "dimm P1_DIMMB1").click()
+    assert "P1_DIMMB1: empty" in page.part.facts.text()
+    handle_of(page, "gpu 0000:83:00.0").click()
+    assert "GPU 1 (Made-up GPU) at 0000:83:00.0, on node 1, up to PCIe 3 x16" in page.part.facts.text()
+    trigger(page, "All checks…")
+    assert [outcome.status for outcome in page.checks_sheet.view.outcomes][:4] == ["failed"] * 3 + ["unavailable"]
 
-    page.paused.setChecked(True)
-    page.show_event(scenes.sample_at(90))
-    assert len(panels["decode"].curves["decode"].xData) == 90
-    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *arguments: (str(tmp_path / "out.csv"), ""))
-    page.buttons["Export CSV…"].click()
-    assert (tmp_path / "out.csv").read_text().count(",tokens,decode,") == 91
+
+def test_the_example_tells_its_story_as_it_is_sought(example):
+    assert example.replay_bar.badge.text() == "Synthetic replay" and example.status.value.startswith("Synthetic")
+    assert example.headline.verdict.predicate == "is the limit: it holds 64% of the weights, so node 1 waits."
+    assert findings_of(example) == [
+        "DIMM C2 is 3 °C from throttling",
+        "The weights lean to node 0",
+        "18.0 GiB of VRAM is idle",
+    ]
+    places = [example.machine.map.part_of(advice).place for advice in advice_of(example.source.scene())]
+    assert places == ["dimm DIMM_C2", "node 0", "gpu 0000:03:00.0"]
+    assert example.tiles.tiles[4].figure.caption == "GPU busy, CPU waits 17%"
+
+    example.replay_bar.slider.setValue(240)
+    assert example.headline.verdict.subject == "Heat" and "Node 0 lost 31% of its bandwidth" in findings_of(example)
+    example.findings.rows[0].link.click()
+    assert not example.context.host.is_busy and example.problem.isVisible()  # a soak here would tell nothing of it
+    example.replay_bar.close_button.click()
+    assert example.source is example.watcher.watch and not example.replay_bar.isVisible()
+
+
+@pytest.mark.parametrize(("view", "place"), [("map", ""), ("charts", "gpu 0000:03:00.0"), ("table", "system")])
+def test_a_full_page_fits_at_every_size(example, view, place):
+    example.machine.views.choose(view)
+    example.machine.map.select(place)
+    for size in SIZES:
+        example.window().resize(*size)
+        assert layout_faults(example.window()) + unnamed_controls(example.window()) == []
+
+
+def test_a_replay_plays_to_its_end_and_then_starts_again(qtbot, example):
+    bar = example.replay_bar
+    bar.slider.setValue(350)
+    bar.speed.setCurrentIndex(bar.speed.count() - 1)
+    bar.play_button.click()
+    qtbot.waitUntil(lambda: not bar.is_playing, timeout=PATIENCE_MS)
+    assert bar.time.text() == "6:00 / 6:00"
+    trigger(example, "Pause")
+    assert bar.is_playing and bar.time.text() == "0:00 / 6:00"
+
+
+def test_a_part_is_selected_by_mouse_or_keys_and_shows_its_history(qtbot, example):
+    qtbot.mouseClick(handle_of(example, "dimm DIMM_C1"), Qt.MouseButton.LeftButton)
+    qtbot.keyClick(handle_of(example, "dimm DIMM_C1"), Qt.Key.Key_Down)
+    assert example.part.isVisible() and example.part.title.text() == "DIMM C2"
+    temperature, bandwidth = example.part.stack.charts
+    assert [round(figure.value) for figure in temperature.readings()] == [71]
+    assert (temperature.subject.levels[0].value, bandwidth.subject.levels[0].value) == (74, 56)
+    example.part.close_button.click()
+    assert example.findings.isVisible() and not example.machine.map.selection
+    chip = handle_of(example, "cores 0").geometry()
+    assert example.machine.map.tip_at(QPointF(chip.left() + 30, chip.top() + 45)).startswith("CPU 0,44: ")
+
+
+def test_the_charts_share_a_cursor_and_the_table_keeps_its_selection(example):
+    example.machine.views.choose("charts")
+    charts = {chart.subject.title: chart for chart in example.machine.charts.stack.charts}
+    assert charts["DIMMs"].readings()[0].series.name == "DIMM_C2" and len(example.machine.charts.layers.rates) == 94
+    charts["GPUs"].pointed.emit(-119)
+    assert charts["DIMMs"].readings()[0].value == 53.5
+    example.grab()
+
+    example.machine.views.choose("table")
+    table = example.machine.table
+    table.selectRow(0)
+    example.replay_bar.slider.setValue(240)
+    assert [table.text(0, column) for column in (1, 3, 7)] == ["decode", "0.00", "synthetic"]
+    assert 14 < float(table.text(0, 2)) < 16 and len(table.selected()) == 1
+    assert example.context.preferences.text("rig/view") == "table"
+
+
+def test_what_comes_during_a_pause_is_kept_exported_and_recorded(qtbot, page, tmp_path, monkeypatch):
+    machine = made_up_machine()
+    feed(page, machine, 5)
+    trigger(page, "Pause")
+    page.watcher.take(scenes.sample_at(machine, 5))
+    assert page.source.scene().sample.time == 4
+    for text, name in (("Export CSV…", "out.csv"), ("Save the last hour as a recording…", "hour.jsonl.gz")):
+        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *arguments, name=name: (str(tmp_path / name), ""))
+        with qtbot.waitSignal(page.tasks.told, timeout=PATIENCE_MS):
+            trigger(page, text)
+    with (tmp_path / "out.csv").open() as file:
+        assert sum(row["name"] == "decode" for row in csv.DictReader(file)) == 6
+    recording = read_recording(tmp_path / "hour.jsonl.gz")
+    assert len(recording) == 6 and recording[5].limits.throttle_celsius == 78
+
+
+def test_a_dropped_recording_is_played_and_a_bad_one_is_named(qtbot, page, tmp_path):
+    (tmp_path / "bad.jsonl.gz").write_text("<html>")
+    page.window().open_file(tmp_path / "bad.jsonl.gz")
+    qtbot.waitUntil(page.problem.isVisible, timeout=PATIENCE_MS)
+    assert "bad.jsonl.gz is not a recording" in page.problem.message.text()
+    page.window().open_file(DATA / "recordings" / "format-1.jsonl")
+    qtbot.waitUntil(page.replay_bar.isVisible, timeout=PATIENCE_MS)
+    assert page.replay_bar.badge.text() == "Replay" and handle_of(page, "dimm P1-DIMMA1 Temp")
+
+
+def test_a_remedy_is_copied_and_a_finding_of_no_part_is_worn_by_the_system(page):
+    feed(page, made_up_machine(), 1, Diagnosis([Finding("swap", "low", "Swap is in use.", "sudo swapoff -a")], [], []))
+    row = page.findings.rows[findings_of(page).index("Swap")]
+    row.link.click()
+    assert QGuiApplication.clipboard().text() == "sudo swapoff -a"
+    row.pointed.emit(advice_of(page.source.scene())[-1])
+    assert page.machine.map.selection == "system"
+
+
+def test_a_hidden_page_keeps_its_samples_and_draws_nothing(page):
+    machine = made_up_machine()
+    feed(page, machine, 1)
+    shown = page.tiles.tiles[0].figure
+    page.hide()
+    page.watcher.take(scenes.sample_at(machine, 1))
+    assert page.tiles.tiles[0].figure is shown
+    page.show()
+    assert page.tiles.tiles[0].figure.value == "11.3"
+
+
+@pytest.mark.parametrize("key", [*TREES, *EXPECTED])
+def test_every_part_of_a_machine_has_a_place_of_its_own_at_any_size(qtbot, key):
+    topology = read_topology(root_of(key))
+    busy = Watch()
+    for event in scenes.events_of(topology, 3):
+        busy.take(event)
+    machine_map = MachineMap()
+    qtbot.addWidget(machine_map)
+    machine_map.resize(997, 580)
+    for scene in (Scene(topology, MachineSample(0), origin="capture"), busy.scene()):
+        for size in MAP_SIZES:
+            arranged = arrange(scene, size)
+            whole = QRectF(0, 0, size.width() + 1, max(size.height(), arranged.least_height) + 1)
+            parts = [part for part in arranged.parts if part.place]
+            areas = [QRectF(part.area.topLeft() * arranged.scale, part.area.size() * arranged.scale) for part in parts]
+            assert all(area.height() >= 10 and whole.contains(area) for area in areas)
+            assert not any(one.intersects(other) for one, other in itertools.combinations(areas, 2))
+        wanted = {f"node {node.id}" for node in topology.host_nodes} | {f"gpu {gpu.bus_id}" for gpu in topology.gpus}
+        assert wanted <= {part.place for part in parts}
+        machine_map.show_scene(scene, advice_of(scene))
+        machine_map.grab()

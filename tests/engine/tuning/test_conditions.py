@@ -28,7 +28,7 @@ def test_a_trial_is_marked_with_what_disturbed_it(monkeypatch):
     monkeypatch.setattr(Competition, "busiest", lambda self, running_only: "make (7)")
     backend = Mock()
     backend.measure.return_value = Trial(stage="baseline", settings=Settings(), decode_runs=[10, 11, 12])
-    with closing(Supervisor({Settings: backend}, (), read_topology(), None, False)) as supervisor:
+    with closing(Supervisor({(Settings, None): backend}, (), read_topology(), None, False)) as supervisor:
         marks = supervisor.measure("baseline", Settings(), 3, False, 60).marks
     assert marks[-2:] == ["make (7) competed for the CPUs", "its speed had not settled"]
 

@@ -16,6 +16,7 @@ from rigtune.engine.telemetry.readings import DimmReading, MachineSample, Traffi
 from rigtune.engine.telemetry.records import Records
 from rigtune.engine.tuning.conditions import Supervisor
 from rigtune.engine.tuning.results import Trial
+from rigtune.engine.tuning.search.space import engine_of
 
 
 def throttling_sample(second):
@@ -55,7 +56,7 @@ def test_a_tune_learns_from_a_drop_within_a_trial_and_not_from_slower_settings(p
     spans = iter(trials)
     backend = Mock()
     backend.measure = lambda *arguments: play(next(spans)) or Trial(stage="baseline", settings=Settings())
-    with closing(Supervisor({Settings: backend}, (), read_topology(), None, False)) as supervisor:
+    with closing(Supervisor({engine_of(Settings()): backend}, (), read_topology(), None, False)) as supervisor:
         for _ in trials:
             supervisor.measure("baseline", Settings(), 1, False, 60)
     assert remembered_celsius() == celsius

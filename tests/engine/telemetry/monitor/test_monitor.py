@@ -208,7 +208,8 @@ def test_the_timeline_wraps_keeps_spikes_and_shows_gaps():
     thinned = timeline.curve(SERIES, 2499, 10**4, most_points=50)[1]
     assert len(thinned) == 50 and np.nanmax(thinned) == 99
     assert np.isnan(timeline.curve(SERIES, 2499, 120, 1000)[1]).sum() == 1
-    assert (timeline.values_at(2000.3), timeline.values_at(2410)) == ({SERIES: 99}, {})
+    assert timeline.figures_at(2000.3, [SERIES]) == [Figure(SERIES, 99, "measured")]
+    assert timeline.figures_at(2410, [SERIES]) == []
 
 
 def test_the_timeline_does_not_grow():

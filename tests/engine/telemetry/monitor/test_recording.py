@@ -9,6 +9,7 @@ from rigtune.engine.machine.gpus import Gpu
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis, Unchecked
 from rigtune.engine.telemetry.monitor import recording as recordings
 from rigtune.engine.telemetry.monitor.recording import EXAMPLE, Moment, RecordingWriter, read_recording
+from rigtune.engine.telemetry.monitor.series import figures_of
 from rigtune.engine.telemetry.readings import GpuReading, Limits, MachineSample, ProcessReading, Unavailable
 from support import example_rig
 from support.models import DATA
@@ -48,7 +49,7 @@ def test_format_1_opens_however_it_was_saved(read, content):
         "P1_DIMMA1",
         "swap",
     )
-    assert recording.figures_of(recording[0].sample)[0].source == "replayed, measured: llama-server /slots"
+    assert recording.labelled(figures_of(recording[0].sample))[0].source == "replayed, measured: llama-server /slots"
 
 
 def test_a_recording_that_was_cut_off_keeps_every_sample_written_before(read):
@@ -112,8 +113,9 @@ def test_a_bad_file_is_refused_with_its_cause(read, content, words):
 
 def test_the_example_is_what_its_generator_writes_and_blames_the_hot_dimm_alone(tmp_path):
     example_rig.write_example(tmp_path / "example")
-    assert gzip.decompress((tmp_path / "example").read_bytes()) == gzip.decompress(EXAMPLE.read_bytes())
+    written = read_recording(tmp_path / "example")
     example = read_recording(EXAMPLE)
+    assert (written.header, list(written)) == (example.header, list(example)), "run make example-rig"
     assert example.header.synthetic and EXAMPLE.stat().st_size < 128 * 2**10
     causes = {drop.place: (drop.cause, drop.dimm) for _, drop in example.drops}
     assert causes == {"socket 0": ("dimm-heat", "DIMM_C2"), "socket 1": ("hotter-socket", "DIMM_G2")}

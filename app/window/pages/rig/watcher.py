@@ -1,0 +1,101 @@
+"""Keeps a monitor running beside the jobs, and gathers what it reports."""
+
+import time
+
+from PySide6.QtCore import QObject, Signal
+
+from rigtune.app.cli.results.machine import MonitorResult
+from rigtune.app.hosts.command import Command, Lane
+from rigtune.app.hosts.host import Host
+from rigtune.app.hosts.job import Job
+from rigtune.app.state.rig import Watch
+from rigtune.engine.base.events import Event, Notice
+from rigtune.engine.telemetry.doctor.verdicts import Examination
+from rigtune.engine.telemetry.readings import Limits, MachineSample
+
+_SAMPLES_PER_DRAWING_WHILE_TUNING = 5  # so that the window takes little from a trial
+
+
+class Watcher(QObject):
+    changed = Signal()
+    noticed = Signal(str)
+    failed = Signal(str, str)
+
+    def __init__(self, host: Host, parent: QObject) -> None:
+        super().__init__(parent)
+        self.watch = Watch()
+        self.process_arguments: list[str] = []
+        self.is_unlocked = False
+        self._host = host
+        self._monitor: Job | None = None
+        self._tuner: Job | None = None
+        self._sample_count = 0
+        host.job_started.connect(self._follow)
+
+    @property
+    def is_watching(self) -> bool:
+        return self._monitor is not None
+
+    @property
+    def arguments(self) -> list[str]:
+        """For any command that is to see what the monitor sees."""
+        return [*self.process_arguments, *(["--unlock"] if self.is_unlocked else [])]
+
+    def start(self) -> None:
+        """Afresh, which examines the machine again. What was read so far is kept."""
+        self.stop()
+        events = (Examination, Limits, MachineSample)
+        command = Command(
+            "The monitor", ["monitor", "--examine", *self.arguments], MonitorResult, Lane.WATCHING, events
+        )
+        self._monitor = self._host.run(command, self._go_on_without_process, self._fail)
+        self._monitor.reported.connect(self.take)
+
+    def stop(self) -> None:
+        if self._monitor:
+            self._monitor.cancel()
+        self._monitor = None
+
+    def unlock(self) -> None:
+        self.is_unlocked = True
+        self._host.forget_password()
+        self.start()
+
+    def take(self, event: Event) -> None:
+        self.watch.take(event)
+        if isinstance(event, Notice):
+            self.noticed.emit(event.message)
+        if isinstance(event, MachineSample):
+            self._sample_count += 1
+            if self.watch.is_paused or (self._tuner and self._sample_count % _SAMPLES_PER_DRAWING_WHILE_TUNING):
+                return
+        self.changed.emit()
+
+    def _go_on_without_process(self, result: MonitorResult | None) -> None:
+        """Unlocked no longer, since a password would be asked for out of the blue."""
+        self._monitor = None
+        if self.process_arguments:
+            self.process_arguments = []
+            self.is_unlocked = False
+            self.start()
+        self.changed.emit()
+
+    def _fail(self, message: str, details: str) -> None:
+        self.failed.emit(message, details)
+        self._go_on_without_process(None)
+
+    def _follow(self, job: Job) -> None:
+        """Mark each job and each trial, since those are where settings change."""
+
+        def mark_trial(event: Event) -> None:
+            if event.__struct_config__.tag == "trial":  # its type would take long to import
+                self._tuner = job
+                self.watch.changed_at.append(time.time())
+
+        def forget() -> None:
+            self._tuner = None
+
+        if job.command.lane.is_exclusive:
+            self.watch.changed_at.append(time.time())
+            job.reported.connect(mark_trial)
+            job.ended.connect(forget)
