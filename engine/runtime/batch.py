@@ -25,7 +25,7 @@ class Pass(StrEnum):
         return Phase.DECODE if self is Pass.DECODE else Phase.PROMPT
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Segment:
     """Tokens that follow those of a sequence. Logits are wanted for the last `outputs` of them."""
 
@@ -35,20 +35,17 @@ class Segment:
     hidden: NDArray[np.float32] | None = None  # [tokens][columns], for a plan that takes or gives hidden states
 
 
-@dataclass(frozen=True)
 class Batch:
     """Each phase has a program and threads of its own. On the CPU, both give the same bits."""
 
-    phase: Phase
-    segments: list[Segment]  # at most one of each sequence
-
-    @property
-    def token_count(self) -> int:
-        return sum(len(segment.tokens) for segment in self.segments)
-
-    @property
-    def output_count(self) -> int:
-        return sum(segment.outputs for segment in self.segments)
+    def __init__(self, phase: Phase, segments: list[Segment]) -> None:
+        self.phase = phase
+        self.segments = segments  # at most one of each sequence
+        self.token_count = 0
+        self.output_count = 0
+        for segment in segments:
+            self.token_count += len(segment.tokens)
+            self.output_count += segment.outputs
 
 
 def batch_capacities(settings: Settings, context: int) -> dict[Phase, int]:

@@ -1,21 +1,22 @@
 """Runs Python work on threads that are pinned to CPUs."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 
 _POLL_SECONDS = 0.1
 
 
-@contextmanager
-def pinned(cpu: int) -> Iterator[None]:
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {cpu})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)
+class pinned:
+    def __init__(self, cpu: int) -> None:
+        self._cpu = cpu
+
+    def __enter__(self) -> None:
+        self._before = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {self._cpu})
+
+    def __exit__(self, *exception: object) -> None:
+        os.sched_setaffinity(0, self._before)
 
 
 def run_pinned(

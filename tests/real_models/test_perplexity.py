@@ -62,3 +62,11 @@ def test_a_small_emulated_gpu_stays_within_one_percent_of_the_cpu(models, prose)
         ours = perplexity(model, text, gpu_layers="all", expert_cache="auto")
     print(f"On an emulated GPU: {ours:.4f} against {(on_the_cpu := perplexity(model, text)):.4f}")
     assert ours == pytest.approx(on_the_cpu, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["granite-Q8_0", "smollm2-Q8_0"])
+def test_a_quantised_cache_is_within_one_percent(models, prose, name):
+    model = open_model(models / f"{name}.gguf")
+    halves, codes = (perplexity(model, prose.read_text(), kv_type=kv_type) for kv_type in ("f16", "q8_0"))
+    print(f"{name}: {codes:.4f} against {halves:.4f}")
+    assert codes == pytest.approx(halves, rel=0.01)

@@ -37,6 +37,8 @@ class Speculator:
             most_tokens = min(room, generation.tokens_left - 1, UNDOABLE_POSITIONS - len(segment.tokens))
             guesses[generation] = Guess(most_tokens, unread_tokens=len(segment.tokens))
         self.drafter.fill(guesses)
+        if not any(guess.tokens for guess in guesses.values()):
+            return
         lengths = self.costs.choose(list(guesses.values())).lengths
         if not any(lengths):
             return

@@ -1,5 +1,6 @@
 """Pinned threads that run one phase's program together. The caller's own thread is the first of them."""
 
+import ctypes
 import os
 import threading
 from collections import Counter
@@ -23,7 +24,7 @@ from rigtune.engine.machine.arrangement import Arrangement, PinnedThread
 from rigtune.engine.machine.cores import grouped
 from rigtune.engine.machine.memory.pages import PAGE_BYTES
 from rigtune.engine.runtime.batch import Batch
-from rigtune.engine.runtime.cpu.batch_layout import lay_out, rows_by_segment
+from rigtune.engine.runtime.cpu.batch_layout import JobWriter, rows_by_segment
 from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
 from rigtune.engine.runtime.cpu.program import Program
 from rigtune.engine.runtime.memory.regions import Allocator, Region
@@ -76,6 +77,8 @@ class ThreadPool:
         self.steps = any_program.steps
         self._allocate(any_program.buffers.size_bytes, arrangement, allocator)
         self._write_workers(phase, arrangement)
+        self._job_writer = JobWriter(self._job, capacity, loaded)
+        self._post_job = ctypes.CFUNCTYPE(None, ctypes.c_int64)(POST_JOB.address)  # spares each token a look-up
         self._start()
 
     @property
@@ -84,20 +87,11 @@ class ThreadPool:
         return [worker.counters for worker in self._workers]
 
     def run(self, batch: Batch, logits: NDArray[np.float32], timed: bool) -> None:
-        token_ids, segments = lay_out(batch, self._loaded)
-        job = Job(
-            token_ids=token_ids.ctypes.data,
-            token_count=len(token_ids),
-            first_output=len(token_ids) - len(logits),
-            segments=segments.ctypes.data,
-            segment_count=len(segments),
-            logits=logits.ctypes.data,
-            timed=timed,
-        )
-        self._job[0] = job.values()
+        address = ctypes.addressof(ctypes.c_char.from_buffer(logits)) if len(logits) else 0  # quicker than NumPy's way
+        self._job_writer.write(batch, address, timed)
         with pinned(self.threads[0].cpu):
             if batch.segments[0].hidden is None:
-                POST_JOB(self._workers[0].address)
+                self._post_job(self._workers[0].address)
             else:
                 self._run_with_hidden(batch)
 
@@ -122,7 +116,7 @@ class ThreadPool:
         places = list(zip(batch.segments, rows_by_segment(batch), strict=True))
         for segment, rows in places:
             hidden[rows] = segment.hidden
-        POST_JOB(self._workers[0].address)
+        self._post_job(self._workers[0].address)
         for segment, rows in places:
             hidden.take(rows, axis=0, out=segment.hidden)
 
