@@ -89,6 +89,12 @@ benchmark-soak: .venv/installed-dev
 benchmark-scale: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.scale --models="$(MODELS)" $(ARGS)
 
+benchmark-clients: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.clients --llama-cpp="$(LLAMA_CPP)" "$(MODELS)/smollm2-Q8_0.gguf" $(ARGS)
+
+benchmark-speculation: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.speculation --models="$(MODELS)" $(ARGS)
+
 benchmark-watching: .venv/installed
 	PYTHONPATH=tests xvfb-run -a -s "-screen 0 2560x1440x24" $(BIN)/python -m benchmarks.watching $(ARGS)
 

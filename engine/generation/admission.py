@@ -52,8 +52,9 @@ class Admission:
                 self._try_to_admit(generation)
 
     def tokens_before_checkpoint(self, generation: Generation) -> int:
-        end = min(self._checkpoints[generation], default=len(generation.tokens))
-        return end - len(generation.sequence.tokens)
+        length = len(generation.sequence.tokens)
+        ahead = (position for position in self._checkpoints[generation] if position > length)
+        return min(ahead, default=len(generation.tokens)) - length
 
     def checkpoint_if_due(self, generation: Generation) -> None:
         checkpoints = self._checkpoints[generation]

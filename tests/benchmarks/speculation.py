@@ -16,7 +16,7 @@ from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.text.tokenizer import load_tokenizer
 
 TEXTS = {
-    "edit": '''Fix the spelling of "quantitty" in this code, and keep all the rest. Reply with the whole code.
+    "edit": """Fix the spelling of "quantitty" in this code, and keep all the rest. Reply with the whole code.
 
 ```python
 def total_price(items, tax_rate):
@@ -36,7 +36,7 @@ def cheapest_item(items):
     if not items:
         raise ValueError("An empty order has no cheapest item")
     return min(items, key=lambda item: item.unit_price)
-```''',
+```""",
     "prose": "Write a short story about a lighthouse keeper who finds a message in a bottle.",
 }
 

@@ -9,6 +9,7 @@ from rigtune.engine.model.kv_layout import CHUNK_POSITIONS
 from rigtune.engine.runtime.memory.blocks import BlockKind, Ids
 
 Tokens = NDArray[np.int32]
+MOST_PREFIXES = 256  # each request looks through them all
 
 
 def common_length(first: ArrayLike, second: ArrayLike) -> int:
@@ -45,6 +46,8 @@ class PrefixCache:
             for old in [old for old in self.prefixes if common_length(old.tokens, prefix.tokens) == len(old.tokens)]:
                 self._remove(old)
         self.prefixes.append(prefix)
+        if len(self.prefixes) > MOST_PREFIXES:
+            self._remove(self.prefixes[0])
 
     def covering(self, tokens: Tokens) -> Prefix | None:
         """The one that would make a prefix of these tokens needless."""

@@ -8,6 +8,8 @@ from rigtune.engine.plan.operands import Rope
 from rigtune.engine.plan.operations import Attention
 from rigtune.engine.runtime.memory.weights import Vectors
 
+_RUN_POSITIONS = 256
+
 
 def rope_tables(plan: Plan, context: int, vectors: Vectors) -> dict[Rope, NDArray[np.float32]]:
     """Each is [context][2][pairs]: a position's cosines, then its sines."""
@@ -19,9 +21,11 @@ def _table(rope: Rope, context: int, vectors: Vectors) -> NDArray[np.float32]:
     radians = np.array(rope.radians_per_position)
     if rope.divisors:
         radians /= vectors[rope.divisors][0, : len(radians)]
-    positions = np.arange(context)
+    # Turning each run's first angle on by complex products is several times quicker than so many cosines and sines.
+    turns = rope.magnitude * np.exp(1j * np.outer(np.arange(_RUN_POSITIONS), radians))
     table = np.empty((context, 2, len(radians)), np.float32)
-    for pair, step in enumerate(radians):
-        table[:, 0, pair] = rope.magnitude * np.cos(positions * step)
-        table[:, 1, pair] = rope.magnitude * np.sin(positions * step)
+    for first in range(0, context, _RUN_POSITIONS):
+        run = turns[: context - first] * np.exp(1j * first * radians)
+        table[first : first + _RUN_POSITIONS, 0] = run.real
+        table[first : first + _RUN_POSITIONS, 1] = run.imag
     return table

@@ -20,6 +20,7 @@ from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.text.tokenizer import load_tokenizer
 from support.answering import ENDLESS, run_all, with_a_vocabulary
 from support.forward import worst_nmse
+from support.gpus import GIB, emulating
 from support.models import DATA, random_model, reference, some_tokens
 from support.variants import PREDICTING_MODELS, model_file, predicting, variant
 
@@ -102,6 +103,20 @@ def test_answers_are_the_same_with_drafts_as_without(name, way, eager, tmp_path)
     drafted = answer(file, some_questions(), speculate=way, draft=draft, parallel=3)
     assert outcomes(drafted) == outcomes(answer(file, some_questions()))
     assert 0 < acceptance(drafted) < 1
+
+
+@pytest.mark.parametrize("way", ["lookup", "mtp"])
+def test_on_a_gpu_too(way, eager, tmp_path):
+    model = reference("qwen35")[0]
+    model.tensors["output.weight"][1][8:] = 0
+    file = with_a_vocabulary(model, tmp_path)
+    prompt = [5, 6, 7, 7, 6] * 4
+    questions = [Question(prompt + [5] * count, Sampling(1, seed=1, biases=FEW_TOKENS), limit=10) for count in (1, 2)]
+    with emulating(GIB):
+        drafted = answer(file, questions, speculate=way, gpu_layers="all", parallel=2)
+        assert outcomes(drafted) == outcomes(answer(file, questions, gpu_layers="all"))
+    on_the_cpu = answer(file, questions, speculate=way, parallel=2)
+    assert 0 < acceptance(drafted) == acceptance(on_the_cpu) < 1
 
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen35"])

@@ -9,6 +9,7 @@ from rigtune.engine.measuring.bench import Bench
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.runner import Runner
+from support.machines import made_up_machine
 from support.variants import ALL_MODELS, model_file
 
 
@@ -37,3 +38,15 @@ def test_sequences_that_decode_together_read_dense_weights_once(chat_model):
     assert together["output"] == alone["output"] / 4 > 0
     assert together["attention"] == alone["attention"] > 0
     assert alone["expert down"] / 4 < together["expert down"] < alone["expert down"]  # their tokens differ
+
+
+@pytest.mark.parametrize(("name", "evaluated"), [("small_gemma", 256), ("qwen35", 256), ("qwen4exp", 700)])
+def test_a_depth_of_copies_is_read_like_a_real_one(name, evaluated, pretend):
+    def bytes_read(copies_depth):
+        settings = Settings(context=800, batch=64, threads=3)
+        with Runner(open_model(model_file(name)), settings, topology=made_up_machine(cpu_quota=1.0)) as runner:
+            bench = Bench(runner, Workload(0, 2, depth=700), ignore, copies_depth)
+            assert runner.evaluated_tokens["prompt"] == (evaluated if copies_depth else 700)
+            return {cost.name: cost.read_bytes for cost in bench.measure(1, breakdown=True).breakdown["decode"]}
+
+    assert bytes_read(copies_depth=True) == bytes_read(copies_depth=False)

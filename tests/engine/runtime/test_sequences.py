@@ -98,6 +98,18 @@ def test_whatever_is_done_every_sequence_sees_its_own_tokens_and_no_block_is_los
     assert reused > 5000
 
 
+def test_a_great_many_short_conversations_are_not_all_kept():
+    pool = SequencePool(PoolSize(context=128, sequences=1, blocks=1000), stores=[])
+    for token in range(300):
+        sequence = pool.acquire()
+        pool.prepare(sequence, 1)
+        sequence.tokens.append(token)
+        pool.remember(sequence)
+        pool.release(sequence)
+    assert (pool.usage().prefixes, pool.usage().blocks.free) == (256, 1000 - 256)
+    assert [pool.known_length([token]) for token in (43, 44)] == [0, 1]
+
+
 def test_sequences_that_outgrow_the_pool_are_refused_with_the_remedy(chat_model):
     with Runner(open_model(chat_model), Settings(threads=1, context=128, parallel=2, kv_pool=128)) as runner:
         runner.evaluate(runner.sequences.acquire(), [1])
