@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rigtune.engine.kernels.codegen.records import Address
+from rigtune.engine.kernels.codegen.records import INT_BYTES, Address
 from rigtune.engine.kernels.steps.segments import SegmentView
 from rigtune.engine.kernels.threads.worker import Job
 from rigtune.engine.runtime.batch import Batch
 from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
 
 # Every field of both is a 64-bit integer.
-_JOB = struct.Struct(f"{len(Job.dtype)}q")
-_SEGMENT = struct.Struct(f"{len(SegmentView.dtype)}q")
+_JOB = struct.Struct(f"{Job.dtype.itemsize // INT_BYTES}q")
+_SEGMENT = struct.Struct(f"{SegmentView.dtype.itemsize // INT_BYTES}q")
 
 
 class JobWriter:

@@ -87,7 +87,8 @@ class ThreadPool:
         return [worker.counters for worker in self._workers]
 
     def run(self, batch: Batch, logits: NDArray[np.float32], timed: bool) -> None:
-        address = ctypes.addressof(ctypes.c_char.from_buffer(logits)) if len(logits) else 0  # quicker than NumPy's way
+        # This is quicker than NumPy's way to an address.
+        address = ctypes.addressof(ctypes.c_char.from_buffer(logits.data)) if len(logits) else 0
         self._job_writer.write(batch, address, timed)
         with pinned(self.threads[0].cpu):
             if batch.segments[0].hidden is None:
