@@ -62,7 +62,7 @@ def print_ratio(speeds, above, below):
 def clients(path, options):
     port = free_port()
     peer = [options.llama_cpp / "build/bin/llama-server", "-m", path, "-np", "4", "-c", "8192", "--port", str(port)]
-    peer += ["--threads", options.threads]
+    peer += ["--threads", options.threads, "-fa", options.flash_attention]
     with serving(path, "--no-profile", "--parallel", 4, "--threads", options.threads) as server, asking(peer, port):
         cases = {"One": (server.url, 1), "Four": (server.url, 4), "llama-server's four": (f"127.0.0.1:{port}", 4)}
         speeds = alternate(cases, options.repeats)
@@ -125,6 +125,7 @@ def main():
     parser.add_argument("--models", type=Path, required=True)
     parser.add_argument("--model", default="smollm2-Q8_0")
     parser.add_argument("--threads", default="2")
+    parser.add_argument("--flash-attention", default="off", help="the peer's; off is its faster way on few cores")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", choices=parts)
     options = parser.parse_args()
