@@ -123,7 +123,9 @@ class Service:
         exchange = read_exchange(protocol, await read_body(request), self._model)
         async with self._counting:
             body: Json = {"input_tokens": await asyncio.to_thread(self._prompter.count, exchange.request)}
-        return json_response(body | {"object": "response.input_tokens"} if protocol is Responses else body)
+        if protocol is Responses:
+            body["object"] = "response.input_tokens"
+        return json_response(body)
 
     async def _answer(self, protocol: type[Exchange], request: Request) -> Response:
         exchange = read_exchange(protocol, await read_body(request), self._model)

@@ -27,9 +27,9 @@ class Exchange(ABC):
     protocol: ClassVar[ProtocolName]
     request: Request
 
+    @abstractmethod
     def __init__(self, fields: Json, model: ServedModel) -> None:
         """Read the fields into `request`. Those that are malformed raise ValueError."""
-        self.model = model
 
     @staticmethod
     @abstractmethod

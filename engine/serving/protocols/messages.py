@@ -11,6 +11,7 @@ from rigtune.engine.serving.queueing.outputs import Ending, Output
 from rigtune.engine.serving.refusal import ContextFull, Refusal
 from rigtune.engine.serving.requests import Json
 from rigtune.engine.text.formats import ToolCall
+from rigtune.engine.text.formats.base.conversation import as_object
 
 _STOP_REASONS = {
     "end": "end_turn",
@@ -83,14 +84,17 @@ class Messages(Exchange):
     def _write(self, kind: str, text: str) -> Iterator[bytes]:
         if not self._is_open or self._blocks[-1]["type"] != kind:
             block = {"type": kind, kind: ""}
-            yield from self._start_block(block | {"signature": ""} if kind == "thinking" else block)
+            if kind == "thinking":
+                block["signature"] = ""
+            yield from self._start_block(block)
         self._blocks[-1][kind] += text
         yield self._delta({"type": f"{kind}_delta", kind: text})
 
     def _call(self, call: ToolCall) -> Iterator[bytes]:
         yield from self._start_block({"type": "tool_use", "id": new_id("toolu_"), "name": call.name, "input": {}})
-        self._blocks[-1]["input"] = msgspec.Raw(call.arguments.encode())
-        yield self._delta({"type": "input_json_delta", "partial_json": call.arguments})
+        arguments = as_object(call.arguments)  # the protocol has no place for malformed ones
+        self._blocks[-1]["input"] = arguments
+        yield self._delta({"type": "input_json_delta", "partial_json": msgspec.json.encode(arguments).decode()})
         yield from self._stop_block()
 
     def _end(self, ending: Ending) -> Iterator[bytes]:

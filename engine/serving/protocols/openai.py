@@ -111,7 +111,9 @@ class ChoicesExchange(Exchange):
             self._endings[output.choice] = output
         if self.request.options.stream:
             chunk = self.chunk(output.choice, self.delta(piece), output.logprobs)
-            yield event(chunk | {"timings": timings_of(output)} if isinstance(output, Ending) else chunk)
+            if isinstance(output, Ending):
+                chunk["timings"] = timings_of(output)
+            yield event(chunk)
         else:
             self._logprobs[output.choice] += output.logprobs
         if piece:

@@ -6,6 +6,10 @@ import re
 import anthropic
 import pytest
 
+from rigtune.engine.serving.protocols.exchange import ServedModel
+from rigtune.engine.serving.protocols.messages import Messages
+from rigtune.engine.serving.queueing.outputs import Piece
+from rigtune.engine.text.formats import ToolCall
 from support.stand_in import call
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -65,6 +69,15 @@ def test_an_answer_can_be_held_to_a_schema_or_begun(server, claude):
     begun = message(claude, messages=[*HI, {"role": "assistant", "content": "Hello"}], max_tokens=3)
     assert (begun.content[0].text, begun.stop_reason) == (" th", "max_tokens")
     assert server.prompts[0].endswith("<think></think>") and server.prompts[1].endswith("assistant: Hello")
+
+
+@pytest.mark.parametrize(("arguments", "given"), [('{"a": ', '{"a": '), ("[1]", [1])])
+def test_arguments_that_are_no_object_still_make_a_valid_block(arguments, given):
+    exchange = Messages({"messages": HI}, ServedModel("m", None))
+    _, delta, _ = (
+        json.loads(event.partition(b"data: ")[2]) for event in exchange.add(Piece(0, ToolCall("f", arguments)))
+    )
+    assert json.loads(delta["delta"]["partial_json"]) == exchange.whole()["content"][0]["input"] == {"arguments": given}
 
 
 def test_thinking_ends_at_its_budget(server, claude):

@@ -90,7 +90,18 @@ def prompt_of(model, request):
         ({"keep_alive": "5m", "cache_prompt": True, "n_keep": 4, "options": {"num_ctx": 4096}, "new": [1]}, {}),
         ({"xtc_probability": 0, "xtc_threshold": 0.1, "mirostat": 0, "mirostat_tau": 5, "typical_p": 1.0}, {}),
         ({"dry_multiplier": 0.0, "dry_base": 1.75, "top_n_sigma": -1, "dynatemp_range": 0}, {}),
-        ({"grammar": "", "lora": [], "n_probs": 0, "logit_bias": [], "reasoning_format": "auto", "n": 1.0}, {}),
+        (
+            {
+                "grammar": "",
+                "lora": [],
+                "n_probs": 0,
+                "logprobs": 0,
+                "logit_bias": [],
+                "reasoning_format": "auto",
+                "n": 1.0,
+            },
+            {},
+        ),
         ({"samplers": ["penalties", "dry", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]}, {}),
         ({"samplers": "edskypmxt"}, {}),
         # Other spellings

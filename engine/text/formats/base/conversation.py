@@ -27,11 +27,11 @@ def _normalised(original: Message) -> Message:
 
 
 def _normalised_call(call: dict[str, Any]) -> dict[str, Any]:
-    function = {"name": call["function"]["name"], "arguments": _as_object(call["function"].get("arguments"))}
+    function = {"name": call["function"]["name"], "arguments": as_object(call["function"].get("arguments"))}
     return {"id": call.get("id", ""), "type": "function", "function": function}
 
 
-def _as_object(arguments: Any) -> dict[str, Any]:
+def as_object(arguments: Any) -> dict[str, Any]:
     """Clients send arguments as JSON in a string, and templates go through them by key."""
     if isinstance(arguments, str):
         with suppress(ValueError):
