@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
-from PySide6.QtGui import QFontMetrics
+from PySide6.QtGui import QFontMetrics, QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QTableView
 
 from rigtune.widgets.parts.text import plain_tooltip
@@ -14,6 +14,7 @@ from rigtune.widgets.theme import Tone, theme
 
 _ROW_HEIGHT = 30
 _WIDEST_COLUMN = 320
+_LEAST_CUT_COLUMN = 110
 _ROWS_THAT_SIZE_COLUMNS = 30
 _CELL_PADDING = 24
 _ROLE = Qt.ItemDataRole
@@ -111,6 +112,7 @@ class RowTable(QTableView):
         """A `fitted` table is as tall as its rows. Any other scrolls. The last column takes the spare width."""
         super().__init__()
         self._fitted = fitted
+        self._widths: list[int] = []  # that the columns would like
         self._rows = _Rows(self)
         self.setModel(self._rows)
         self.setAccessibleName(name)
@@ -137,11 +139,17 @@ class RowTable(QTableView):
         self._rows.replace(headings, items, cells_of)
         self._rows.sort(header.sortIndicatorSection(), header.sortIndicatorOrder())
         metrics = QFontMetrics(theme.font(tabular=True))  # the wider of the two
-        for column, heading in enumerate(headings[:-1]):
+        self._widths = []
+        for column, heading in enumerate(headings):
             texts = [heading, *(self.text(row, column) for row in range(min(len(items), _ROWS_THAT_SIZE_COLUMNS)))]
-            self.setColumnWidth(column, min(_WIDEST_COLUMN, _CELL_PADDING + max(map(metrics.horizontalAdvance, texts))))
+            self._widths.append(_CELL_PADDING + max(map(metrics.horizontalAdvance, texts)))
+        self._fit_columns()
         if self._fitted:
-            self.setFixedHeight(header.sizeHint().height() + len(items) * _ROW_HEIGHT)
+            self.setFixedHeight((0 if header.isHidden() else header.sizeHint().height()) + len(items) * _ROW_HEIGHT)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._fit_columns()
 
     def refill(self, headings: Sequence[str], items: Sequence[Any], cells_of: CellsOf) -> None:
         """For figures that change while they are read: as many rows as before keep their selection and widths."""
@@ -160,3 +168,12 @@ class RowTable(QTableView):
         """In the order that they were given."""
         chosen = sorted(self._rows.order[index.row()] for index in self.selectionModel().selectedRows())
         return [self._rows.items[index] for index in chosen]
+
+    def _fit_columns(self) -> None:
+        """When room is short, the widest give way first."""
+        cap = _WIDEST_COLUMN
+        while cap > _LEAST_CUT_COLUMN and sum(min(cap, width) for width in self._widths) > self.viewport().width():
+            cap -= 5
+        for column, width in enumerate(self._widths):
+            is_last = column == len(self._widths) - 1  # which is stretched over the rest
+            self.setColumnWidth(column, min(_LEAST_CUT_COLUMN if is_last else cap, width))

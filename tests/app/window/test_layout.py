@@ -7,7 +7,7 @@ from rigtune.app.window.pages import PAGES
 from rigtune.widgets.parts.buttons import Segmented
 from support import tuning_scenes
 from support.layout import SIZES, layout_faults, unnamed_controls
-from support.window import Script, choose_model, wait_until_idle
+from support.window import PATIENCE_MS, Script, choose_model, wait_until_idle
 
 
 def faults_at_every_size(window):
@@ -40,11 +40,12 @@ def test_every_page_fits_in_each_of_its_views(qtbot, open_window, chat_model):
 
 
 @pytest.mark.parametrize("view", ["summary", "details", "trials"])
-def test_a_result_with_every_finding_fits(open_window, view):
+def test_a_result_with_every_finding_fits(qtbot, open_window, view):
     window = open_window("tune", transport=Script())
     page = window.page("tune")
     page.show_profile(tuning_scenes.profile_with_every_finding(), "Replayed from " + "/a/long/path" * 30)
     page.view.views.choose(view)
+    qtbot.waitUntil(lambda: page.view.details.is_complete, timeout=PATIENCE_MS)
     assert faults_at_every_size(window) == []
 
 

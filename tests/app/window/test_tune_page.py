@@ -145,16 +145,19 @@ def test_prompt_speed_is_shown_apart_and_has_no_memory_limit(page):
 def test_a_gain_within_the_noise_recommends_the_current_settings(page):
     baseline = tuning_scenes.profile().measurements.baseline
     within = {"verdict": "no-difference", "gain": 0.012, "gain_interval": (-0.02, 0.04), "contributions": []}
-    page.show_profile(tuning_scenes.profile(best=baseline, **within), "")
+    page.show_profile(tuning_scenes.profile(best=baseline, ceiling_share=0.5, **within), "")
     assert page.verdict.gain.text() == "No gain" and "Keep the settings" in page.verdict.interval.text()
-    assert "+1.2%" in page.verdict.sentence.text() and not page.view.summary.gains.columns
+    assert "+1.2%" in page.verdict.sentence.text()
+    names = [column.name for column in page.view.summary.gains.columns]
+    assert names == ["Baseline", "Closest challenger", "Memory limit"]
     assert {bar.standing for bar in page.view.summary.candidates.bars} == {"baseline", "tried"}
 
 
-def test_builds_depths_trades_layers_and_changed_answers_are_shown(page):
+def test_builds_depths_trades_layers_and_changed_answers_are_shown(qtbot, page):
     page.show_profile(tuning_scenes.profile_with_every_finding(), "")
     assert "perplexity 6.100 to 6.130" in page.verdict.caution.text()
     page.view.views.choose("details")
+    qtbot.waitUntil(lambda: page.view.details.is_complete, timeout=PATIENCE_MS)
     cards = page.view.details.cards
     assert [row[1] for row in rows_of(cards["Builds"])] == ["Fastest", "Within the noise", "16.0% behind"]
     assert rows_of(cards["Prompts against decoding"])[1][2] == "2.4 read per token written"
@@ -172,6 +175,7 @@ def test_a_profile_of_every_format_is_drawn_and_labelled_replayed(qtbot, page, s
     assert "Replayed from" in page.view.origin.text()
     for view in page.view.views.buttons:
         page.view.views.choose(view)
+        qtbot.waitUntil(lambda: page.view.details.is_complete, timeout=PATIENCE_MS)
         page.grab()
     outcome = read_profile(DATA / "profiles" / sample).measurements
     assert page.view.trials.row_count() == (len(outcome.trials) if outcome else 0)
@@ -185,6 +189,7 @@ def test_a_profile_without_measurements_and_a_broken_one_say_so(qtbot, page, tmp
     assert "not valid TOML" in page.setup.problem.message.text()
     page.show_profile(Profile(settings={"threads": 3}), "")
     assert "no measurements" in page.verdict.sentence.text() and page.export_button.isVisible()
+    qtbot.waitUntil(lambda: page.view.details.is_complete, timeout=PATIENCE_MS)
     assert rows_of(page.view.details.cards["Changed settings"]) == [["Decode threads", "auto", "3"]]
     assert page.view.details.isVisible() and not page.view.summary.progress.isVisible()
 
@@ -204,7 +209,7 @@ def test_a_running_tune_shows_its_stages_and_an_unconfirmed_gain(qtbot, open_win
     ]
     assert page.verdict.gain.text() == "+16%" and "unconfirmed" in page.verdict.interval.text()
     assert not page.serve_button.isVisible() and page.view.summary.progress.plot.x_range == (0, 1800)
-    assert window.header.activity.text() == "Tuning · at most 25 min left"
+    assert window.header.activity.text() == "Tuning · about 25 min left"
 
     page.show_profile(tuning_scenes.profile(), "")
     page.back_button.click()

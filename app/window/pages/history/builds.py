@@ -4,7 +4,7 @@ from PySide6.QtWidgets import QComboBox
 
 from rigtune.engine.tuning.findings import BuildPoint, BuildSeries
 from rigtune.widgets.charts.canvas import format_speed
-from rigtune.widgets.charts.line_chart import LineChart, Plot, Point, Series
+from rigtune.widgets.charts.line_chart import Level, LineChart, Plot, Point, Series
 from rigtune.widgets.parts.badges import Mark
 from rigtune.widgets.parts.cards import Card
 from rigtune.widgets.parts.layouts import column, row
@@ -16,7 +16,7 @@ _CHART_HEIGHT = 130
 class BuildsCard(Card):
     def __init__(self) -> None:
         choice = QComboBox()
-        super().__init__("Speed by build", "oldest first", choice, Mark())
+        super().__init__("Speed by build", "oldest first, with the last change at the right", choice, Mark())
         self.series: list[BuildSeries] = []
         self.choice = choice
         self.choice.setAccessibleName("Model and workload")
@@ -62,4 +62,6 @@ def _plot(measured: list[BuildPoint], speeds: list[float]) -> Plot:
         points.append(Point(index, speed, tip=tip))
         if index == 0 or each.build != measured[index - 1].build:
             ticks.append((index, each.build.partition(" (")[0]))
-    return Plot([Series(points)], (-0.4, len(points) - 0.6), ticks)
+    change = f"{speeds[-1] / speeds[-2] - 1:+.1%}"
+    latest = Level(change, speeds[-1], format_speed(speeds[-1]), "accent", "none")
+    return Plot([Series(points)], (-0.4, len(points) - 0.6), ticks, [latest])

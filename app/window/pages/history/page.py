@@ -10,6 +10,7 @@ from rigtune.app.hosts.command import Command
 from rigtune.app.hosts.job import Job
 from rigtune.app.window.page import Context, Page
 from rigtune.app.window.pages.history.builds import BuildsCard
+from rigtune.app.window.pages.history.preview import Preview
 from rigtune.app.window.pages.history.rows import ComparisonCard, fill_with_runs
 from rigtune.app.window.pages.tune.export_dialog import ExportDialog
 from rigtune.engine.base.units import counted
@@ -35,8 +36,9 @@ class HistoryPage(Page):
         self.summary = ElidedLabel("Reading the history…", tone="soft")
         self.problem = Banner()
         self.table = RowTable("Runs", sortable=True)
-        self.table.setMinimumHeight(130)
+        self.table.setMinimumHeight(180)
         self.comparison = ComparisonCard()
+        self.preview = Preview()
         self.builds = BuildsCard()
         tune = button("Tune a model", context.tune, "primary", "lightning-fill", large=True)
         self.empty = EmptyState("clock-counter-clockwise", "No run is recorded yet", "Each tune is kept here.", tune)
@@ -70,6 +72,7 @@ class HistoryPage(Page):
         self.body.addWidget(self.empty, 1)
         self.body.addWidget(self._runs_card, 1)
         self.body.addWidget(self.comparison, 1)
+        self.body.addWidget(self.preview)
         self.body.addWidget(self.builds)
         self.empty.hide()
 
@@ -130,7 +133,9 @@ class HistoryPage(Page):
         if len(runs) == 2:
             self.comparison.compare(earlier=runs[1], later=runs[0])
         self.builds.setVisible(bool(self.builds.series) and len(runs) != 2)
+        self.preview.setVisible(one is not None)
         if one:
+            self.preview.show_run(one)
             self.builds.follow(one.id)
 
     def _with_whole_profile(self, use: Callable[[Profile, int], object]) -> None:

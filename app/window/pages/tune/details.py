@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
+from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QWidget
 
 from rigtune.app.state.candidates import capitalised, runs_of
@@ -36,16 +37,29 @@ class Details(QWidget):
         super().__init__()
         self.cards: dict[str, Card] = {}  # by title
         self._body = column(spacing=theme.space.gap)
-        self.setLayout(self._body)
+        self._rows: Iterator[list[Card]] = iter(())
+        self._builder = QTimer(self, interval=1)  # a row at a time, since all at once would stall the window
+        self._builder.timeout.connect(self._add_row)
+        self.setLayout(column(self._body, STRETCH, spacing=0))
+
+    @property
+    def is_complete(self) -> bool:
+        return not self._builder.isActive()
 
     def show_run(self, run: TuningRun, phase: Phase) -> None:
         clear(self._body)
         self.cards = {}
-        for cards in _rows_of(run, phase):
-            if cards:
-                self._body.addLayout(row(*((card, 1) for card in cards), spacing=theme.space.gap))
-            self.cards |= {card.title.text(): card for card in cards}
-        self._body.addStretch(1)
+        self._rows = filter(None, _rows_of(run, phase))
+        self._builder.start()
+        self._add_row()
+
+    def _add_row(self) -> None:
+        cards = next(self._rows, [])
+        if not cards:
+            self._builder.stop()
+            return
+        self._body.addLayout(row(*((card, 1) for card in cards), spacing=theme.space.gap))
+        self.cards |= {card.title.text(): card for card in cards}
 
 
 def _rows_of(run: TuningRun, phase: Phase) -> Iterator[list[Card]]:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QDialog, QFileDialog, QListWidget, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QDialog, QFileDialog, QListWidget, QListWidgetItem, QPlainTextEdit, QWidget
 
 from rigtune.app.cli.results.tuning import ExportResult
 from rigtune.app.hosts.background import in_background
@@ -20,6 +20,7 @@ from rigtune.widgets.parts.layouts import column, row
 from rigtune.widgets.parts.text import ElidedLabel
 from rigtune.widgets.theme import theme
 
+_ROW_HEIGHT = 32
 _TITLES = {
     "profile": "Rigtune profile",
     "sh": "Shell script",
@@ -49,7 +50,8 @@ class ExportDialog(QDialog):
         self._texts: dict[str, str] = {}
         self._job: Job | None = None
         self.formats = QListWidget()
-        self.formats.addItems([_TITLES.get(name, name) for name in FORMATS])
+        for name in FORMATS:
+            QListWidgetItem(_TITLES.get(name, name), self.formats).setSizeHint(QSize(0, _ROW_HEIGHT))
         self.formats.setAccessibleName("Format")
         self.formats.setFixedWidth(180)
         self.preview = QPlainTextEdit(readOnly=True, tabChangesFocus=True)

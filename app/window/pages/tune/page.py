@@ -168,19 +168,20 @@ class TunePage(Page):
 
     def _hear(self, event: Event) -> None:
         assert self.latest
+        is_old_news = isinstance(event, Progress) and event.stage == self.latest.doing
         self.latest.take(event)
         if isinstance(event, TrialStarted) and event.budget_seconds:
             self._ends_at = time.monotonic() + event.budget_seconds - event.spent_seconds
             self._clock.start()
             self._show_time_left()
         # Within a trial nothing is redrawn, so that the window does not distort it.
-        is_within_trial = isinstance(event, Progress) and self.latest.current is not None
+        is_within_trial = is_old_news or (isinstance(event, Progress) and bool(self.latest.steps))
         if self.view.run is self.latest and not is_within_trial and not self._redraw.isActive():
             self._redraw.start()
 
     def _show_time_left(self) -> None:
         seconds_left = self._ends_at - time.monotonic() if self._ends_at else 0
-        self.context.state.time_left.set(f"at most {duration(seconds_left)} left" if seconds_left > 0 else "")
+        self.context.state.time_left.set(f"about {duration(seconds_left)} left" if seconds_left > 0 else "")
 
     def _finish(self, tuned: TuneResult) -> None:
         assert self.latest

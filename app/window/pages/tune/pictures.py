@@ -3,6 +3,8 @@
 import math
 from itertools import pairwise
 
+import msgspec
+
 from rigtune.app.state.candidates import Candidate, capitalised, intervals_of, speed_of
 from rigtune.app.state.tuning_run import Step, TuningRun, is_searched
 from rigtune.app.window.pages.tune.wording import stage_name
@@ -59,7 +61,7 @@ def progress_plot(run: TuningRun, phase: Phase) -> Plot:
 def _time_ticks(end: float, has_times: bool) -> list[tuple[float, str]]:
     if not has_times:
         return [(tick, f"{tick:g}" if tick else "trial") for tick in round_ticks(end, 7) if tick.is_integer()]
-    unit_seconds, unit = (60, "min") if end >= 180 else (1, "s")
+    unit_seconds, unit = (60, "min") if end >= 300 else (1, "s")
     *ticks, last = round_ticks(end / unit_seconds, 7)
     return [*((tick * unit_seconds, f"{tick:g}") for tick in ticks), (last * unit_seconds, f"{last:g} {unit}")]
 
@@ -119,39 +121,42 @@ def gain_columns(run: TuningRun) -> list[Column]:
     """In tokens/s where the goal is one phase, and otherwise as a share of the baseline's speed."""
     baseline = run.baseline
     best = run.best
-    if not (baseline and best) or best.settings == baseline.settings:
+    if not (baseline and best):
         return []
     phase = None if run.goal == "request" else Phase(run.goal)
     first = (speed_of(baseline, phase) or 0) if phase else 100.0
-    last = (speed_of(best, phase) or 0) if phase else first * (1 + _final_gain(run, best))
+    unit = "" if phase else "%"
+
+    def value_of(trial: Trial) -> float:
+        if not phase and run.outcome and trial == run.outcome.challenger:  # as the verdict has it, from the pairs
+            return first * (1 + (run.outcome.gain or 0))
+        return first * (1 + (run.gain(trial) or 0))
 
     def figure(value: float) -> str:
-        return format_speed(value) if phase else f"{value:.0f}%"
+        return format_speed(value) + unit
 
     columns = [Column("baseline", 0, first, figure(first), "Baseline", "your settings")]
-    for name, gain in _changes(run):
-        start = columns[-1].end
-        end = start * (1 + gain)
-        sign = "+" if gain >= 0 else "\N{MINUS SIGN}"
-        size = f"{abs(end - start):,.{1 if first >= 10 else 2}f}" + ("" if phase else "%")
-        columns.append(Column("change", start, end, sign + size, capitalised(name)))
-    limit = run.limit_tps if phase == Phase.DECODE else None
-    is_confirmed = bool(run.outcome and run.outcome.verdict == "faster")
-    note = "confirmed" if is_confirmed else "unconfirmed"
-    if limit:
-        note = f"{last / limit:.0%} of the limit"
-    columns.append(Column("result", 0, last, figure(last), "Tuned" if is_confirmed else "Best so far", note))
-    if limit and limit <= _HIGHEST_LIMIT * last:
+    last = value_of(best)
+    limit = value_of(msgspec.structs.replace(best, decode_tps=run.limit_tps)) if run.limit_tps else 0
+    has_limit = last < limit <= _HIGHEST_LIMIT * last
+    if best.settings != baseline.settings:
+        for name, gain in _changes(run):
+            start = columns[-1].end
+            step = f"{start * gain:+,.{1 if first >= 10 else 2}f}{unit}".replace("-", "\N{MINUS SIGN}")
+            columns.append(Column("change", start, start * (1 + gain), step, capitalised(name)))
+        if not run.is_confirmed:
+            columns.append(Column("result", 0, last, figure(last), "Best so far", "unconfirmed"))
+        else:
+            note = f"{last / limit:.0%} of the limit" if has_limit else "confirmed"
+            columns.append(Column("result", 0, last, figure(last), "Tuned", note))
+    elif run.outcome and run.outcome.challenger:
+        closest = value_of(run.outcome.challenger)
+        columns.append(Column("baseline", 0, closest, figure(closest), "Closest challenger", "no sure gain"))
+    if has_limit:
         columns.append(
             Column("limit", last, limit, f"≈ {figure(limit)}", "Memory limit", f"{figure(limit - last)} left")
         )
-    return columns
-
-
-def _final_gain(run: TuningRun, best: Trial) -> float:
-    if run.outcome and run.outcome.verdict == "faster":
-        return run.outcome.gain or 0
-    return run.gain(best) or 0
+    return columns if len(columns) > 1 else []
 
 
 def _changes(run: TuningRun) -> list[tuple[str, float]]:
@@ -171,9 +176,12 @@ def _changes(run: TuningRun) -> list[tuple[str, float]]:
 def contenders_of(run: TuningRun) -> dict[str, Trial]:
     if not (run.baseline and run.best):
         return {}
-    if run.best.settings == run.baseline.settings:
-        return {"Baseline": run.baseline}
-    return {"Baseline": run.baseline, "Tuned" if run.outcome and run.outcome.verdict == "faster" else "Best": run.best}
+    contenders = {"Baseline": run.baseline}
+    if run.best.settings != run.baseline.settings:
+        contenders["Tuned" if run.is_confirmed else "Best"] = run.best
+    elif run.outcome and run.outcome.challenger:
+        contenders["Challenger"] = run.outcome.challenger
+    return contenders
 
 
 def timed_shares(costs: list[StepCost]) -> list[Share]:

@@ -64,10 +64,7 @@ class Summary(QWidget):
         self._show_times(run, phase)
 
     def _show_gains(self, run: TuningRun) -> None:
-        if run.is_running:
-            empty_text = "Nothing has beaten the baseline yet."
-        else:
-            empty_text = "Nothing beat the baseline." if run.baseline else "Nothing was measured."
+        empty_text = "Nothing beat the baseline." if run.is_confirmed else "No change has been taken up yet."
         self.gains.show_columns(pictures.gain_columns(run), empty_text)
         self._gains_card.subtitle.setText(
             f"speed on {goal_of(run)}" if run.goal == "request" else f"{run.goal}, tokens/s"

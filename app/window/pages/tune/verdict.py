@@ -73,7 +73,8 @@ class VerdictCard(Card):
         self._show_gain(_percent(outcome.gain or 0), "accent", f"on {goal_of(run)}, {_interval(outcome)}")
         changes = describe_changes(outcome.baseline.settings, outcome.best.settings)
         hot = "" if outcome.hot_gain is None else f"It holds when hot, at {_percent(outcome.hot_gain)}."
-        self._say(" ".join(filter(None, [f"{capitalised(_shortened(changes))}.", _memory_cost(outcome), hot])), 320)
+        sentences = [_fastest_build(outcome), f"{capitalised(_shortened(changes))}.", _memory_cost(outcome), hot]
+        self._say(" ".join(filter(None, sentences)), 2 * _LONGEST_SENTENCE)
 
     def _show_no_difference(self, run: TuningRun, outcome: Outcome) -> None:
         self.badge.show_text("No difference", "soft", "equals-bold")
@@ -98,6 +99,12 @@ class VerdictCard(Card):
         if not (run.best and run.baseline) or gain is None:
             self._show_gain("\N{EN DASH}", "muted", "")
             self._say(run.notices[-1].message if run.notices else "The baseline is measured first.")
+            return
+        if run.best.settings == run.baseline.settings:
+            self._show_gain("None yet", "soft", f"No change has been taken up for {goal_of(run)}.")
+            self._say(
+                "Your settings lead so far." if run.is_running else "Resume goes on from the trials that are done."
+            )
             return
         self._show_gain(_percent(gain), "soft", f"on {goal_of(run)}, unconfirmed")
         self._say(f"Fastest so far: {describe_changes(run.baseline.settings, run.best.settings)}.")
@@ -131,6 +138,14 @@ def _percent(gain: float) -> str:
 def _interval(outcome: Outcome) -> str:
     low, high = outcome.gain_interval or (0, 0)
     return f"95% interval {_percent(low)} to {_percent(high)}".replace(" ", "\N{NO-BREAK SPACE}")
+
+
+def _fastest_build(outcome: Outcome) -> str:
+    if len(outcome.ranking) < 2:
+        return ""
+    first, second, *_ = outcome.ranking
+    doubt = "" if second.is_surely_behind else f", within the noise of {second.build}"
+    return f"{first.build} leads {len(outcome.ranking)} builds{doubt}."
 
 
 def _memory_cost(outcome: Outcome) -> str:
