@@ -8,7 +8,6 @@ from contextlib import closing
 from pathlib import Path
 
 from rigtune.app.hosts.local import Local
-from rigtune.app.hosts.ssh import Ssh
 from rigtune.app.hosts.transport import Transport
 from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.base.files import RESOURCES
@@ -36,6 +35,8 @@ def open_window(sysroot: Path, scheme: str | None, host_name: str | None, host_p
     check_display()
     if not host_name:
         return _run(sysroot, scheme, Local())
+    from rigtune.app.hosts.ssh import Ssh
+
     with closing(Ssh(host_name, host_program)) as transport:
         return _run(sysroot, scheme, transport)
 

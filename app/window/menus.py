@@ -1,7 +1,6 @@
 """Everything that the frame can do, as actions with their shortcuts."""
 
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt
@@ -117,5 +116,7 @@ class Menus(QMenuBar):
         dialog.open()
 
     def _show_about(self) -> None:
+        from importlib.metadata import version  # slow to import
+
         text = f"Rigtune {version('rigtune')} finds the fastest way to run a GGUF model on one Linux workstation."
         QMessageBox.about(self._window, "About Rigtune", text)
