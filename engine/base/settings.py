@@ -29,6 +29,7 @@ MAX_BATCH = 8192
 MAX_CONTEXT = 2**22
 MAX_PARALLEL = 64
 MAX_LAYERS = 9999
+MAX_PREFETCH_BYTES = 65536
 
 
 def _cores(value: object) -> str:
@@ -113,6 +114,16 @@ class Settings(Declared):
     )
     nodes: str | None = setting(None, "Nodes", "NUMA nodes to use. Default: all that have CPUs.", "LIST", ids)
     huge_pages: bool = setting(True, "Huge pages", "Ask for transparent huge pages.", "on|off", switch)
+    prefetch: int | None = setting(
+        None,
+        "Prefetch",
+        "Bytes ahead of its reading that a thread asks for weights. Default: by the processor.",
+        "N",
+        count(MAX_PREFETCH_BYTES, least=0),
+    )
+    streams: int | None = setting(
+        None, "Streams", "Tiles of weights that a decoding thread reads at once. Default: 1.", "1|2", count(2)
+    )
     batch: int = setting(512, "Batch", "Prompt tokens evaluated together.", "N", count(MAX_BATCH))
     context: int | None = setting(
         None,

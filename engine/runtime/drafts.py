@@ -22,6 +22,8 @@ _SHARED_SETTINGS = (
     "mirror_scope",
     "nodes",
     "huge_pages",
+    "prefetch",
+    "streams",
     "batch",
     "context",
     "parallel",

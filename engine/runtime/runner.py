@@ -14,8 +14,6 @@ from rigtune.engine.base.events import Notice, Report, ignore
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.expert_cache.cache import ExpertCache, imagined_banks
-from rigtune.engine.kernels.codegen.prefetch import Prefetch
-from rigtune.engine.kernels.codegen.target import TARGET
 from rigtune.engine.kernels.library import Kernel, prepare
 from rigtune.engine.machine.arrangement import Arrangement, arrange
 from rigtune.engine.machine.memory.free_memory import FreeMemory, read_free_memory
@@ -28,6 +26,7 @@ from rigtune.engine.runtime.batch import Batch, Pass, Segment
 from rigtune.engine.runtime.cpu.binding.binder import LoadedModel
 from rigtune.engine.runtime.cpu.binding.buffers import padded
 from rigtune.engine.runtime.cpu.program import step_kernels
+from rigtune.engine.runtime.cpu.reading import Reading
 from rigtune.engine.runtime.cpu.thread_pool import POST_JOB, SERVE_JOBS, ThreadPool
 from rigtune.engine.runtime.drafts import find_draft
 from rigtune.engine.runtime.gpu.group import GpuGroup, neighbourhood_of
@@ -45,8 +44,9 @@ from rigtune.engine.runtime.probes.trust import Trust
 Logits = NDArray[np.float32]  # [outputs][vocabulary]
 
 
-def kernels_for(plan: Plan, prefetch: Prefetch = TARGET.prefetch, kv_type: str = "f16") -> list[Kernel]:
-    return [*loading_kernels(plan), *step_kernels(plan, prefetch, KV_FORMATS[kv_type]), POST_JOB, SERVE_JOBS]
+def kernels_for(plan: Plan, settings: Settings) -> list[Kernel]:
+    steps = step_kernels(plan, Reading.of(settings), KV_FORMATS[settings.kv_type])
+    return [*loading_kernels(plan), *steps, POST_JOB, SERVE_JOBS]
 
 
 class Runner:
@@ -58,7 +58,6 @@ class Runner:
         settings: Settings,
         report: Report = ignore,
         topology: Topology | None = None,
-        prefetch: Prefetch = TARGET.prefetch,
         plan: Plan | None = None,
         free: FreeMemory | None = None,
     ) -> None:
@@ -70,7 +69,6 @@ class Runner:
         self.evaluated_tokens = dict.fromkeys(Phase, 0)
         self.pools: dict[Pass, ThreadPool] = {}
         self._report = report
-        self._prefetch = prefetch
         self._probes_cards = plan is None
 
         self._free = free or read_free_memory()  # before the weights take theirs
@@ -166,7 +164,7 @@ class Runner:
         if layout.mixtures and not layout.is_resident:
             banks = layout.banks or imagined_banks(layout.mixtures, self.settings)
             self.expert_cache = ExpertCache(self.model, layout.mixtures, banks, max(self.capacities.values()))
-        kernels = kernels_for(layout.cpu_part, self._prefetch, self.settings.kv_type)
+        kernels = kernels_for(layout.cpu_part, self.settings)
         prepare([*kernels, *loading_kernels(self.plan)], self._report)
         if self._probes_cards:
             self._probe_cards()
@@ -174,7 +172,7 @@ class Runner:
 
     def _probe_cards(self) -> None:
         def open_probe(plan: Plan, settings: Settings) -> Runner:
-            return Runner(self.model, settings, ignore, self.topology, self._prefetch, plan)
+            return Runner(self.model, settings, ignore, self.topology, plan)
 
         for gpu in self.layout.gpus:
             parts = self.layout.parts_on(gpu).values()
@@ -184,7 +182,7 @@ class Runner:
         self.draft: Runner | None = None
         if draft := find_draft(self.model, self.plan, self.settings, self._report):
             free = left_after(self.layout.cpu_part, self.arrangement, self.pool_size, self._free)
-            runner = Runner(draft.model, draft.settings, self._report, self.topology, self._prefetch, draft.plan, free)
+            runner = Runner(draft.model, draft.settings, self._report, self.topology, draft.plan, free)
             self.draft = self._running.enter_context(runner)
 
     def _load_weights(self) -> None:
@@ -214,7 +212,7 @@ class Runner:
                 states=store.states,
                 rope_tables=ropes,
                 expert_cache=self.expert_cache,
-                prefetch=self._prefetch,
+                reading=Reading.of(self.settings),
                 mailboxes=self.gpus.mailboxes[kind],
                 gpu_wait_ns=self.gpus.waited_ns,
             )

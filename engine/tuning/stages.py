@@ -19,6 +19,7 @@ class TrialStage(StrEnum):
     CORES = "cores"
     BATCH = "batch"
     HUGE_PAGES = "huge pages"
+    READING = "reading"  # the distance of prefetches, and the number of streams
     FLASH_ATTENTION = "flash attention"
     LAZY_LOADING = "lazy loading"
     SPECULATION = "speculation"

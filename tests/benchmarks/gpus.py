@@ -17,8 +17,8 @@ COLUMNS = ("Prompt tokens/s", "Decode tokens/s", "A token over the time to read 
 
 
 def figures(model, flags, ceiling_bytes_per_second):
-    decoding = result_of("bench", model, "--no-profile", *flags, "-p", 0, "-n", 128, "--breakdown")
-    prompting = result_of("bench", model, "--no-profile", *flags, "-p", 512, "-n", 0)
+    decoding = result_of("bench", model, *flags, "-p", 0, "-n", 128, "--breakdown")
+    prompting = result_of("bench", model, *flags, "-p", 512, "-n", 0)
     reading_seconds = sum(cost["read_bytes"] for cost in decoding["breakdown"]["decode"]) / ceiling_bytes_per_second
     return (
         prompting["prompt_tps"],

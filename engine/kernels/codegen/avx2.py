@@ -21,7 +21,12 @@ class Avx2(InstructionSet):
     def dot_product(self, zeros: Value, code_bits: int) -> DotProduct:
         return _PairwiseDotProduct(zeros, code_bits, self)
 
-    def dot_product_registers(self, code_bits: int) -> int:
+    def operands(self, codes: Value, code_bits: int) -> list[Value]:
+        if self.operand_count(code_bits) == 1:
+            return [codes]
+        return [codes & each_byte(15), (codes >> 4) & each_byte(15)]
+
+    def operand_count(self, code_bits: int) -> int:
         return 2 if _goes_in_as_nibbles(code_bits) else 1
 
     def look_up(self, levels: tuple[int, ...], codes: Value) -> Value:
@@ -49,17 +54,15 @@ class _PairwiseDotProduct(DotProduct):
     def __init__(self, zeros: Value, code_bits: int, instructions: Avx2) -> None:
         super().__init__(zeros)
         self._instructions = instructions
-        self._as_nibbles = _goes_in_as_nibbles(code_bits)
-        largest_code = 15 if self._as_nibbles else 2**code_bits - 1
+        largest_code = 15 if _goes_in_as_nibbles(code_bits) else 2**code_bits - 1
         self._most_narrow_terms = (2**15 - 1) // (2 * MAX_ACTIVATION_CODE * largest_code)
         self._narrow_sums: list[Value] = []  # of the whole codes, or of the low nibbles and then the high ones
         self._narrow_terms = 0
 
-    def add(self, codes: Value, activations: Value) -> None:
-        parts = [codes & each_byte(15), (codes >> 4) & each_byte(15)] if self._as_nibbles else [codes]
-        words = codes.bits_as(I16).type
+    def add(self, operands: list[Value], activations: Value) -> None:
+        words = activations.bits_as(I16).type
         instruction = self._instructions.multiply_add_bytes
-        pairs = [call(instruction, words, part.bits_as(I8), activations.bits_as(I8)) for part in parts]
+        pairs = [call(instruction, words, part.bits_as(I8), activations.bits_as(I8)) for part in operands]
         if self._narrow_sums:
             pairs = [_opaque(total + pair) for total, pair in zip(self._narrow_sums, pairs, strict=True)]
         self._narrow_sums = pairs

@@ -10,16 +10,18 @@ from rigtune.engine.kernels.codegen.staging import I8, Value, call
 class Avx512Vnni(Avx512):
     name = "avx512-vnni"
     features = Avx512.features | {"+avx512vnni"}
+    has_idle_pipes = True
 
     def dot_product(self, zeros: Value, code_bits: int) -> DotProduct:
         return _VnniDotProduct(zeros)
 
-    def dot_product_registers(self, code_bits: int) -> int:
+    def operand_count(self, code_bits: int) -> int:
         return 1
 
 
 class _VnniDotProduct(DotProduct):
-    def add(self, codes: Value, activations: Value) -> None:
+    def add(self, operands: list[Value], activations: Value) -> None:
+        [codes] = operands
         if llvmlite.binding.llvm_version_info[0] >= 22:  # the operands became vectors of bytes
             codes = codes.bits_as(I8)
             activations = activations.bits_as(I8)

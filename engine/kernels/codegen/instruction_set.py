@@ -18,9 +18,9 @@ class DotProduct:
     def __init__(self, zeros: Value) -> None:
         self._total = zeros
 
-    def add(self, codes: Value, activations: Value) -> None:
-        """Each 32-bit lane of both holds four codes."""
-        codes = codes.bits_as(I16)
+    def add(self, operands: list[Value], activations: Value) -> None:
+        """Each 32-bit lane of all of them holds four codes."""
+        codes = operands[0].bits_as(I16)
         activations = activations.bits_as(I16)
         of_even_bytes = (codes & 255) * (activations << 8).shift_signed(8)
         of_odd_bytes = (codes >> 8) * activations.shift_signed(8)
@@ -41,13 +41,18 @@ class InstructionSet:
     lanes: ClassVar[int] = 8  # 32-bit lanes in a register
     accumulators: ClassVar[int] = 4  # registers that a matrix product may fill with running sums
     tokens: ClassVar[int] = 2  # the most tokens that it multiplies at once
+    has_idle_pipes: ClassVar[bool] = False  # which shift and mask beside the products, at no cost
 
     def dot_product(self, zeros: Value, code_bits: int) -> DotProduct:
         """Start a sum of products with weight codes of this width."""
         return DotProduct(zeros)
 
-    def dot_product_registers(self, code_bits: int) -> int:
-        """How many of the accumulators such a sum takes."""
+    def operands(self, codes: Value, code_bits: int) -> list[Value]:
+        """Return weight codes in the form that such a sum takes them."""
+        return [codes]
+
+    def operand_count(self, code_bits: int) -> int:
+        """How many those are. The sum takes as many of the accumulators."""
         return 1
 
     def gather(self, table: tuple[int, ...], indices: Value) -> Value:

@@ -157,6 +157,13 @@ class Variable:
         self._builder.store(value.llvm, self._storage)
 
 
+def stack_memory(near: Value, size_bytes: int) -> Pointer:
+    """It starts on a cache line, and lasts as long as the kernel's call."""
+    memory = cgutils.alloca_once(near.builder, I8, size_bytes)
+    memory.align = 64
+    return Pointer(near.builder, memory)
+
+
 def constant(near: Value | Pointer, element: Type, number: float, lanes: int = 0) -> Value:
     """`near` is any value of the function that is being written."""
     scalar = Value(near.builder, element(number))

@@ -1,6 +1,7 @@
 """The steps that multiply by weights.
 
 A task is one tile times one run of rows: up to 128 neighbouring tokens, or as many of one expert's assignments.
+With two streams, it is a tile from each half of the matrix.
 """
 
 from rigtune.engine.kernels import vectors
@@ -20,8 +21,8 @@ _PRODUCT_BYTES = FLOAT_BYTES * TILE_ROWS  # of one tile times one row
 _OUT_ROWS = 0  # int64[MAX_RUN_ROWS]: the run's rows of the output
 _INPUTS = _OUT_ROWS + INT_BYTES * MAX_RUN_ROWS  # Address[MAX_RUN_ROWS]: the activations for each
 _PRODUCTS = _INPUTS + INT_BYTES * MAX_RUN_ROWS  # float32[MAX_RUN_ROWS][32]
-_UP_PRODUCTS = _PRODUCTS + _PRODUCT_BYTES * MAX_RUN_ROWS  # the same
-SCRATCH_BYTES = _UP_PRODUCTS + _PRODUCT_BYTES * MAX_RUN_ROWS
+_OTHER_PRODUCTS = _PRODUCTS + _PRODUCT_BYTES * MAX_RUN_ROWS  # the same, of a second tile
+SCRATCH_BYTES = _OTHER_PRODUCTS + _PRODUCT_BYTES * MAX_RUN_ROWS
 
 
 class Matrix(Record):
@@ -34,6 +35,8 @@ class Matrix(Record):
     columns: int
     padded_rows: int  # of the whole matrix
     multiply: Address  # the tile product for its weight type
+    multiply_pair: Address  # the same for two streams, or none
+    tasks: int  # for each run: its tiles, or half of them
     reads_codes: bool  # and not floats
     bias: Address  # float32[experts][padded_rows], or none
     activation: int
@@ -87,12 +90,29 @@ def _list_inputs(
 
 
 @compiled
-def _multiply_tile(
-    worker: Worker, matrix: Matrix, expert: int, tile: int, count: int, scratch: Address, products: Address
-) -> None:
-    address = matrix.address + (expert * matrix.tiles + tile) * matrix.tile_bytes
-    call_at(matrix.multiply, (address, matrix.columns, scratch + _INPUTS, count, products, _PRODUCT_BYTES))
-    worker.read_bytes += matrix.tile_bytes
+def _tile_address(matrix: Matrix, expert: int, tile: int) -> Address:
+    return matrix.address + (expert * matrix.tiles + tile) * matrix.tile_bytes
+
+
+@compiled
+def _multiply_tile(matrix: Matrix, tile: Address, count: int, scratch: Address, products: Address) -> None:
+    call_at(matrix.multiply, (tile, matrix.columns, scratch + _INPUTS, count, products, _PRODUCT_BYTES))
+
+
+@compiled
+def _multiply_both(matrix: Matrix, tile: Address, other: Address, count: int, scratch: Address) -> None:
+    products = scratch + _PRODUCTS
+    other_products = scratch + _OTHER_PRODUCTS
+    if count == 1:
+        codes = ints_at(scratch + _INPUTS)[0]
+        call_at(matrix.multiply_pair, (tile, other, matrix.columns, codes, products, other_products))
+    else:
+        _multiply_tile(matrix, tile, count, scratch, products)
+        _multiply_tile(matrix, other, count, scratch, other_products)
+
+
+@compiled
+def _add_bias(matrix: Matrix, expert: int, tile: int, count: int, products: Address) -> None:
     if matrix.bias:
         bias = matrix.bias + FLOAT_BYTES * (expert * matrix.padded_rows + (matrix.first_tile + tile) * TILE_ROWS)
         for row in range(count):
@@ -109,7 +129,7 @@ class Part(Record):
 class ProjectArguments(Record):
     source: BufferView  # [tokens, or their assignments][heads * a matrix's columns]
     parts: Address  # Part[]
-    tiles: int  # of all the parts
+    tasks: int  # of all the parts, for each run
     heads: int  # more than 1 for a stack of matrices, which lie as experts do
     runs: Runs
     scale: float
@@ -121,21 +141,40 @@ _part_at = viewer(Part)
 _PART_BYTES = Part.dtype.itemsize
 
 
+@compiled
+def _write_results(
+    worker: Worker, args: ProjectArguments, part: Part, expert: int, head: int, tile: int, count: int, products: Address
+) -> None:
+    matrix = part.matrix
+    worker.read_bytes += matrix.tile_bytes
+    _add_bias(matrix, expert + head, tile, count, products)
+    if args.scale != 1:
+        vectors.scale(products, products, args.scale, count * TILE_ROWS)
+    activate(products, matrix.activation, matrix.limit, count * TILE_ROWS)
+    column = head * matrix.padded_rows + (matrix.first_tile + tile) * TILE_ROWS
+    for row in range(count):
+        product = products + row * _PRODUCT_BYTES
+        out_row = ints_at(worker.private + args.scratch + _OUT_ROWS)[row]
+        if args.accumulate:
+            vectors.add_scaled(float_address(worker, part.out, out_row, column), product, 1.0, TILE_ROWS)
+        else:
+            write_row(worker, part.out, out_row, column, product, TILE_ROWS)
+
+
 def project(worker: Worker, args: ProjectArguments) -> None:
     scratch = worker.private + args.scratch
-    products = scratch + _PRODUCTS
     # Neighbouring tasks mostly have the same rows, which are then not listed again.
     listed_run = -1
     listed_part = -1
     expert = 0
     head = 0
     count = 0
-    task = first_task(worker, worker.matrix_group, _run_count(worker, args.runs) * args.heads * args.tiles)
+    task = first_task(worker, worker.matrix_group, _run_count(worker, args.runs) * args.heads * args.tasks)
     while task >= 0:
-        run, tile = divmod(task, args.tiles)
+        run, tile = divmod(task, args.tasks)
         part = args.parts
-        while tile >= _part_at(part).matrix.tiles:
-            tile -= _part_at(part).matrix.tiles
+        while tile >= _part_at(part).matrix.tasks:
+            tile -= _part_at(part).matrix.tasks
             part += _PART_BYTES
         matrix = _part_at(part).matrix
         out = _part_at(part).out
@@ -146,18 +185,14 @@ def project(worker: Worker, args: ProjectArguments) -> None:
             listed_run = run
             listed_part = part
 
-        _multiply_tile(worker, matrix, expert + head, tile, count, scratch, products)
-        if args.scale != 1:
-            vectors.scale(products, products, args.scale, count * TILE_ROWS)
-        activate(products, matrix.activation, matrix.limit, count * TILE_ROWS)
-        column = head * matrix.padded_rows + (matrix.first_tile + tile) * TILE_ROWS
-        for row in range(count):
-            product = products + row * _PRODUCT_BYTES
-            out_row = ints_at(scratch + _OUT_ROWS)[row]
-            if args.accumulate:
-                vectors.add_scaled(float_address(worker, out, out_row, column), product, 1.0, TILE_ROWS)
-            else:
-                write_row(worker, out, out_row, column, product, TILE_ROWS)
+        address = _tile_address(matrix, expert + head, tile)
+        other = tile + matrix.tasks
+        if other < matrix.tiles:
+            _multiply_both(matrix, address, _tile_address(matrix, expert + head, other), count, scratch)
+            _write_results(worker, args, _part_at(part), expert, head, other, count, scratch + _OTHER_PRODUCTS)
+        else:
+            _multiply_tile(matrix, address, count, scratch, scratch + _PRODUCTS)
+        _write_results(worker, args, _part_at(part), expert, head, tile, count, scratch + _PRODUCTS)
         task = next_task(worker, worker.matrix_group)
 
 
@@ -173,7 +208,7 @@ class GatedProjectArguments(Record):
 def gated_project(worker: Worker, args: GatedProjectArguments) -> None:
     scratch = worker.private + args.scratch
     gates = scratch + _PRODUCTS
-    ups = scratch + _UP_PRODUCTS
+    ups = scratch + _OTHER_PRODUCTS
     read_other_forms = args.gate.reads_codes != args.up.reads_codes
     listed_run = -1
     expert = 0
@@ -185,11 +220,19 @@ def gated_project(worker: Worker, args: GatedProjectArguments) -> None:
             expert, count = _list_out_rows(worker, args.runs, run, scratch)
             _list_inputs(worker, args.source, args.out, args.gate, 0, count, scratch)
             listed_run = run
-        _multiply_tile(worker, args.gate, expert, tile, count, scratch, gates)
-        if read_other_forms:
-            _list_inputs(worker, args.source, args.out, args.up, 0, count, scratch)
-        _multiply_tile(worker, args.up, expert, tile, count, scratch, ups)
+        gate = _tile_address(args.gate, expert, tile)
+        up = _tile_address(args.up, expert, tile)
+        if args.gate.multiply_pair and args.gate.multiply_pair == args.up.multiply_pair:
+            _multiply_both(args.gate, gate, up, count, scratch)
+        else:
+            _multiply_tile(args.gate, gate, count, scratch, gates)
+            if read_other_forms:
+                _list_inputs(worker, args.source, args.out, args.up, 0, count, scratch)
+            _multiply_tile(args.up, up, count, scratch, ups)
+        worker.read_bytes += args.gate.tile_bytes + args.up.tile_bytes
 
+        _add_bias(args.gate, expert, tile, count, gates)
+        _add_bias(args.up, expert, tile, count, ups)
         activate(gates, args.gate.activation, args.gate.limit, count * TILE_ROWS)
         activate(ups, args.up.activation, args.up.limit, count * TILE_ROWS)
         vectors.scale_by_weights(gates, gates, 1.0, ups, count * TILE_ROWS)

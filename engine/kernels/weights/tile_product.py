@@ -1,48 +1,35 @@
 """The one matrix product: a tile of 32 rows times any number of activation rows, for every layout.
 
-A strip is the rows of a tile that one register holds, and is named by its first row.
+However many rows share a call, each gets the same operations in the same order, and so the same bits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
+from functools import partial
 
 from rigtune.engine.kernels.codegen import simd
 from rigtune.engine.kernels.codegen.prefetch import Prefetch
-from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, HALF_BYTES, INT_BYTES, Address
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address
 from rigtune.engine.kernels.codegen.simd import LANES
-from rigtune.engine.kernels.codegen.staging import (
-    F32,
-    I8,
-    I16,
-    I32,
-    I64,
-    Int,
-    Pointer,
-    Value,
-    Variable,
-    constant,
-    each_byte,
-    loop,
-    staged,
-)
+from rigtune.engine.kernels.codegen.staging import F32, I32, I64, Int, Pointer, Value, Variable, constant, loop, staged
 from rigtune.engine.kernels.codegen.target import TARGET
-from rigtune.engine.kernels.weights.code_books import book, final_codes
+from rigtune.engine.kernels.weights.panel import PANEL_SUB_BLOCKS, Panel
+from rigtune.engine.kernels.weights.tile_reading import QUAD_BYTES, PackedSubBlock, SubBlock
 from rigtune.engine.model.layouts import (
     CODES_BYTES,
     CODES_HALF_SUMS,
     CODES_SCALE,
     CODES_SUM,
-    HALF_FIELD_BYTES,
     LAYOUTS,
     QUADS_PER_SUB_BLOCK,
+    SUB_BLOCK_COLUMNS,
     TILE_ROWS,
     CodeLayout,
     FloatLayout,
 )
 
-_QUAD_BYTES = 4
+_PASSES_WORTH_A_PANEL = 2
 
 
 def tile_product(type_index: int, l1_ahead_bytes: int, l2_ahead_bytes: int, paced: int) -> Callable[..., None]:
@@ -55,13 +42,27 @@ def tile_product(type_index: int, l1_ahead_bytes: int, l2_ahead_bytes: int, pace
     return kernel
 
 
+def pair_product(type_index: int, l1_ahead_bytes: int, l2_ahead_bytes: int, paced: int) -> Callable[..., None]:
+    def kernel(tile: Address, other: Address, columns: int, codes: Address, out: Address, other_out: Address) -> None:
+        """Two quantised tiles times one row. Some processors read two streams of memory faster than one."""
+        _multiply_pair(type_index, l1_ahead_bytes, l2_ahead_bytes, paced, tile, other, columns, codes, out, other_out)
+
+    return kernel
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The rows of activations of one call, and where their results go."""
+
+    inputs: Pointer
+    out: Pointer
+    out_stride_bytes: Value
+
+
 @dataclass(frozen=True)
 class _Pass:
-    """One pass along a tile's columns, for as many tokens and strips as the registers hold."""
+    """One pass along some of a tile's columns, for as many tokens and strips as the registers hold."""
 
-    tile: Pointer
-    columns: Value
-    prefetch: Prefetch
     sources: list[Pointer]  # [token]
     strips: list[Value]
     totals: list[list[Variable]]  # [token][strip]
@@ -82,34 +83,82 @@ def _multiply(
 ) -> None:
     name, layout = list(LAYOUTS.items())[type_index]
     prefetch = Prefetch(l1_ahead_bytes, l2_ahead_bytes, bool(paced))
-    registers = 1 if isinstance(layout, FloatLayout) else TARGET.dot_product_registers(layout.code_bits)
-    tokens = TARGET.tokens
+    rows = _Rows(inputs, out, out_stride_bytes)
+    registers = 1
     done = count.like(0)
+    if isinstance(layout, CodeLayout):
+        registers = TARGET.operand_count(layout.code_bits)
+        if layout.index_bits or not TARGET.has_idle_pipes:
+            whole_passes = count // TARGET.tokens
+            done = done.where(whole_passes < _PASSES_WORTH_A_PANEL, whole_passes * TARGET.tokens)
+            _multiply_by_panels(name, layout, tile, columns, rows, done)
+
+    tokens = TARGET.tokens
     while tokens:  # as many tokens at once as fit in registers, then the remainder in halves
-        rows = min(TILE_ROWS, LANES * TARGET.accumulators // (tokens * registers))
         covered = (count - done) // tokens * tokens
-        with loop(covered, tokens) as first_token, loop(count.like(TILE_ROWS), rows) as first_row:
-            indices = [done + first_token + token for token in range(tokens)]
-            sources = [Pointer.at((inputs + index * INT_BYTES).load(I64)) for index in indices]
-            strips = [first_row + row for row in range(0, rows, LANES)]
-            totals = [[Variable(constant(tile, F32, 0.0, LANES)) for _ in strips] for _ in sources]
-            work = _Pass(tile, columns, prefetch, sources, strips, totals)
+        with _passes(rows, done, covered, tokens, registers) as work:
             if isinstance(layout, FloatLayout):
-                _sum_floats(layout, work)
+                _sum_floats(layout, tile, columns, prefetch, work)
             else:
-                _sum_codes(name, layout, work)
-            for index, token_totals in zip(indices, totals, strict=True):
-                for strip, total in zip(strips, token_totals, strict=True):
-                    (out + index * out_stride_bytes + strip * FLOAT_BYTES).store(total.value)
+                _sum_codes(name, layout, columns, prefetch, {tile: work})
         done += covered
         tokens //= 2
 
 
-def _sum_floats(layout: FloatLayout, work: _Pass) -> None:
+@staged
+def _multiply_pair(
+    type_index: int,
+    l1_ahead_bytes: int,
+    l2_ahead_bytes: int,
+    paced: int,
+    tile: Pointer,
+    other: Pointer,
+    columns: Int,
+    codes: Pointer,
+    out: Pointer,
+    other_out: Pointer,
+) -> None:
+    name, layout = list(LAYOUTS.items())[type_index]
+    assert isinstance(layout, CodeLayout)
+    strips = [columns.like(row) for row in range(0, TILE_ROWS, LANES)]
+    zeros = constant(tile, F32, 0.0, LANES)
+    tiles = {each: _Pass([codes], strips, [[Variable(zeros) for _ in strips]]) for each in (tile, other)}
+    _sum_codes(name, layout, columns, Prefetch(l1_ahead_bytes, l2_ahead_bytes, bool(paced)), tiles)
+    for results, work in zip((out, other_out), tiles.values(), strict=True):
+        for strip, total in zip(strips, work.totals[0], strict=True):
+            (results + strip * FLOAT_BYTES).store(total.value)
+
+
+@contextmanager
+def _passes(
+    rows: _Rows, first: Value, count: Value, tokens: int, registers: int, starts_afresh: Value | None = None
+) -> Iterator[_Pass]:
+    """Repeat the body for each few tokens and strips. Totals start afresh, or go on from the results so far."""
+    tile_rows = min(TILE_ROWS, LANES * TARGET.accumulators // (tokens * registers))
+    zeros = constant(first, F32, 0.0, LANES)
+    with loop(count, tokens) as first_token, loop(count.like(TILE_ROWS), tile_rows) as first_row:
+        indices = [first + first_token + token for token in range(tokens)]
+        sources = [Pointer.at((rows.inputs + index * INT_BYTES).load(I64)) for index in indices]
+        strips = [first_row + row for row in range(0, tile_rows, LANES)]
+        results = [
+            [rows.out + index * rows.out_stride_bytes + strip * FLOAT_BYTES for strip in strips] for index in indices
+        ]
+
+        def start_of(result: Pointer) -> Value:
+            return zeros if starts_afresh is None else zeros.where(starts_afresh, result.load(F32, LANES))
+
+        totals = [[Variable(start_of(result)) for result in of_token] for of_token in results]
+        yield _Pass(sources, strips, totals)
+        for of_token, token_totals in zip(results, totals, strict=True):
+            for result, total in zip(of_token, token_totals, strict=True):
+                result.store(total.value)
+
+
+def _sum_floats(layout: FloatLayout, tile: Pointer, columns: Value, prefetch: Prefetch, work: _Pass) -> None:
     column_bytes = layout.tile_bytes(1)
-    with loop(work.columns) as column:
-        start = work.tile + column * column_bytes
-        work.prefetch.ahead_of(start, column_bytes)
+    with loop(columns) as column:
+        start = tile + column * column_bytes
+        prefetch.ahead_of(start, column_bytes)
         weights = [simd.load_floats(layout, start + strip * layout.weight_bytes, LANES) for strip in work.strips]
         for source, token_totals in zip(work.sources, work.totals, strict=True):
             activation = (source + column * FLOAT_BYTES).load(F32)
@@ -117,98 +166,72 @@ def _sum_floats(layout: FloatLayout, work: _Pass) -> None:
                 total.value = simd.fma(weight, activation, total.value)
 
 
-def _sum_codes(name: str, layout: CodeLayout, work: _Pass) -> None:
-    with loop(work.columns // layout.block_columns) as block_index:
-        block = work.tile + block_index * layout.block_bytes
-        work.prefetch.ahead_of(block, layout.block_header_bytes)
-        with loop(work.columns.like(layout.sub_blocks_per_block)) as sub_block_index:
-            sub_block = block + layout.block_header_bytes + sub_block_index * layout.sub_block_bytes
-            offset = (block_index * layout.sub_blocks_per_block + sub_block_index) * CODES_BYTES
-            activations = [source + offset for source in work.sources]
-            for group in range(layout.groups_per_sub_block):
-                _sum_group(name, layout, work, block, sub_block, group, activations)
+def _sum_codes(name: str, layout: CodeLayout, columns: Value, prefetch: Prefetch, tiles: dict[Pointer, _Pass]) -> None:
+    """Several tiles take turns, a sub-block each."""
+    with loop(columns // layout.block_columns) as block_index:
+        blocks = [tile + block_index * layout.block_bytes for tile in tiles]
+        for block in blocks:
+            prefetch.ahead_of(block, layout.block_header_bytes)
+        with loop(columns.like(layout.sub_blocks_per_block)) as index:
+            for block, work in zip(blocks, tiles.values(), strict=True):
+                start = block + layout.block_header_bytes + index * layout.sub_block_bytes
+                before_quad = partial(prefetch.ahead_of, start, layout.sub_block_bytes, turns=QUADS_PER_SUB_BLOCK)
+                packed = PackedSubBlock(name, layout, block, start)
+                _add_sub_block(layout, packed, block_index * layout.sub_blocks_per_block + index, work, before_quad)
 
 
-def _sum_group(
-    name: str,
-    layout: CodeLayout,
-    work: _Pass,
-    block: Pointer,
-    sub_block: Pointer,
-    group: int,
-    activations: list[Pointer],
+def _multiply_by_panels(
+    name: str, layout: CodeLayout, tile: Pointer, columns: Value, rows: _Rows, count: Value
 ) -> None:
-    """Sum the products of a group's codes as integers, and then apply its scales once."""
-    zeros = constant(sub_block, I32, 0, LANES)
-    dots = [[TARGET.dot_product(zeros, layout.code_bits) for _ in work.strips] for _ in activations]
+    panel = Panel(layout, count)
+    # The next panel's weights arrive while the tokens pass over this one.
+    prefetch = Prefetch(l1_ahead_bytes=0, l2_ahead_bytes=layout.tile_bytes(PANEL_SUB_BLOCKS * SUB_BLOCK_COLUMNS))
+    sub_blocks = (columns // SUB_BLOCK_COLUMNS).where(count.like(0) < count, 0)
+    with loop(sub_blocks, PANEL_SUB_BLOCKS) as first:
+        left = sub_blocks - first
+        held = left.where(left < PANEL_SUB_BLOCKS, PANEL_SUB_BLOCKS)
+        with loop(held) as index:
+            packed = PackedSubBlock.of(name, layout, tile, first + index)
+            prefetch.ahead_of(
+                packed.start + -layout.block_header_bytes, layout.block_header_bytes + layout.sub_block_bytes
+            )
+            panel.fill(index, packed)
+        registers = TARGET.operand_count(layout.code_bits)
+        with _passes(rows, count.like(0), count, TARGET.tokens, registers, first < 1) as work, loop(held) as index:
+            _add_sub_block(layout, panel.sub_block(index), first + index, work)
+
+
+def _add_sub_block(
+    layout: CodeLayout,
+    weights: SubBlock,
+    index: Value,
+    work: _Pass,
+    before_quad: Callable[[int], None] = lambda quad: None,
+) -> None:
+    """Sum the products of each group's codes as integers, and then apply its scales once."""
+    activations = [source + index * CODES_BYTES for source in work.sources]
+    zeros = constant(index, I32, 0, LANES)
     quads_per_group = layout.group_columns // 4
-    for quad in range(group * quads_per_group, (group + 1) * quads_per_group):
-        work.prefetch.ahead_of(sub_block, layout.sub_block_bytes, quad, QUADS_PER_SUB_BLOCK)
-        if 4 * quad % layout.index_columns == 0:
-            entries = [_load_book_entry(name, layout, sub_block, strip, quad) for strip in work.strips]
-        codes = [
-            final_codes(name, _load_planes(layout, sub_block + strip * _QUAD_BYTES, quad), entry, quad)
-            for strip, entry in zip(work.strips, entries, strict=True)
-        ]
-        for token_codes, token_dots in zip(activations, dots, strict=True):
-            in_every_lane = (token_codes + _QUAD_BYTES * quad).load(I32).spread(LANES)
-            for strip_codes, dot in zip(codes, token_dots, strict=True):
-                dot.add(strip_codes, in_every_lane)
+    for group in range(layout.groups_per_sub_block):
+        dots = [[TARGET.dot_product(zeros, layout.code_bits) for _ in work.strips] for _ in activations]
+        for quad in range(group * quads_per_group, (group + 1) * quads_per_group):
+            before_quad(quad)
+            operands = [weights.operands(strip, quad) for strip in work.strips]
+            for token_codes, token_dots in zip(activations, dots, strict=True):
+                in_every_lane = (token_codes + QUAD_BYTES * quad).load(I32).spread(LANES)
+                for of_strip, dot in zip(operands, token_dots, strict=True):
+                    dot.add(of_strip, in_every_lane)
 
-    factors = sub_block + group * layout.group_factor_bytes
-    scales = [_load_scales(layout, block, factors, strip) for strip in work.strips]
-    sum_offset = CODES_SUM if layout.groups_per_sub_block == 1 else CODES_HALF_SUMS + FLOAT_BYTES * group
-    for token_codes, token_dots, token_totals in zip(activations, dots, work.totals, strict=True):
-        activation_scale = (token_codes + CODES_SCALE).load(F32)
-        minus_sum = (token_codes + sum_offset).load(F32)
-        for (scale, minimum), dot, total in zip(scales, token_dots, token_totals, strict=True):
-            scaled = dot.total().convert("sitofp", F32) * activation_scale
-            total.value = simd.fma(scaled, scale, simd.fma(minimum, minus_sum, total.value))
-
-
-def _load_bytes(field: Pointer) -> Value:
-    return field.load(I8, LANES).convert("zext", I32)
-
-
-def _load_book_entry(name: str, layout: CodeLayout, sub_block: Pointer, strip: Value, quad: int) -> Value | None:
-    if not layout.index_bits:
-        return None
-    place = 4 * quad // layout.index_columns
-    index = _load_bytes(sub_block + (layout.indices_offset + place * TILE_ROWS) + strip)
-    if width := layout.high_index_bits:
-        field, shift = divmod(place * width, 8)
-        high = _load_bytes(sub_block + (layout.high_bits_offset + field * TILE_ROWS) + strip)
-        index |= (high << (8 - shift)) & ((2**width - 1) << 8)
-    return TARGET.gather(book(name), index)
-
-
-def _load_planes(layout: CodeLayout, sub_block: Pointer, quad: int) -> Value | None:
-    def piece(offset: int, shift: int, width: int, place: int) -> Value:
-        word = (sub_block + offset).load(I32, LANES)
-        moved = word >> (shift - place) if shift >= place else word << (place - shift)
-        return moved & each_byte((2**width - 1) << place)
-
-    return reduce(or_, (piece(*where) for where in layout.pieces(quad))) if layout.planes else None
-
-
-def _load_scales(layout: CodeLayout, block: Pointer, factors: Pointer, strip: Value) -> tuple[Value, Value]:
-    """Return scale and minimum such that a weight of this group is scale * code - minimum."""
-
-    def factor(index: int) -> Value | float:
-        if layout.factor_bits == 8:
-            return (factors + strip + index * TILE_ROWS).load(I8, LANES).convert("sext", I32).convert("sitofp", F32)
-        if layout.odd_factors:
-            shift = (strip // 16 * 4).convert("trunc", I32)
-            halved = (_load_bytes(factors + strip % 16) >> shift) & 15
-            return ((halved << 1) | 1).convert("sitofp", F32)
-        if layout.factor_bits == 4:
-            return ((_load_bytes(factors + strip) >> 4 * index) & 15).convert("sitofp", F32)
-        return 1.0
-
-    if layout.exponent_scale:
-        scale = simd.from_exponents((block + strip).load(I8, LANES))
-    else:
-        scale = simd.from_halves((block + strip * HALF_BYTES).load(I16, LANES)) * factor(0) * float(layout.unit)
-    if layout.minimums:
-        return scale, simd.from_halves((block + HALF_FIELD_BYTES + strip * HALF_BYTES).load(I16, LANES)) * factor(1)
-    return scale, scale * float(layout.zero_code)
+        scales = [weights.scales(strip, group) for strip in work.strips]
+        sum_offset = CODES_SUM if layout.groups_per_sub_block == 1 else CODES_HALF_SUMS + FLOAT_BYTES * group
+        for token_codes, token_dots, token_totals in zip(activations, dots, work.totals, strict=True):
+            step = (token_codes + CODES_SCALE).load(F32)
+            minus_sum = (token_codes + sum_offset).load(F32).spread(LANES)
+            for (scale, minimum), dot, total in zip(scales, token_dots, token_totals, strict=True):
+                products = dot.total().convert("sitofp", F32)
+                if minimum is None:
+                    total.value = simd.fma(
+                        simd.fma(products, step, minus_sum * float(layout.zero_code)), scale, total.value
+                    )
+                else:
+                    total.value = simd.fma(products * step, scale, simd.fma(minimum, minus_sum, total.value))

@@ -6,20 +6,25 @@ from typing import Any, NamedTuple
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.expert_cache.kernels import log
 from rigtune.engine.expert_cache.policy import LEARN
-from rigtune.engine.kernels.codegen.prefetch import Prefetch
 from rigtune.engine.kernels.codegen.records import table_of
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps import embedding, matmul, recurrence, routing, rows, transfers
 from rigtune.engine.kernels.steps.attention import decode, indexer, prompt
 from rigtune.engine.kernels.threads.worker import Step
-from rigtune.engine.kernels.weights.tile_product import tile_product
+from rigtune.engine.kernels.weights.tile_product import pair_product, tile_product
 from rigtune.engine.model.kv_layout import KvFormat
 from rigtune.engine.plan import operations
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.transfers import Receive, Send
 from rigtune.engine.runtime.cpu.binding.attention import bind_attention, bind_index, kv_kernels
 from rigtune.engine.runtime.cpu.binding.binder import Binder, LoadedModel
-from rigtune.engine.runtime.cpu.binding.products import bind_combine, bind_gated_project, bind_project, bind_route
+from rigtune.engine.runtime.cpu.binding.products import (
+    bind_combine,
+    bind_gated_project,
+    bind_project,
+    bind_route,
+    reads_in_pairs,
+)
 from rigtune.engine.runtime.cpu.binding.recurrence import bind_convolve, bind_delta_rule
 from rigtune.engine.runtime.cpu.binding.rows import (
     bind_agreement,
@@ -33,6 +38,7 @@ from rigtune.engine.runtime.cpu.binding.rows import (
     bind_take_hidden,
 )
 from rigtune.engine.runtime.cpu.binding.transfers import bind_receive, bind_send
+from rigtune.engine.runtime.cpu.reading import Reading
 
 
 class _Binding(NamedTuple):
@@ -72,9 +78,12 @@ _BINDINGS = {
 }
 
 
-def step_kernels(plan: Plan, prefetch: Prefetch, kv_format: KvFormat) -> list[Kernel]:
+def step_kernels(plan: Plan, reading: Reading, kv_format: KvFormat) -> list[Kernel]:
+    prefetch = reading.prefetch
     steps = [Kernel(step) for operation in plan.operations for step in _BINDINGS[type(operation)].steps]
     products = [Kernel(tile_product, matrix.type, prefetch) for _, matrix in plan.products()]
+    paired = [matrix for _, matrix in plan.products() if reads_in_pairs(matrix, reading)]
+    products += [Kernel(pair_product, matrix.type, prefetch) for matrix in paired]
     of_the_cache = filter(None, kv_kernels(kv_format, prefetch)) if plan.attentions else []
     return [*steps, *products, *of_the_cache]
 

@@ -14,6 +14,7 @@ from rigtune.engine.tuning.search.space import BOTH_PHASES, Stage, ThreadCounts,
 from rigtune.engine.tuning.stages import TrialStage
 
 _BATCHES = (512, 256, 1024, 128, 2048, 64)
+_PREFETCH_BYTES = (1024, 3072, 8192)
 _MAX_NODES_TRIED_ALONE = 4  # beyond that they are alike, and one per socket stands for the rest
 
 
@@ -37,6 +38,7 @@ class EmbeddedSpace:
             Stage(TrialStage.CORES, self.core_sets),
             Stage(TrialStage.BATCH, self.batches, (Phase.PROMPT,)),
             Stage(TrialStage.HUGE_PAGES, lambda settings: [replace(settings, huge_pages=not settings.huge_pages)]),
+            Stage(TrialStage.READING, self.ways_of_reading, (Phase.DECODE,)),
             # Last, since its trials read real text, which is slower and less even.
             Stage(TrialStage.SPECULATION, self._other_speculations),
         ]
@@ -49,7 +51,7 @@ class EmbeddedSpace:
         cores = "physical" if settings.cores == "smt" else settings.cores
         if phase == Phase.DECODE:
             return replace(settings, cores=cores, batch_threads=None, batch=1, stream_from="auto")
-        return replace(settings, cores=cores, threads=None)
+        return replace(settings, cores=cores, threads=None, streams=None, prefetch=None)
 
     def full_context_tokens(self, settings: Settings) -> int:
         return 0  # the whole KV cache is counted before loading
@@ -99,6 +101,11 @@ class EmbeddedSpace:
             return []
         unset = replace(settings, threads=None, batch_threads=None)
         return [self.resolved(replace(unset, cores=cores)) for cores in ("performance", "physical")]
+
+    def ways_of_reading(self, settings: Settings) -> list[Settings]:
+        """Each is compiled anew, so they are few."""
+        other_streams = replace(settings, streams=None if settings.streams == 2 else 2)
+        return [other_streams, *(replace(settings, prefetch=distance) for distance in _PREFETCH_BYTES)]
 
     def batches(self, settings: Settings) -> list[Settings]:
         # A batch longer than the test prompt would measure the same as one that just holds it.

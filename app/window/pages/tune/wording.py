@@ -15,6 +15,7 @@ STAGE_PURPOSES = {
     TrialStage.PLACEMENT: "Which nodes hold the weights",
     TrialStage.LOAD_MODE: "Mapping the file, or reading it",
     TrialStage.EXPERT_CACHE: "How many experts the GPUs keep",
+    TrialStage.READING: "How far ahead each thread reads, and in how many streams",
     TrialStage.GPU_SPLIT: "How the layers are shared among the GPUs",
     TrialStage.THREADS: "How many decode, and how many read prompts",
     TrialStage.CORES: "Which CPUs the threads run on",

@@ -133,7 +133,7 @@ def _attention_arguments(b: Binder, op: Attention, results: Buffer, query_count:
 
 def _kv_view(b: Binder, op: Attention) -> chunks.KvView:
     cache = b.loaded.kv_cache
-    kernels = kv_kernels(cache.format, b.loaded.prefetch)
+    kernels = kv_kernels(cache.format, b.loaded.reading.prefetch)
     return chunks.KvView(
         first_entry=cache.first_entry(op),
         is_quantised=cache.format.is_quantised,
@@ -154,7 +154,7 @@ def bind_index(b: Binder, op: Index) -> None:
     context = b.loaded.context
     whole_blocks = context // op.sparsity.block_positions
     state_offset_bytes = b.loaded.states.offset_bytes(op)
-    kernels = kv_kernels(F16, b.loaded.prefetch)
+    kernels = kv_kernels(F16, b.loaded.reading.prefetch)
     arguments = indexer.IndexArguments(
         query=b.read(op.query),
         key=b.read(op.key),

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.expert_cache.cache import ExpertCache
-from rigtune.engine.kernels.codegen.prefetch import Prefetch
 from rigtune.engine.kernels.codegen.records import Address, Record, Scratch
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps.buffers import SHARED, BufferView
@@ -20,6 +19,7 @@ from rigtune.engine.plan.operands import Buffer, Rope
 from rigtune.engine.plan.operations import Operation
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.cpu.binding.buffers import Buffers
+from rigtune.engine.runtime.cpu.reading import Reading
 from rigtune.engine.runtime.memory.kv_cache import KvCache
 from rigtune.engine.runtime.memory.mailboxes import Mailboxes
 from rigtune.engine.runtime.memory.states import States
@@ -40,7 +40,7 @@ class LoadedModel:
     states: States
     rope_tables: dict[Rope, NDArray[np.float32]]
     expert_cache: ExpertCache | None
-    prefetch: Prefetch
+    reading: Reading
     mailboxes: Mailboxes
     gpu_wait_ns: NDArray[np.int64]  # one counter
 

@@ -1,15 +1,18 @@
 """Binds matrix products, and the routing that divides them among the experts that no GPU has cached."""
 
+from rigtune.engine.base.units import ceil_div
 from rigtune.engine.expert_cache.kernels import log
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address, table_of
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps import matmul, routing
-from rigtune.engine.kernels.weights.tile_product import tile_product
+from rigtune.engine.kernels.weights.tile_product import pair_product, tile_product
 from rigtune.engine.model.layouts import tile_bytes
 from rigtune.engine.plan.operands import Linear, Routing
 from rigtune.engine.plan.operations import Combine, GatedProject, Operation, Project, Route
+from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.cpu.binding.binder import Binder
 from rigtune.engine.runtime.cpu.binding.buffers import padded, reads_codes
+from rigtune.engine.runtime.cpu.reading import Reading
 
 
 def bind_project(b: Binder, op: Project) -> None:
@@ -17,7 +20,7 @@ def bind_project(b: Binder, op: Project) -> None:
     arguments = matmul.ProjectArguments(
         source=b.read(op.source),
         parts=b.keep(table_of(parts)),
-        tiles=sum(part.matrix.tiles for part in parts),
+        tasks=sum(part.matrix.tasks for part in parts),
         heads=op.heads,
         runs=_runs(b, op.routing),
         scale=op.scale,
@@ -97,9 +100,15 @@ def _cache_slots(b: Binder, op: Operation) -> Address:
     return b.loaded.expert_cache.slots_address(op.layer)
 
 
+def reads_in_pairs(matrix: Tensor, reading: Reading) -> bool:
+    return reading.streams == 2 and reads_codes(matrix)
+
+
 def _matrix(b: Binder, linear: Linear) -> matmul.Matrix:
     weights = b.loaded.weights
     held = weights.home_layouts[b.home].slices[linear.weight]
+    is_paired = b.decoding and reads_in_pairs(linear.weight, b.loaded.reading)
+    prefetch = b.loaded.reading.prefetch
     return matmul.Matrix(
         address=weights.regions[b.home].address + held.offset_bytes,
         first_tile=held.tiles.start,
@@ -107,7 +116,9 @@ def _matrix(b: Binder, linear: Linear) -> matmul.Matrix:
         tile_bytes=tile_bytes(linear.weight),
         columns=linear.weight.columns,
         padded_rows=padded(linear.weight.rows),
-        multiply=Kernel(tile_product, linear.weight.type, b.loaded.prefetch).address,
+        multiply=Kernel(tile_product, linear.weight.type, prefetch).address,
+        multiply_pair=Kernel(pair_product, linear.weight.type, prefetch).address if is_paired else 0,
+        tasks=ceil_div(len(held.tiles), 2) if is_paired else len(held.tiles),
         reads_codes=reads_codes(linear.weight),
         bias=b.vector(linear.bias),
         activation=linear.activation,

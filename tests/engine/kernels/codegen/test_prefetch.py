@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from rigtune import Settings
+from rigtune.engine.base.phase import Phase
 from rigtune.engine.kernels.codegen import prefetch
 from rigtune.engine.kernels.codegen.prefetch import Prefetch
-from rigtune.engine.kernels.codegen.target import TARGET
 from rigtune.engine.model.file import open_model
-from rigtune.engine.runtime.runner import Runner, kernels_for
+from rigtune.engine.runtime.batch import Batch, Segment
+from rigtune.engine.runtime.runner import Runner
 from support.models import random_model, some_tokens
 
 
@@ -36,15 +37,17 @@ def test_a_line_may_come_by_way_of_l2(asked):
     assert asked == [(2048, 2), (512, 1)]
 
 
-def test_one_process_can_run_another_prefetch_with_the_same_logits(tmp_path):
-    model = open_model(random_model(types=["F16"]).write(tmp_path / "m.gguf"))
-    logits, addresses = [], []
-    for style in (TARGET.prefetch, Prefetch(192, 704, paced=True)):
-        with Runner(model, Settings(), prefetch=style) as runner:
-            logits.append(runner.evaluate(runner.sequences.acquire(), some_tokens(9), outputs=9))
-            (product,) = {kernel for kernel in kernels_for(runner.plan, style) if kernel.prefetch}
-            attention = next(step for step in runner.pools["prompt"].steps if step.name == "attention")
-            assert attention.arguments["attention"]["cache"]["multiply"] == product.address
-            addresses.append(product.address)
+@pytest.mark.parametrize("asked_for", [{"prefetch": 704}, {"streams": 2}], ids=str)
+def test_one_process_can_read_in_another_way_with_the_same_logits(asked_for, tmp_path):
+    model = random_model("qwen3moe", ["Q8_0"], width=96, heads=3, kv_heads=1, experts=4, bias=True)  # three tiles
+    file, tokens = open_model(model.write(tmp_path / "m.gguf")), some_tokens(9)
+    logits, kernels = [], []
+    for settings in (Settings(threads=1), Settings(threads=1, **asked_for)):
+        with Runner(file, settings) as runner:
+            sequence = runner.sequences.acquire()
+            alone = runner.evaluate(sequence, tokens[:1])
+            logits.append(np.vstack([alone, runner.run(Batch(Phase.DECODE, [Segment(sequence, tokens[1:], 8)]))]))
+            gated = next(step for step in runner.pools["decode"].steps if step.name == "expert gate, up")
+            kernels.append(gated.arguments["gate"][["multiply", "multiply_pair"]].tolist())
     np.testing.assert_array_equal(*logits)
-    assert addresses[0] != addresses[1]
+    assert kernels[0] != kernels[1]

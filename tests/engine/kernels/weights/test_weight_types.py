@@ -103,7 +103,7 @@ def test_products_are_right_and_the_same_in_any_company(type_name):
     raw, activations = random_weights(type_name, (TILE_ROWS, COLUMNS), random), whole_activations(23, random)
     together = multiply(type_name, raw, activations)
     np.testing.assert_allclose(together, activations @ dequantise(raw, type_name).T, rtol=0, atol=0.02)
-    for count in range(1, 18):
+    for count in range(1, 23):
         np.testing.assert_array_equal(multiply(type_name, raw, activations[-count:]), together[-count:])
 
 
@@ -113,7 +113,7 @@ def test_extreme_codes_do_not_overflow(type_name, byte):
     block_weights, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type_name]]
     blocks = np.full((TILE_ROWS * COLUMNS // block_weights, block_bytes), byte, np.uint8)
     set_scales(blocks, type_name, np.ones(len(blocks)))
-    raw, activations = blocks.reshape(TILE_ROWS, -1), np.array([[127] * COLUMNS, [-127] * COLUMNS] * 8)[:15]
+    raw, activations = blocks.reshape(TILE_ROWS, -1), np.array([[127] * COLUMNS, [-127] * COLUMNS] * 12)[:23]
     np.testing.assert_allclose(
         multiply(type_name, raw, activations), activations @ dequantise(raw, type_name).T, rtol=1e-5
     )
