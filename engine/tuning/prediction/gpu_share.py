@@ -16,7 +16,7 @@ from rigtune.engine.tuning.prediction.demand import Demand
 from rigtune.engine.tuning.prediction.findings import CardUse, GpuUse
 from rigtune.engine.tuning.prediction.rates.cards import Card
 
-_CONTEXT_BYTES = 2**29  # that the driver takes of a card, roughly
+_DRIVERS_SHARE = 0.02  # of a card's memory, roughly
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def rough_share(demand: Demand, settings: Settings, cards: tuple[Card, ...]) -> 
     """From a summary alone, on cards that nothing else uses, as if they were one."""
     if not cards or not settings.asks_for_a_gpu:
         return GpuShare()
-    room_bytes = sum(max(0, usable_bytes(card.memory_bytes - _CONTEXT_BYTES)) for card in cards)
+    room_bytes = sum(max(0, usable_bytes(round(card.memory_bytes * (1 - _DRIVERS_SHARE)))) for card in cards)
     work_bytes = len(cards) * settings.batch * demand.activation_bytes_per_token
     is_sized = settings.expert_cache not in ("off", "auto")
     cache_bytes = min(demand.expert_bytes, size_in_bytes(settings.expert_cache, demand.expert_bytes)) if is_sized else 0
