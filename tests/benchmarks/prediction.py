@@ -25,8 +25,14 @@ def main():
             for name, runs in pairs.items():
                 arguments = (options.models / f"{name}.gguf", "-d", options.depth)
                 runs.append((result_of("predict", *arguments), result_of("bench", *arguments)))
+                _show(name, runs[-1:])
+    print("Medians of predicted / measured tokens/s, and of the error:")
     for name, runs in pairs.items():
-        print(f"{name:16}", *(_comparison(runs, phase) for phase in ("decode", "prompt")), sep="   ")
+        _show(name, runs)
+
+
+def _show(name, runs):
+    print(f"{name:16}", *(_comparison(runs, phase) for phase in ("decode", "prompt")), sep="   ", flush=True)
 
 
 def _comparison(runs, phase):
