@@ -126,6 +126,8 @@ def _fetch(shard: _Shard, meter: _Meter) -> None:
             fcntl.flock(partial, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
             raise RigtuneError(f"{shard.file.name} is being downloaded already. Wait for that to end.") from error
+        except OSError:  # a cluster's file system may have no locks. The checksum still tells of a collision
+            pass
         partial.seek(0)
         digest = hashlib.file_digest(partial, "sha256")
         while partial.tell() < shard.size_bytes:

@@ -37,6 +37,8 @@ def test_a_folder_is_added_and_its_models_are_tuned_and_served(qtbot, open_windo
     window = open_window("models", size=(1024, 640))
     page = window.page("models")
     assert page.library.empty.isVisible() and str(home / ".ollama/models") in page.library.empty.message.text()
+    settle()
+    assert layout_faults(window) == []
 
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *arguments: str(folder))
     page.ask_for_folder()

@@ -44,7 +44,9 @@ class ModelsPage(Page):
         self.downloads = Downloads(context.host, self)
         remedies = (
             button("Add a folder…", self.ask_for_folder, "primary"),
-            button("Search Hugging Face", self.search_hub),
+            button("Choose a file…", context.ask_for_model),
+            button("Search the hub", self.search_hub),
+            button("Tune a synthetic model", self._tune_built_in, tip="Its weights are random: only its speed counts"),
         )
         self.library = LibraryCard(context.preferences, *remedies)
         self.card = ModelCard()
@@ -225,6 +227,10 @@ class ModelsPage(Page):
     def _tune(self) -> None:
         if self._use():
             self.context.tune()
+
+    def _tune_built_in(self) -> None:
+        self.context.choose_model("")
+        self.context.tune()
 
     def _serve(self) -> None:
         measured = self._selected.measured if self._selected else None

@@ -24,7 +24,7 @@ from rigtune.engine.tuning.prediction.prediction import explained, prediction_of
 from rigtune.engine.tuning.prediction.predictor import Predictor
 from rigtune.engine.tuning.prediction.rates import calibration
 from rigtune.engine.tuning.prediction.rates.cards import Card
-from rigtune.engine.tuning.prediction.rates.known import Rates, remembered_rates
+from rigtune.engine.tuning.prediction.rates.known import CardRates, Rates, remembered_rates
 from rigtune.engine.tuning.prediction.rates.learning import completed
 from rigtune.engine.tuning.prediction.trials import Trials
 from support.commands import refusal_of, result_of
@@ -201,6 +201,7 @@ def test_rates_of_the_first_format_are_read():
     shutil.copytree(DATA / "library/rates", Records(TWO_SOCKETS, ignore).folder)
     rates = remembered_rates(TWO_SOCKETS, ignore)
     assert (rates.products["Q4_K"].bytes_per_second, rates.layer.decode_seconds) == (28e9, 9e-6)
+    assert next(Records(TWO_SOCKETS, ignore).newest_first(CardRates)).applied_to(RTX_3090).bytes_per_second == 700e9
 
 
 def test_the_command_reads_a_cut_off_file_and_imports_no_numba(tmp_path):
