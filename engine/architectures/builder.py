@@ -44,6 +44,8 @@ class Builder:
         self.logits = Buffer("logits", self.find("token_embd.weight").rows)
         self.epsilon = self.number("attention.layer_norm_rms_epsilon")
         self._blocks = self.count("block_count")
+        if self._blocks >= 2**32:  # llama.cpp counts them in 32 bits
+            raise self.inconsistent(f"it claims {self._blocks} layers")
         self.layers = range(self._blocks - self.count("nextn_predict_layers", 0))  # the others only draft tokens
         if not self.option("attention.causal", bool, True):
             raise unsupported("attention that is not causal")

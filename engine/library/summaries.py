@@ -45,7 +45,7 @@ class _Stored(msgspec.Struct):
 def summarise(model: ModelFile) -> Summary:
     def number(key: str) -> int | None:
         value = model.metadata.get(f"{model.architecture}.{key}")
-        return value if isinstance(value, int) and value > 0 else None
+        return int(value) if isinstance(value, int) and value > 0 else None
 
     demand = None
     with suppress(InputError):

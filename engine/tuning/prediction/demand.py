@@ -151,8 +151,8 @@ def _attending(attention: Attention) -> Layer:
         kv_values=attention.kv_heads * head_columns,
         borrows_kv=not attention.stores,
         attention_products=attention.heads * head_columns,
-        window=attention.window,
-        reach=sparsity.blocks_kept * sparsity.block_positions if sparsity else attention.window,
+        window=int(attention.window),
+        reach=sparsity.blocks_kept * sparsity.block_positions if sparsity else int(attention.window),
     )
 
 
@@ -194,7 +194,7 @@ def _attending_by_keys(model: ModelFile, numbers: Hyperparameters, layer: int) -
     keys = max(0, numbers.columns("key", layer))
     values = max(0, numbers.columns("value", layer))
     is_latent = numbers.get("attention.key_length_mla")  # it reads its values from its keys
-    window = max(0, numbers.window(layer))
+    window = max(0, int(numbers.window(layer)))
     return Layer(
         kv_values=keys if is_latent else keys + values,
         borrows_kv=layer >= numbers.get("block_count", layer + 1) - numbers.get("attention.shared_kv_layers"),
@@ -225,8 +225,8 @@ def _assembled(
         order=[kinds[layer] for layer in layers],
         output=output,
         expert_share=used / experts if 0 < used <= experts else 1.0,
-        width=max(0, numbers.get("embedding_length")),
-        trained_context=max(0, numbers.get("context_length")),
+        width=max(0, int(numbers.get("embedding_length"))),
+        trained_context=max(0, int(numbers.get("context_length"))),
         activation_bytes_per_token=activation_bytes,
         unsupported_reason=unsupported_reason,
     )

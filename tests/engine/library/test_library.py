@@ -5,19 +5,23 @@ import json
 import os
 import random
 import shutil
+from contextlib import suppress
+from dataclasses import replace
 
 import gguf
 import msgspec
 import pytest
 
 from rigtune.engine.base.errors import InputError
+from rigtune.engine.base.files import json_bytes
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.library import scan
 from rigtune.engine.library.naming import name_and_quant
+from rigtune.engine.library.summaries import Summary, summarise
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.model.file import open_model
 from support.commands import events_in_process
-from support.models import DATA, random_model
+from support.models import DATA, random_model, reference
 from support.predicting import made_up_rates, remember, tuned, write_header
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -156,6 +160,15 @@ def test_no_damage_to_a_header_stops_the_scan(tmp_path, architecture):
             file.write(damaged)
             file.truncate(2**26)
     assert len(listed("--dir", tmp_path)) == 300
+
+
+@pytest.mark.parametrize("value", [True, -1, 2**63, 1.5, "many"])
+def test_no_value_of_a_key_makes_an_entry_that_the_window_cannot_read(tmp_path, value):
+    sound = open_model(reference("gemma4")[0].write(tmp_path / "m.gguf"))
+    for key in sound.metadata:
+        with suppress(InputError):
+            summary = summarise(replace(sound, metadata=sound.metadata | {key: value}))
+            assert msgspec.json.decode(json_bytes(summary), type=Summary) == summary
 
 
 def test_a_name_that_is_not_utf8_is_listed(tmp_path):
