@@ -4,6 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 BIN := .venv/bin
 # For test-real and benchmark. docs/development.md says how to make them.
 LLAMA_CPP ?=
+IK ?=
 MODELS ?=
 # For the benchmark of make gpu.
 MODEL ?=
@@ -66,7 +67,7 @@ test-clients: .venv/installed-dev
 	$(BIN)/pytest -m clients tests/clients --clients="$(CLIENTS)" $(ARGS)
 
 benchmark: .venv/installed
-	PYTHONPATH=tests $(BIN)/python -m benchmarks.against_llama_cpp --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.against_peers --llama-cpp="$(LLAMA_CPP)" --ik="$(IK)" --models="$(MODELS)" $(ARGS)
 
 benchmark-library: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.library

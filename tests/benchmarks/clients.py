@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from benchmarks.against_llama_cpp import spread
+from benchmarks.against_peers import spread
 from rigtune.engine.text.sample_text import prompt_text
 from support.commands import free_port, result_of, serving, wait_until
 

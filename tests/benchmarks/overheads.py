@@ -6,7 +6,7 @@ import time
 import urllib.request
 from pathlib import Path
 
-from benchmarks.against_llama_cpp import spread
+from benchmarks.against_peers import spread
 from rigtune import Settings
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.runner import Runner

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.against_llama_cpp import spread
+from benchmarks.against_peers import spread
 from rigtune import Engine
 from rigtune.engine.base.events import ignore
 from rigtune.engine.model import synthetic

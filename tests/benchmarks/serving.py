@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.against_llama_cpp import spread
+from benchmarks.against_peers import spread
 from benchmarks.soak import connect, metrics_of
 from rigtune.engine.text.sample_text import prompt_text
 from support.commands import free_port, serving

@@ -4,7 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
-from benchmarks.against_llama_cpp import spread
+from benchmarks.against_peers import spread
 from rigtune import Settings
 from rigtune.app.cli.prompt_tokens import prompt_tokens
 from rigtune.engine.base.events import ignore

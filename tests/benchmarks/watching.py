@@ -15,7 +15,7 @@ import psutil
 from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 
-from benchmarks.against_llama_cpp import spread
+from benchmarks.against_peers import spread
 from rigtune.app.window.window import Window
 from rigtune.engine.telemetry.readings import MachineSample
 from support import scenes

@@ -1,0 +1,153 @@
+"""Alternates Rigtune and each peer's native llama-bench on the same files and threads, and prints the ratios."""
+
+import argparse
+import ctypes
+import json
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+from support.commands import result_of
+
+CASES = ["granite-Q4_K_M", "granite-Q4_0", "granite-Q8_0", "smollm2-Q8_0", "granite-Q4_K_M@4096"]
+PHASES = ("prompt", "decode")
+DECODE_TOKENS = 64
+
+
+def timed_tests(command):
+    return json.loads(subprocess.run([*map(str, command), "-o", "json"], check=True, capture_output=True).stdout)
+
+
+def speeds_of(tests):
+    return {"decode" if test["n_gen"] else "prompt": statistics.median(test["samples_ts"]) for test in tests}
+
+
+class LlamaCpp:
+    name = "llama.cpp"
+
+    def __init__(self, options):
+        self._program = options.llama_cpp / options.build / "bin" / "llama-bench"
+        self.flag_sets = [f"-fa {mode}" for mode in options.flash_attention]
+        check_is_native(self._program.with_name("libggml-cpu.so"))
+
+    def run(self, path, depth, options, flags):
+        return speeds_of(timed_tests([self._program, "-m", path, *workload(options), "-d", depth, *flags.split()]))
+
+
+class Ik:
+    name = "ik_llama.cpp"
+    # Repacking at run time, huge pages and merged matrices, and whether flash attention helps beside them.
+    flag_sets = ["-rtr 0", "-rtr 1", "-rtr 0 -thp 1 -mqkv 1 -muge 1", "-rtr 1 -thp 1 -mqkv 1 -muge 1", "-rtr 1 -fa 0"]
+
+    def __init__(self, options):
+        self._program = next(options.ik.glob("**/llama-bench"), None) or sys.exit(f"{options.ik} has no llama-bench.")
+
+    def run(self, path, depth, options, flags):
+        command = [self._program, "-m", path, *flags.split()]
+        if not depth:
+            return speeds_of(timed_tests([*command, *workload(options)]))
+        # It has no depth. It can time the decoding after a prompt, and two prompts differ by the one that is wanted.
+        lengths = f"{depth},{depth + options.prompt_tokens}"
+        tests = ["-p", lengths, "-n", 0, "-gp", f"{depth},{DECODE_TOKENS}", "-r", 1, "-t", options.threads]
+        shorter, longer, decoding = timed_tests([*command, *tests])
+        seconds = (longer["avg_ns"] - shorter["avg_ns"]) / 1e9
+        return {"prompt": options.prompt_tokens / seconds, "decode": decoding["avg_ts"]}
+
+
+def check_is_native(library):
+    """A build without vector instructions is ten times slower, and a ratio against it means nothing."""
+    backend = ctypes.CDLL(library)
+    if not (backend.ggml_cpu_has_avx2() or backend.ggml_cpu_has_neon()):
+        sys.exit(f"{library} was built without AVX2. Build it with -DGGML_NATIVE=ON.")
+
+
+def workload(options):
+    return ["-p", options.prompt_tokens, "-n", DECODE_TOKENS, "-r", options.repeats, "--threads", options.threads]
+
+
+def run_rigtune(path, depth, options):
+    result = result_of("bench", path, *workload(options), "-d", depth)
+    return {phase: result[f"{phase}_tps"] for phase in PHASES}
+
+
+def run_bandwidth(options):
+    return {"read": result_of("bandwidth", "--threads", options.threads)["total_bytes_per_second"]}
+
+
+def best_flag_sets(peer, path, options):
+    """Those that are fastest in either phase, in one run each at no depth."""
+    if len(peer.flag_sets) <= len(PHASES):
+        return peer.flag_sets
+    speeds = {flags: peer.run(path, 0, options, flags) for flags in peer.flag_sets}
+    return list(dict.fromkeys(max(speeds, key=lambda flags: speeds[flags][phase]) for phase in PHASES))
+
+
+def spread(values, form):
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def compare(case, peer, options):
+    name, _, depth = case.partition("@")
+    path, depth = options.models / f"{name}.gguf", int(depth or 0)
+    flag_sets = best_flag_sets(peer, path, options)
+    sides = [(flags, partial(peer.run, path, depth, options, flags)) for flags in flag_sets]
+    sides.insert(1, ("rigtune", partial(run_rigtune, path, depth, options)))
+    if not options.no_bandwidth:
+        sides.insert(2, ("memory", partial(run_bandwidth, options)))
+    runs = defaultdict(list)
+    for turn in range(options.runs):
+        for side, run in sides[:: -1 if turn % 2 else 1]:
+            for phase, speed in run().items():
+                runs[side, phase].append(speed)
+
+    cells = [name + (f", depth {depth}" if depth else "")]
+    for phase in PHASES:
+        flags = max(flag_sets, key=lambda flags: statistics.median(runs[flags, phase]))
+        ours, theirs = runs["rigtune", phase], runs[flags, phase]
+        cells.append(f"{statistics.median(ours):.0f} / {statistics.median(theirs):.0f} (`{flags}`)")
+        cells.append(spread([a / b for a, b in zip(ours, theirs, strict=True)], ".2f"))
+    if options.no_bandwidth:
+        return [*cells, "not measured"]
+    sizes = result_of("inspect", path)
+    token_bytes = sizes["active_bytes_per_token"] + depth * sizes["kv_bytes_per_token"]
+    reads = runs["memory", "read"]
+    shares = [tps * token_bytes / read for tps, read in zip(runs["rigtune", "decode"], reads, strict=True)]
+    return [*cells, f"{spread(shares, '.0%')} of {statistics.median(reads) / 1e9:.1f} GB/s"]
+
+
+def folder_or_none(text):
+    return Path(text) if text else None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--llama-cpp", type=folder_or_none)
+    parser.add_argument("--ik", type=folder_or_none, help="a folder that holds ik_llama.cpp's llama-bench")
+    parser.add_argument("--models", type=Path, required=True)
+    parser.add_argument("--build", default="build", help="llama.cpp's build folder, inside --llama-cpp")
+    parser.add_argument("--threads", default=str(len(result_of("topology")["cores"])))
+    parser.add_argument("--runs", type=int, default=5, help="alternations")
+    parser.add_argument("--repeats", type=int, default=2, help="timed tests within a run")
+    parser.add_argument("--prompt-tokens", type=int, default=512)
+    parser.add_argument("--flash-attention", type=lambda text: text.split(","), default="on,off", help="llama.cpp's")
+    parser.add_argument("--no-bandwidth", action="store_true")
+    parser.add_argument("cases", nargs="*", default=CASES, metavar="MODEL[@DEPTH]")
+    options = parser.parse_args()
+    peers = [peer(options) for peer, folder in ((LlamaCpp, options.llama_cpp), (Ik, options.ik)) if folder]
+    if not peers:
+        parser.error("give --llama-cpp, --ik or both")
+    instruction_set = result_of("bench", "-p", 2, "-n", 1)["instruction_set"]
+    print(f"{result_of('topology')['cpu_name']}, {instruction_set}, {options.threads} threads.")
+    print(f"Ratios are medians of {options.runs} alternating runs, with their range.")
+    for peer in peers:
+        print(f"\n| Rigtune / {peer.name} | Prompt tokens/s | Ratio | Decode tokens/s | Ratio | Share of plain reads |")
+        print("|---" * 6 + "|")
+        for case in options.cases:
+            print("|", " | ".join(compare(case, peer, options)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
