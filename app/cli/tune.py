@@ -21,6 +21,7 @@ from rigtune.engine.base.settings import DECLARATIONS
 from rigtune.engine.base.units import format_bytes
 
 if TYPE_CHECKING:
+    from rigtune.engine.tuning.results import TuningPlan
     from rigtune.engine.tuning.search.space import Config
     from rigtune.engine.tuning.store.history import Run
     from rigtune.engine.tuning.tuner import Tuned
@@ -126,7 +127,7 @@ def command(
     request = msgspec.structs.replace(request, **{name: value for name, value in changes.items() if value is not None})
     if plan:
         planned = plan_of(model, request, output.report)
-        output.result(PlanResult(**msgspec.structs.asdict(planned)), lambda: print(printable(planned.describe())))
+        output.result(PlanResult(**msgspec.structs.asdict(planned)), lambda: _show_plan(planned))
         return
 
     with sole_tuner(read_topology(), wait, output.report):
@@ -192,7 +193,16 @@ class _Commentary:
             self._output.say(f"{len(self._settings):3} {stage:<15} {speeds:38}  {trial.describe(self._settings[0])}")
 
 
+def _show_plan(plan: "TuningPlan") -> None:
+    from rigtune.app.cli.layout_picture import layout_lines
+
+    print(printable(plan.describe()))
+    if plan.layout:
+        print("", *layout_lines("The baseline's layers", plan.layout), sep="\n")
+
+
 def _show(tuned: "Tuned") -> None:
+    from rigtune.app.cli.layout_picture import outcome_lines
     from rigtune.engine.export.shell import command_line
     from rigtune.engine.tuning.store.profile import profile_text
 
@@ -211,6 +221,8 @@ def _show(tuned: "Tuned") -> None:
         print_table(table)
     if outcome.tables():
         print()
+    for line in outcome_lines(outcome):
+        print(line)
     lines = outcome.remarks()
     if profile.llama:
         lines.append(f"Command: {command_line(profile)}")

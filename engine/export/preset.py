@@ -4,15 +4,13 @@ import shlex
 
 from rigtune.engine.export.launch import comments, launch_of, llama_only, refuse_unless
 from rigtune.engine.tuning.llama.command import Option, required
+from rigtune.engine.tuning.llama.levers.spelling import variables_for
+from rigtune.engine.tuning.llama.placement.rules import SHORTHANDS, rules_of
 from rigtune.engine.tuning.store.profile import Profile
 
 _VALUE = r"[^;#\s]([^;#\n\r]*[^;#\s])?"  # ; and # start a comment, and cannot be quoted
 _JOINED_BY_COMMAS = ("override-tensor", "override-kv", "lora", "lora-scaled", "control-vector", "control-vector-scaled")
 _THE_ROUTERS = ("--api-key-file", "--ssl-key-file", "--ssl-cert-file", "--api-prefix")
-# The tensors that llama.cpp keeps on the CPU for each flag.
-_EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
-_TENSORS = {"--cpu-moe": _EXPERTS, "--n-cpu-moe": _EXPERTS, "--n-cpu-ffn": r"\.ffn_(up|down|gate)\."}
-_MOST_LAYERS = 1000
 
 
 def preset(profile: Profile) -> str:
@@ -25,10 +23,11 @@ def preset(profile: Profile) -> str:
         left_out.append("the eviction and warm-up")
     if start.directory:
         left_out.append("the working directory")
-    left_out += [*required(profile.llama).environment, *launch.secrets]
+    command = required(profile.llama)
+    left_out += [*(command.environment | variables_for(profile.settings, command.is_ik)), *launch.secrets]
     options = start.options
     if _places_after_a_rule(options):
-        options = list(map(_as_rule, options))
+        options = [written for option in options for written in _as_rules(option)]
         notes.append("The router sorts flags, so those that place tensors are one override-tensor, in their order.")
 
     values: dict[str, str] = {}
@@ -53,14 +52,11 @@ def preset(profile: Profile) -> str:
 def _places_after_a_rule(options: list[Option]) -> bool:
     """The first rule that matches a tensor wins, and a router passes --cpu-moe and its like before -ot."""
     flags = [option[0] for option in options]
-    return "--override-tensor" in flags and any(flag in _TENSORS for flag in flags[flags.index("--override-tensor") :])
+    later = flags[flags.index("--override-tensor") :] if "--override-tensor" in flags else []
+    return any(flag in SHORTHANDS for flag in later)
 
 
-def _as_rule(option: Option) -> Option:
-    flag, *values = option
-    if flag not in _TENSORS or (values and not values[0].isdecimal()):
-        return option
-    if not values:
-        return ["--override-tensor", f"{_TENSORS[flag]}=CPU"]
-    layers = "|".join(map(str, range(min(int(values[0]), _MOST_LAYERS))))
-    return ["--override-tensor", rf"blk\.({layers}){_TENSORS[flag]}=CPU"]
+def _as_rules(option: Option) -> list[Option]:
+    if option[0] not in SHORTHANDS:
+        return [option]
+    return [["--override-tensor", f"{rule.pattern}={rule.buffer}"] for rule in rules_of(option)]

@@ -85,8 +85,8 @@ def _embedded_launch(profile: Profile, allocation: Allocation) -> tuple[int, Lau
 
 
 def _llama_launch(profile: Profile, allocation: Allocation) -> tuple[int, Launch]:
-    gpus, command = slurm_gpus.for_llama(required(profile.llama), profile.settings, allocation)
-    launch = launch_of(msgspec.structs.replace(profile, llama=command))
+    gpus, command, settings = slurm_gpus.for_llama(required(profile.llama), profile.settings, allocation)
+    launch = launch_of(msgspec.structs.replace(profile, llama=command, settings=settings))
     start = launch.start
     options = [*start.options, ["--api-key-file", KEY_FILE]]  # ik_llama.cpp reads no key from a variable
     if start.cpus or allocation.cpus:  # the job's CPUs have other numbers

@@ -23,17 +23,21 @@ def for_embedded(settings: Settings, tuned_in: Allocation) -> tuple[int, Setting
     return tuned_in.gpus or 1, settings
 
 
-def for_llama(command: LlamaCommand, settings: LlamaSettings, tuned_in: Allocation) -> tuple[int, LlamaCommand]:
-    """Return the count, and a command that leaves the choice of cards to the job."""
+def for_llama(
+    command: LlamaCommand, settings: LlamaSettings, tuned_in: Allocation
+) -> tuple[int, LlamaCommand, LlamaSettings]:
+    """Return the count, and a command and settings that leave the choice of cards to the job."""
     environment = {name: value for name, value in command.environment.items() if name not in VISIBLE_GPU_VARIABLES}
     in_job = msgspec.structs.replace(command, environment=environment)
-    if command.value_of("--device") == "none":
-        return 0, in_job
+    started = command.as_started(settings)
+    if started.value_of("--device") == "none":
+        return 0, in_job, settings
     # A device may be named by --device, by --device-draft or by a rule of -ot.
-    naming = [option for option in command.options if re.search("device|override-tensor", option[0])]
+    naming = [option for option in started.options if re.search("device|override-tensor", option[0])]
     named = [match for option in naming for match in _devices_in(option[-1])]
-    if not command.value_of("--device"):
-        return max([_visible_count(command, settings, tuned_in), *(int(match[2]) + 1 for match in named)]), in_job
+    if not started.value_of("--device"):
+        count = max([_visible_count(command, settings, tuned_in), *(int(match[2]) + 1 for match in named)])
+        return count, in_job, settings
 
     numbers = sorted({int(match[2]) for match in named})
 
@@ -43,7 +47,12 @@ def for_llama(command: LlamaCommand, settings: LlamaSettings, tuned_in: Allocati
         return value
 
     options = [[*option[:-1], renumbered(option[-1])] if option in naming else option for option in command.options]
-    return len(numbers), msgspec.structs.replace(in_job, options=options)
+    settings = replace(
+        settings,
+        devices=settings.devices and renumbered(settings.devices),
+        override_tensor=settings.override_tensor and renumbered(settings.override_tensor),
+    )
+    return len(numbers), msgspec.structs.replace(in_job, options=options), settings
 
 
 def _devices_in(value: str) -> list[re.Match[str]]:

@@ -31,9 +31,11 @@ from rigtune.engine.tuning.embedded.space import EmbeddedSpace
 from rigtune.engine.tuning.embedded.speculation import speculations
 from rigtune.engine.tuning.llama.backend import LlamaBackend
 from rigtune.engine.tuning.llama.build import probe
+from rigtune.engine.tuning.llama.findings import Layout
 from rigtune.engine.tuning.llama.kv_cache import Slots
 from rigtune.engine.tuning.llama.page_cache import Placing
-from rigtune.engine.tuning.llama.settings import LlamaSettings
+from rigtune.engine.tuning.llama.placement.summary import layout_of
+from rigtune.engine.tuning.llama.settings import ANSWER_SETTINGS, LlamaSettings
 from rigtune.engine.tuning.llama.space import LlamaSpace
 from rigtune.engine.tuning.llama.timing import LEAD_IN_TOKENS
 from rigtune.engine.tuning.request import TuningRequest
@@ -61,9 +63,11 @@ class Prepared:
     memory_bytes: int = 0
     node_bytes: dict[str, int] = field(default_factory=dict)
     llamas: dict[str | None, LlamaBackend] = field(default_factory=dict)  # by their settings' build
+    embedded: EmbeddedBackend | None = None
     cached: Placing = field(default_factory=Placing)
     texts: Texts = field(default_factory=Texts)
     uses_gpu: bool = False
+    layout: Layout | None = None  # the baseline's
     clock: Callable[[], float] = time.monotonic  # that the budget runs on
 
     def plan(self, model: ModelFile, request: TuningRequest, soak_seconds: float) -> TuningPlan:
@@ -91,6 +95,7 @@ class Prepared:
             goal=request.goal,
             workload=request.workload,
             soak_seconds=soak_seconds,
+            layout=self.layout,
         )
 
 
@@ -153,6 +158,8 @@ def _add_embedded(
     backend = EmbeddedBackend(model, topology, request.workload, report)
     prepared.backends[engine_of(start)] = backend
     prepared.clock = backend.clock
+    prepared.embedded = backend
+    backend.compares_answers = "kv_type" in request.overrides.tries
     prepared.builds[engine_of(start)] = NamedBuild(f"Rigtune {version('rigtune')}")
     if not request.llama:
         prepared.baseline = space.start
@@ -186,10 +193,16 @@ def _add_llama(
         raise InputError(f"Unmapped, the model needs {sizes}. Leave it mapped.{_memory_holder(model)}")
     build = probe(command)
     if start.gpu_layers == 0:  # the user keeps the model off the GPUs
-        build = replace(build, devices=[])
+        build = replace(build, devices=[], listed_devices=[])
+    command.fork = "ik" if build.is_ik else None  # which a command that was stored long ago does not say
     backend = LlamaBackend(command, build, model, topology, work, report, prepared.texts, prepared.cached)
     prepared.llamas[start.build] = backend
-    space = LlamaSpace(start, command, build, model, topology, free, work, lambda: backend.baseline_sizes)
+    space = LlamaSpace(start, command, build, model, topology, free, work, backend.memory, request.overrides.pins)
+    asked = request.overrides.asked_values()
+    for name, value in asked if not start.build else []:  # another build may lack what the first has
+        space.levers.check(name, value, dict(asked))
+    backend.compares_answers = any(name in ANSWER_SETTINGS for name, _ in asked)
+    space.survey()
     for remark in space.remarks():
         backend.warnings.append(remark)
         report(Notice(remark, "note"))
@@ -201,6 +214,7 @@ def _add_llama(
         return
     prepared.baseline = start
     prepared.memory_bytes = model.tensor_bytes
+    prepared.layout = layout_of(backend.memory, start) if build.devices else None
     if start.memory_policy[1]:
         prepared.node_bytes = {format_ids(start.memory_policy[1]): model.tensor_bytes}
 

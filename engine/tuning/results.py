@@ -267,6 +267,7 @@ class TuningPlan(Event, tag="plan", frozen=True):
     workload: Workload = Workload()
     soak_seconds: float = 0.0
     other_work: str | None = None  # that would distort trials; only --plan looks for it
+    layout: Layout | None = None  # of a baseline that is a llama-server with GPUs
 
     def describe(self) -> str:
         model = self.model + (" (synthetic)" if self.synthetic else "")

@@ -19,6 +19,7 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.synthetic import is_built_in
 from rigtune.engine.telemetry.records import Records
 from rigtune.engine.tuning.conditions import Supervisor
+from rigtune.engine.tuning.llama.explanation import explain_servers
 from rigtune.engine.tuning.llama.observation import disk_of
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.preparation import Prepared, check_destination, other_work, prepare, wait_for_machine
@@ -198,6 +199,10 @@ def _explain(
             f"Each token reads {format_bytes(best.disk_bytes_per_token or 0)} from {disk_of(model.paths[0])}, which "
             "is likely the limit. More memory, a smaller file or a faster disk would help most."
         )
+    explain_servers(outcome, prepared.llamas)
+    other = (outcome.challenger or best).settings
+    if prepared.embedded and prepared.embedded.compares_answers and request.embedded and isinstance(other, Settings):
+        outcome.answer_change = prepared.embedded.answer_change(request.embedded, other)
     for name, llama in prepared.llamas.items():
         whose = f"{prepared.builds[LlamaSettings, name].name}: " if request.further_builds else ""
         outcome.notes += [whose + warning for warning in llama.warnings]

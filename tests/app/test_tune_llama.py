@@ -1,4 +1,5 @@
 import json
+import math
 import mmap
 import shlex
 import signal
@@ -53,6 +54,31 @@ def test_trials_that_fail_are_rows_with_their_causes(pasted):
     assert len(errors) == 2 and errors[0].endswith("no direct I/O here.") and "lack of memory" in errors[1]
     assert "looped" in rigtune("tune", "--from", pasted("-a looping")).stderr
     assert [run["state"] for run in result_of("history")["runs"]] == ["failed", "finished"]
+
+
+def test_a_pasted_pattern_is_drawn_and_beaten_by_a_layout_that_fits(known_ceiling, tmp_path):
+    model = write_chat_model(tmp_path / "deep.gguf", layers=12)
+    program = fake_server(tmp_path, "levers", "  CUDA0: Card (64 MiB, 64 MiB free)")
+    pasted = f"{program} -m {model} -a cramped -t 1 -c 512 -ngl 99 -ot nothing=CPU -ot exps=CPU"
+    pins = [f"--pin={name}" for name in ("moe_cache_mib", "threads", "speculate", "poll", "repack", "offload_batch")]
+    shown = rigtune("tune", "--from", pasted.replace("-ot nothing=CPU ", ""), *FEW_TRIALS, *pins)
+    assert "CUDA0 ran out of memory" in shown.stderr and shown.stdout.startswith("Faster")
+    assert shown.stdout.count("layers:") == 2 and "experts of 0-11" in shown.stdout
+    won = starts_in(tmp_path)[-1]["arguments"], starts_in(tmp_path)[-2]["arguments"]
+    rules = {arguments[arguments.index("--override-tensor") + 1] for arguments in won} - {"exps=CPU"}
+    script = rigtune("export", "--run", 1, "--format", "sh").stdout
+    assert shlex.quote(rules.pop()) in script and " exps=CPU" not in script
+    assert "--offline" in won[0] and "--offline" not in script
+    planned = rigtune("tune", "--from", pasted, "--plan")
+    assert "-ot nothing=CPU matches no tensor" in planned.stderr and "The baseline's layers" in planned.stdout
+
+
+def test_a_setting_that_changes_answers_is_shown_with_how_much(known_ceiling, tmp_path, model):
+    pins = [f"--pin={name}" for name in ("threads", "speculate", "poll", "repack", "flash_attention")]
+    pasted = f"{fake_server(tmp_path, 'levers')} -m {model} -t 1 -c 128"
+    result = result_of("tune", "--from", pasted, "--try", "kv_type=f16", "-n", 8, *FEW_TRIALS, *pins)
+    assert result["answer_change"]["kl_divergence"] == pytest.approx(0.8 * math.log(1.6) + 0.2 * math.log(0.4))
+    assert "--cache-type-k f16" in rigtune("export", result["profile_path"], "--format", "sh").stdout
 
 
 def test_a_hung_trial_is_ended(pasted):

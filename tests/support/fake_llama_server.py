@@ -45,6 +45,9 @@ class Exchange:
             return self.answer({})
         if self.path == "/tokenize":
             return self.answer({"tokens": list(body["content"].encode())})
+        if "n_probs" in body:
+            likeliest = 0.5 if value("--cache-type-k") else 0.8
+            return self.answer({"completion_probabilities": [{"probs": [{"tok_str": "a", "prob": likeliest}]}]})
         if value("--alias") == "faulty" and value("--flash-attn") == "on":
             os.kill(os.getpid(), signal.SIGKILL)
         if value("--alias") == "hanging" and value("--flash-attn") == "on":
@@ -55,6 +58,10 @@ class Exchange:
         read, written = len(body["prompt"]), body["n_predict"]
         timings = {"prompt_n": read, "prompt_ms": read * (1 + 20 / micro_batch) / 20, "predicted_n": written}
         timings["predicted_ms"] = (written - 1) * (1 + threads) / 20 * random.uniform(0.999, 1.001)
+        if value("--alias") == "cramped" and value("--override-tensor") == "exps=CPU":
+            timings["predicted_ms"] *= 2
+        if value("--cache-type-k"):
+            timings["predicted_ms"] /= 2
         looping = value("--alias") == "looping" or body.get("seed", 0) % 1000 == 0
         self.answer({"content": "again " * 40 if looping else random.randbytes(80).hex(), "timings": timings})
 
@@ -93,5 +100,7 @@ record("starts.jsonl", start)
 print("system_info: n_threads = 1 | CPU : SSE3 = 1 |\nllama_context: n_ctx = 8192", flush=True)
 if value("--alias") == "faulty" and value("--load-mode") == "dio":
     sys.exit("0.01 E llama_model_load: error loading model: no direct I/O here")
+if value("--alias") == "cramped" and value("--fit") == "off" and not value("--override-tensor"):
+    sys.exit("0.01 E alloc_tensor_range: failed to allocate CUDA0 buffer of size 1048576")
 if "--exit" not in ARGUMENTS:
     serve(value("--host"), int(value("--port")))

@@ -7,12 +7,14 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
+from support.commands import free_port, wait_until
 from support.machines import CAPTURES
 
 FLAG_LISTS = CAPTURES.with_name("llama-cpp")
@@ -32,16 +34,30 @@ DIALECTS = {
     ";-C, --cpu-mask M;-Cr, --cpu-range lo-hi;-Cb, --cpu-mask-batch M;-Crb, --cpu-range-batch lo-hi",
     "old": f"{_COMMON};-fa, --flash-attn;--mlock;--mmap, --no-mmap;--fit;-dr, --dry-run",
 }
+_LEVERS = "-sm, --split-mode MODE;-mg, --main-gpu N;-md, --model-draft FNAME;-ctk, --cache-type-k TYPE"
+DIALECTS["levers"] = (
+    f"{DIALECTS['new']};{_LEVERS};--spec-type none,draft-simple,draft-mtp,ngram-simple;--spec-draft-n-max N;--poll N"
+    ";--op-offload, --no-op-offload;--repack, -nr, --no-repack;--offline;--spec-draft-hf, -hfd, --hf-repo-draft REPO"
+    ";-mmu, --mmproj-url URL;--big-default  (note: can download weights from the internet)"
+)
+DIALECTS["ik"] = (
+    f"{DIALECTS['old']};{_LEVERS.replace('MODE', 'layer|graph')};--spec-type draft,mtp,ngram-simple;-mla, --mla-use"
+    ";-cuda, --cuda-params;-rtr, --run-time-repack;-no-fmoe, --no-fused-moe;-muge, --merge-up-gate-experts"
+)
+
+
+def help_of(dialect):
+    help_text = DIALECTS[dialect].replace(";", "\n").replace("\n", "    what it does\n")
+    if "--list-devices" in help_text:
+        for flag, variable in _VARIABLES.items():
+            help_text = help_text.replace(f"{flag}  ", f"{flag}  (env: LLAMA_ARG_{variable})")
+    return help_text
 
 
 def fake_server(folder, dialect="new", devices=""):
     """Its speeds are made up, and it misbehaves as its --alias says. It logs each start to starts.jsonl."""
     folder.mkdir(parents=True, exist_ok=True)
-    help_text = DIALECTS[dialect].replace(";", "\n").replace("\n", "    what it does\n")
-    if dialect == "new":
-        for flag, variable in _VARIABLES.items():
-            help_text = help_text.replace(f"{flag}  ", f"{flag}  (env: LLAMA_ARG_{variable})")
-    (folder / "help.txt").write_text(help_text)
+    (folder / "help.txt").write_text(help_of(dialect))
     (folder / "devices.txt").write_text(devices)
     program = folder / "llama-server"
     program.write_text(f"#!{sys.executable} -IS\n" + Path(__file__).with_name("fake_llama_front.py").read_text())
@@ -73,3 +89,21 @@ def asking(command, port):
             yield ask
         finally:
             server.terminate()
+
+
+@contextmanager
+def rpc_servers(folder, logs, count):
+    """Real devices without a GPU, on loopback. Each logs the tensors that it is sent, to a file in `logs`."""
+    program = next(folder.glob("*rpc-server"))
+    with ExitStack() as stack:
+        addresses = []
+        for number in range(count):
+            port = free_port()
+            log = stack.enter_context((logs / f"rpc{number}.log").open("ab"))
+            arguments = [program, "--host", "127.0.0.1", "--port", str(port), "--threads", "1"]
+            server = subprocess.Popen(arguments, stdout=log, stderr=log, env=os.environ | {"GGML_RPC_DEBUG": "2"})
+            stack.enter_context(server)
+            stack.callback(server.kill)
+            wait_until(psutil.Process(server.pid).net_connections)
+            addresses.append(f"127.0.0.1:{port}")
+        yield addresses

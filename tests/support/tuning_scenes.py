@@ -169,9 +169,8 @@ def profile_with_every_finding():
         answer_change=AnswerChange(
             changes="KV type q8_0",
             tokens=4096,
-            baseline_perplexity=6.1,
-            perplexity=6.13,
             kl_divergence=0.0021,
+            same_top_share=0.98,
             method="made up",
         ),
     )

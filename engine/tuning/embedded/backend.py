@@ -19,12 +19,15 @@ from rigtune.engine.machine.lifetime import child_environment
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.tuning.embedded.trial_protocol import Compiling, Loaded, TrialRequest
-from rigtune.engine.tuning.results import Trial, TrialEnded
+from rigtune.engine.tuning.answers import Predictions, compare
+from rigtune.engine.tuning.embedded.trial_protocol import Compiling, Loaded, Predicted, TrialRequest
+from rigtune.engine.tuning.llama.findings import AnswerChange
+from rigtune.engine.tuning.results import Trial, TrialEnded, describe_values
 from rigtune.engine.tuning.stages import TrialStage
 
-_REPLIES = msgspec.json.Decoder(Progress | Notice | Sample | Compiling | Loaded | TrialEnded)
+_REPLIES = msgspec.json.Decoder(Progress | Notice | Sample | Compiling | Loaded | Predicted | TrialEnded)
 _COMPILE_LIMIT_SECONDS = 1800  # for one kernel
+_PREDICTING_SECONDS = 600
 
 
 class EmbeddedBackend:
@@ -36,6 +39,8 @@ class EmbeddedBackend:
         self._process: subprocess.Popen[bytes] | None = None
         self._notices: set[Notice] = set()
         self._runs: Counter[Settings] = Counter()
+        self.compares_answers = False
+        self.predictions: dict[str, Predictions] = {}  # by KV type
         self._load_seconds = 0.0
         self._compile_seconds = 0.0
         self._compiling_since: float | None = None
@@ -63,11 +68,14 @@ class EmbeddedBackend:
         if first_prompt is None:  # each set of settings meets the same prompts in the same order
             first_prompt = self._runs[settings] + 1
         self._runs[settings] += repeats
+        predicts = self.compares_answers and settings.kv_type not in self.predictions
+        if predicts:
+            limit_seconds += _PREDICTING_SECONDS
         self._deadline = self.clock() + limit_seconds
         self._end_trial_in(limit_seconds)
         try:
             path = bytes(self._model.paths[0])
-            trial = self._ask(TrialRequest(path, stage, settings, self.workload, repeats, first_prompt))
+            trial = self._ask(TrialRequest(path, stage, settings, self.workload, repeats, first_prompt, predicts))
         finally:
             self._set_compiling(False)
             self._cancel_watchdog()
@@ -75,6 +83,12 @@ class EmbeddedBackend:
         if trial.error:
             self.close()
         return trial
+
+    def answer_change(self, before: Settings, after: Settings) -> AnswerChange | None:
+        if before.kv_type == after.kv_type:
+            return None
+        first, second = (self.predictions.get(settings.kv_type, {}) for settings in (before, after))
+        return compare(describe_values(after, ["kv_type"]), first, second)
 
     def close(self) -> None:
         if self._process:
@@ -118,6 +132,8 @@ class EmbeddedBackend:
                     return reply.trial
                 case Loaded():
                     self._load_seconds = self.clock() - self._started
+                case Predicted():
+                    self.predictions[request.settings.kv_type] = reply.predictions
                 case Compiling():
                     self._set_compiling(reply.active)
                 case Notice() if reply in self._notices:

@@ -2,11 +2,12 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from rigtune.engine.base.errors import RigtuneError
+from rigtune.engine.base.errors import RigtuneError, UnsupportedModelError
 from rigtune.engine.base.events import Event
 from rigtune.engine.kernels.library import CompileProgress
 from rigtune.engine.machine import sysfs
@@ -16,8 +17,9 @@ from rigtune.engine.measuring.evidence import gather_evidence
 from rigtune.engine.measuring.live_rates import reporting_rates
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.runner import Runner
+from rigtune.engine.tuning.embedded.predictions import predictions_of
 from rigtune.engine.tuning.embedded.real_text import RealText
-from rigtune.engine.tuning.embedded.trial_protocol import Compiling, Loaded, TrialRequest
+from rigtune.engine.tuning.embedded.trial_protocol import Compiling, Loaded, Predicted, TrialRequest
 from rigtune.engine.tuning.results import Trial, TrialEnded
 
 
@@ -64,6 +66,9 @@ def main() -> None:
                 _send(Loaded())
             else:
                 runner.rearrange(request.settings)
+            if request.predicts:
+                with suppress(UnsupportedModelError):  # with no tokenizer, there is no text to compare
+                    _send(Predicted(predictions_of(runner)))
             _send(TrialEnded(_measure(runner, request)))
         except RigtuneError as error:
             _send(TrialEnded(Trial(stage=request.stage, settings=request.settings, error=str(error))))

@@ -5,6 +5,7 @@ import msgspec
 from rigtune.engine.base.events import Event
 from rigtune.engine.base.settings import Settings
 from rigtune.engine.measuring.speeds import Workload
+from rigtune.engine.tuning.answers import Predictions
 from rigtune.engine.tuning.stages import TrialStage
 
 
@@ -15,10 +16,15 @@ class TrialRequest(msgspec.Struct):
     workload: Workload
     repeats: int
     first_prompt: int = 1  # for a trial that reads text
+    predicts: bool = False  # the text on which answers are compared, before it is timed
 
 
 class Loaded(Event, tag="loaded", frozen=True):
     """The model is ready for its first trial."""
+
+
+class Predicted(Event, tag="predicted", frozen=True):
+    predictions: Predictions
 
 
 class Compiling(Event, tag="compiling", frozen=True):

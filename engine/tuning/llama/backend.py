@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import psutil
 
@@ -10,14 +11,18 @@ from rigtune.engine.base.events import Notice, Report, Sample
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
+from rigtune.engine.tuning import answers
 from rigtune.engine.tuning.llama import observation, page_cache
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.kv_cache import Slots
+from rigtune.engine.tuning.llama.levers.predictions import predictions_of
 from rigtune.engine.tuning.llama.observation import LoggedSizes
+from rigtune.engine.tuning.llama.placement.memory import GpuMemory
+from rigtune.engine.tuning.llama.placement.resolution import Resolver
 from rigtune.engine.tuning.llama.saved_depth import SavedDepths
 from rigtune.engine.tuning.llama.server import Server, TrialError
-from rigtune.engine.tuning.llama.settings import LlamaSettings
+from rigtune.engine.tuning.llama.settings import ANSWER_SETTINGS, LlamaSettings
 from rigtune.engine.tuning.llama.timing import Timing
 from rigtune.engine.tuning.results import Trial
 from rigtune.engine.tuning.stages import HELD_OUT_STAGES, TrialStage
@@ -29,6 +34,7 @@ _SETTLED_BYTES_PER_TOKEN = 2**20
 _STAYED_SHARE = 0.1
 _FULL_SHARE = 0.95  # of a slot's context
 _FULL_CONTEXT_ANSWER_TOKENS = 4
+_PREDICTING_SECONDS = 1800
 
 
 class LlamaBackend:
@@ -54,7 +60,9 @@ class LlamaBackend:
             self._saved_depths = SavedDepths() if workload.depth else None
         self._report = report
         self.evicts = len(topology.allowed_memory_nodes) > 1
-        self.baseline_sizes = LoggedSizes()
+        self.memory = GpuMemory(Resolver(command, build, model))
+        self.compares_answers = False
+        self._predictions: dict[tuple[object, ...], answers.Predictions] = {}  # by the settings that can change them
         self.warnings: list[str] = []
         self._server: Server | None = None
         self._running: LlamaSettings | None = None
@@ -91,9 +99,14 @@ class LlamaBackend:
                 self._runs[settings] += repeats
             return self._measure(trial, range(first_prompt, first_prompt + repeats))
         except (TrialError, psutil.Error) as error:
-            self.close()
             trial.error = str(error)
+            if self._server and (gpus := self.memory.failed(settings, self._server.log())):
+                trial.error = f"{' or '.join(gpu.name for gpu in gpus)} ran out of memory. {error}"
+            self.close()
             return trial
+
+    def predictions_under(self, settings: LlamaSettings) -> answers.Predictions:
+        return self._predictions.get(_answering(settings), {})
 
     def close(self) -> None:
         if self._server:
@@ -118,6 +131,9 @@ class LlamaBackend:
         self._timing.deadline = self._deadline
         self._running = settings
         self._server.wait_until_ready(self._deadline)
+        if lost := self.memory.lost_devices(settings, self._server.log()):
+            raise TrialError(f"The trial is void: llama-server started without {lost[0].name}. Start its RPC server.")
+        self.memory.loaded(settings, self._server.log())
         if not self._load_seconds:
             self._read_log(self._server.log())
         # Decoding first lets each thread bring in the pages that it will read, which a prompt would not.
@@ -128,17 +144,29 @@ class LlamaBackend:
                 break
         self._load_seconds[cold] = time.monotonic() - started
         self._timing.warm_up(min(self.workload.prompt_tokens, 4 * _WARM_UP_TOKENS), 1)
+        if self.compares_answers and _answering(settings) not in self._predictions:
+            self._read_predictions(settings)
+
+    def _read_predictions(self, settings: LlamaSettings) -> None:
+        """Once for each value of those settings, so that the verdict needs no further load."""
+        assert self._server
+        started = time.monotonic()
+        post = partial(self._server.post, deadline=started + _PREDICTING_SECONDS)
+        context = self._slot_context(settings) or self.workload.context
+        self._predictions[_answering(settings)] = predictions_of(post, context)
+        self._deadline += time.monotonic() - started  # which no estimate of the trial's time has allowed for
 
     def _fill_a_slot(self, settings: LlamaSettings) -> None:
+        count = max(1, int(_FULL_SHARE * self._slot_context(settings)) - 2 * _FULL_CONTEXT_ANSWER_TOKENS)
+        self._timing.fill(count, _FULL_CONTEXT_ANSWER_TOKENS)
+
+    def _slot_context(self, settings: LlamaSettings) -> int:
         """A prompt may take only its own slot's context, which this server may have chosen unlike the baseline's."""
         assert self._server
         sizes = LoggedSizes.of(self._server.log())
-        context = sizes.slot_context or Slots.of(self._command).context_of_each(sizes.context or settings.context or 0)
-        count = max(1, int(_FULL_SHARE * context) - 2 * _FULL_CONTEXT_ANSWER_TOKENS)
-        self._timing.fill(count, _FULL_CONTEXT_ANSWER_TOKENS)
+        return sizes.slot_context or Slots.of(self._command).context_of_each(sizes.context or settings.context or 0)
 
     def _read_log(self, log: str) -> None:
-        self.baseline_sizes = LoggedSizes.of(log)
         if missing := observation.missing_instructions(log):
             self.warnings.append(
                 f"This llama-server does not use the CPU's {' or '.join(missing)}, which can cost more than tuning "
@@ -174,6 +202,10 @@ class LlamaBackend:
         with suppress(AttributeError):  # a kernel that does not count
             return int(psutil.Process(self._server.pid).io_counters().read_bytes)
         return 0
+
+
+def _answering(settings: LlamaSettings) -> tuple[object, ...]:
+    return tuple(getattr(settings, name) for name in ANSWER_SETTINGS)
 
 
 def _placing(settings: LlamaSettings) -> tuple[object, ...]:

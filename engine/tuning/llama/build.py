@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rigtune.engine.base.errors import InputError
@@ -30,6 +30,7 @@ class Flag:
     opposite: str | None  # --no-mmap for --mmap, and the reverse
     variable: str | None  # that stands for it
     is_removed: bool  # it is listed only to say so
+    help: str  # with the values that it takes
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,13 @@ class Build:
     version: str
     flags: dict[str, Flag]  # by each spelling
     default_port: int
-    devices: list[Device]
+    devices: list[Device]  # the GPUs that the command may use
     reads_config: bool  # llama.cpp/config.ini
+    listed_devices: list[Device] = field(default_factory=list)  # those that it takes without --device, in order
+
+    @property
+    def is_ik(self) -> bool:
+        return "--run-time-repack" in self.flags
 
     @property
     def knows_its_devices(self) -> bool:
@@ -49,6 +55,7 @@ class Build:
     def adapt(self, command: LlamaCommand) -> None:
         """Have the command write its settings as this build spells them."""
         command.build = self.version
+        command.fork = "ik" if self.is_ik else None
         command.old_load_flags = "--load-mode" not in self.flags
         switches = [flag for flag in ("--flash-attn", "--fit") if flag in self.flags]
         command.bare_flags = [flag for flag in switches if not self.flags[flag].takes_value]
@@ -87,6 +94,7 @@ def parse_flags(help_text: str) -> dict[str, Flag]:
                 opposite=next(opposites, None),
                 variable=variable[1] if variable else None,
                 is_removed="has been removed" in description,
+                help=" ".join(f"{line[2] or ''} {description}".split()),
             )
     return flags
 
@@ -94,27 +102,29 @@ def parse_flags(help_text: str) -> dict[str, Flag]:
 def probe(command: LlamaCommand) -> Build:
     start = start_of(command, LlamaSettings(), "")
     _check_prefix(start)
-    help_text = _run(start, "--help").stdout
+    help_text = run(start, "--help").stdout
     flags = parse_flags(help_text)
     if not {"--port", "--model", "--threads"} <= flags.keys():
         last_words = help_text.strip().rpartition("\n")[2][:200] or "nothing"
         raise InputError(f"{command.program} is no working {PROGRAM}: its --help says {last_words}. Check the build.")
     port = re.search(r"--port.*?default: (\d+)", help_text)
     version, reads_config = _introduction(start)
+    listed = _devices(start, flags)
     return Build(
         program=command.program,
         version=version,
         flags=flags,
         default_port=int(port[1]) if port else 8080,
-        devices=devices.chosen(_devices(start, flags), command.value_of("--device")),
+        devices=devices.chosen(listed, command.value_of("--device")),
         reads_config=reads_config,
+        listed_devices=listed,
     )
 
 
 def objection_to(option: Option, command: LlamaCommand) -> str | None:
     """What the build says against an option. ik_llama.cpp takes many that its --help leaves out."""
     # It reads arguments in order and ends at --version. The option may take the first of those as its value.
-    done = _run(start_of(command, LlamaSettings(), ""), *option, "--version", "--version")
+    done = run(start_of(command, LlamaSettings(), ""), *option, "--version", "--version")
     if done.returncode == 0:
         return None
     lines = done.stdout.strip().splitlines() or [f"status {done.returncode}"]
@@ -123,23 +133,24 @@ def objection_to(option: Option, command: LlamaCommand) -> str | None:
 
 def _introduction(start: ServerStart) -> tuple[str, bool]:
     """Return its version, and whether it reads a config.ini, which it shows by naming one that is not well formed."""
-    version = re.search(r"^version: (.+)", _run(start, "--version").stdout, re.MULTILINE)
+    version = re.search(r"^version: (.+)", run(start, "--version").stdout, re.MULTILINE)
     with tempfile.TemporaryDirectory(prefix="rigtune-") as folder:
         config = Path(folder, "llama.cpp", "config.ini")
         config.parent.mkdir()
         config.write_text("[", encoding="utf-8")
         baited = replace(start, environment=start.environment | {"XDG_CONFIG_HOME": folder})
-        reads_config = str(config) in _run(baited, "--version").stdout
+        reads_config = str(config) in run(baited, "--version").stdout
     return version[1] if version else "unknown", reads_config
 
 
-def _devices(start: ServerStart, flags: dict[str, Flag]) -> dict[str, Device]:
+def _devices(start: ServerStart, flags: dict[str, Flag]) -> list[Device]:
+    remote = [word for option in start.options if option[0] == "--rpc" for word in option]
     if "--list-devices" in flags:
-        return devices.in_listing(_run(start, "--list-devices").stdout)
+        return devices.in_listing(run(start, *remote, "--list-devices").stdout)
     if "--gpu-layers" not in flags:  # ik_llama.cpp lists it only when it was built for a GPU
-        return {}
+        return []
     if "--dry-run" in flags:  # it names its devices before it opens the model, and then finds that there is none
-        log = _run(start, "--dry-run", "--model", os.devnull, "--host", "127.0.0.1", "--port", "0").stdout
+        log = run(start, *remote, "--dry-run", "--model", os.devnull, "--host", "127.0.0.1", "--port", "0").stdout
         if found := devices.in_log(log):
             return found
     return devices.from_driver(start.environment_over(os.environ).get("CUDA_VISIBLE_DEVICES"))
@@ -148,7 +159,7 @@ def _devices(start: ServerStart, flags: dict[str, Flag]) -> dict[str, Device]:
 def _check_prefix(start: ServerStart) -> None:
     if not start.prefix:
         return
-    done = _run(replace(start, program=[*start.prefix, "true"]))
+    done = run(replace(start, program=[*start.prefix, "true"]))
     # nice only warns of a priority that it may not set. chrt -v says what it did, which is no complaint.
     complaints = [line for line in done.stdout.splitlines() if not line.startswith("pid ")]
     if done.returncode or complaints:
@@ -156,7 +167,7 @@ def _check_prefix(start: ServerStart) -> None:
         raise InputError(f"`{shlex.join(start.prefix)}` is not permitted here ({cause}). Paste the command without it.")
 
 
-def _run(start: ServerStart, *arguments: str) -> subprocess.CompletedProcess[str]:
+def run(start: ServerStart, *arguments: str) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
             [*start.program, *arguments],

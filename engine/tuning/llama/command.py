@@ -1,10 +1,12 @@
 """A llama-server command line: the part that is kept as it was pasted, and how settings become the rest."""
 
 import re
+from typing import Literal
 
 import msgspec
 
 from rigtune.engine.base.errors import InputError, suggestion
+from rigtune.engine.tuning.llama.levers.spelling import with_levers
 from rigtune.engine.tuning.llama.settings import ALL_LAYERS, LlamaSettings
 
 # A setting's spellings. The first is written, since every build that has the setting knows it.
@@ -55,7 +57,12 @@ class LlamaCommand(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     secrets: dict[str, str] = {}  # by flag or variable, the variable that must supply it: a value is never kept
     old_load_flags: bool = False
     bare_flags: list[str] = []  # those of SPELLINGS that take no on or off in this build
+    fork: Literal["ik"] | None = None  # ik_llama.cpp spells some settings its own way
     gpu_count: int | None = None  # of those that it could use when it was pasted, if that is known
+
+    @property
+    def is_ik(self) -> bool:
+        return self.fork == "ik"
 
     def value_of(self, *flags: str) -> str | None:
         return next((option[-1] for option in reversed(self.options) if option[0] in flags), None)
@@ -72,7 +79,11 @@ class LlamaCommand(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         for name in SPELLINGS:
             if name not in self.positions:
                 ordered += self._options_for(name, settings)
-        return ordered
+        return with_levers(ordered, settings, self.is_ik)
+
+    def as_started(self, settings: LlamaSettings) -> "LlamaCommand":
+        """To look a flag up, whether it is kept or stands for a setting."""
+        return msgspec.structs.replace(self, options=self.ordered_options(settings), positions={})
 
     def _options_for(self, name: str, settings: LlamaSettings) -> list[Option]:
         flag = SPELLINGS[name][0]

@@ -8,7 +8,7 @@ import msgspec
 CPU = "CPU"
 # `dense` is all of a layer but its routed experts, whose matrices are the other kinds.
 PartKind = Literal["dense", "gate", "up", "gate_up", "down"]
-MemorySource = Literal["load log", "fit tool", "formula"]
+MemorySource = Literal["load log", "fit tool", "corrected formula", "formula"]
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -60,8 +60,6 @@ class AnswerChange(msgspec.Struct, frozen=True, kw_only=True):
 
     changes: str  # the settings that can change answers, in words
     tokens: int = 0  # that were compared
-    baseline_perplexity: float | None = None
-    perplexity: float | None = None
     kl_divergence: float | None = None  # the mean, in nats
     same_top_share: float | None = None  # of the tokens at which both favour the same one
     method: str = ""
@@ -70,12 +68,7 @@ class AnswerChange(msgspec.Struct, frozen=True, kw_only=True):
     def describe(self) -> str:
         if self.unavailable:
             return f"Answers can change with {self.changes}, by an unknown amount: {self.unavailable}"
-        figures = []
-        if self.perplexity and self.baseline_perplexity:
-            change = self.perplexity / self.baseline_perplexity - 1
-            figures.append(f"perplexity {self.baseline_perplexity:.3f} to {self.perplexity:.3f} ({change:+.2%})")
-        if self.kl_divergence is not None:
-            figures.append(f"KL divergence {self.kl_divergence:.4f}")
-        if self.same_top_share is not None:
-            figures.append(f"the same likeliest token {self.same_top_share:.1%} of the time")
-        return f"Answers change with {self.changes}: {', '.join(figures)} ({self.tokens:,} tokens, {self.method})."
+        return (
+            f"Answers change with {self.changes}: KL divergence {self.kl_divergence:.4f}, and the same likeliest token "
+            f"{self.same_top_share:.1%} of the time ({self.tokens:,} tokens, {self.method})."
+        )

@@ -61,6 +61,7 @@ class LoggedSizes:
     context: int | None = None  # of all slots together
     slot_context: int | None = None
     logit_rows: int | None = None
+    uses_openmp: bool = False  # whose threads ignore --poll
 
     @classmethod
     def of(cls, log: str) -> "LoggedSizes":
@@ -75,6 +76,7 @@ class LoggedSizes:
             context=last(of_context.format("n_ctx")),
             slot_context=slot_context or last(of_context.format("n_ctx_(?:per_)?seq")),
             logit_rows=last(of_context.format("n_outputs_max")),
+            uses_openmp="OPENMP = 1" in log,
         )
 
 

@@ -12,7 +12,7 @@ from rigtune.engine.tuning.llama.server import Server, TrialError
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 
 # Settings that change what a slot holds, so that a file saved under one value cannot be restored under another.
-_SHAPING_WORDS = ("flash_attention", "speculation", "mla", "_type", "split_mode")
+_SHAPING_WORDS = ("flash_attention", "speculate", "draft", "mla", "_type", "split_mode", "expert_reduction")
 _MOST_FILES = 3  # each may take gigabytes
 _Saved = dict[tuple[object, ...], tuple[str, ExitStack]]  # by shape, the name and its open files
 

@@ -85,6 +85,8 @@ class Server:
             options.append(["--metrics"])  # which counts the requests that wait
         if not address and "-lv" in build.flags:
             options.append(["-lv", "4"])  # at which it tells its instruction sets and context
+        if "--offline" in build.flags:  # a stored command may still name a model to fetch
+            options.append(["--offline"])
         environment = {
             name: value
             for name, value in start.environment_over(os.environ).items()

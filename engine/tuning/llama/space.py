@@ -1,7 +1,8 @@
 """The llama-server settings worth trying, among those that the build has and that leave answers as they are."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from rigtune.engine.base.idlist import format_ids, parse_ids
 from rigtune.engine.base.phase import Phase
@@ -10,18 +11,22 @@ from rigtune.engine.machine.memory.free_memory import FreeMemory
 from rigtune.engine.machine.topology import Core, Topology
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
-from rigtune.engine.tuning.llama import vram
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import SPELLINGS, LlamaCommand
-from rigtune.engine.tuning.llama.kv_cache import CacheOptions, Slots
-from rigtune.engine.tuning.llama.observation import LoggedSizes
-from rigtune.engine.tuning.llama.settings import LlamaSettings
+from rigtune.engine.tuning.llama.findings import CPU
+from rigtune.engine.tuning.llama.kv_cache import Slots
+from rigtune.engine.tuning.llama.levers.choices import Levers
+from rigtune.engine.tuning.llama.levers.spelling import DRAFT_FLAGS, SPECULATION_FLAGS
+from rigtune.engine.tuning.llama.placement.layouts import Layouts
+from rigtune.engine.tuning.llama.placement.memory import GpuMemory
+from rigtune.engine.tuning.llama.placement.rules import idle_rules
+from rigtune.engine.tuning.llama.settings import BUFFER_SETTINGS, DEFAULT_MICRO_BATCH, LAYOUT_SETTINGS, LlamaSettings
 from rigtune.engine.tuning.search.space import BOTH_PHASES, Stage, ThreadCounts, thread_stages
 from rigtune.engine.tuning.stages import TrialStage
 
-DEFAULT_MICRO_BATCH = 512
+Vary = Callable[[LlamaSettings], list[LlamaSettings]]
+
 _DEFAULT_BATCH = 2048
-_ASSUMED_CONTEXT = 4096  # for a plan, before any server has chosen one
 _MICRO_BATCHES = (512, 256, 1024, 2048, 128, 4096)
 _GPU_MICRO_BATCHES = (512, 2048, 4096)
 _CPU_SHARES = (0.0, 0.5, 0.95)
@@ -38,46 +43,79 @@ class LlamaSpace:
     topology: Topology
     free: FreeMemory
     workload: Workload
-    baseline_sizes: Callable[[], LoggedSizes]  # known once the baseline has loaded
+    memory: GpuMemory  # which learns from each trial
+    pins: Mapping[str, str | None] = field(default_factory=dict)
+
+    @cached_property
+    def levers(self) -> Levers:
+        return Levers(self.command, self.build, self.model, self.workload)
+
+    @cached_property
+    def _layouts(self) -> Layouts:
+        return Layouts(self.memory, self.topology.gpus)
 
     def stages(self) -> list[Stage[LlamaSettings]]:
+        levers = self.levers
+        with_room = self._with_room
         return [
             Stage(TrialStage.START, lambda settings: [self._with_usual_threads(settings)], BOTH_PHASES),
-            Stage(TrialStage.START, self.usual_batch, (Phase.PROMPT,)),
+            Stage(TrialStage.START, with_room(self.usual_batch), (Phase.PROMPT,)),
             Stage(TrialStage.GPU, self.gpu_layouts),
+            Stage(TrialStage.GPU, self.refined_layouts),
+            Stage(TrialStage.GPU, with_room(levers.split_modes)),
             Stage(TrialStage.GPU, self.cache_shares, (Phase.DECODE,)),
             Stage(TrialStage.PLACEMENT, self.placements),
             Stage(TrialStage.LOAD_MODE, self.load_modes),
             *thread_stages(self.thread_counts, self.with_threads),
+            Stage(TrialStage.SPECULATION, with_room(levers.speculations)),
+            Stage(TrialStage.SPECULATION, levers.draft_lengths, (Phase.DECODE,)),
             Stage(TrialStage.CORES, self.core_sets),
             Stage(TrialStage.BATCH, self.batches, (Phase.PROMPT,)),
-            Stage(TrialStage.FLASH_ATTENTION, self.flash_attention),
+            Stage(TrialStage.OFFLOADING, self.offload_batches, (Phase.PROMPT,)),
+            Stage(TrialStage.FLASH_ATTENTION, with_room(self.flash_attention)),
+            Stage(TrialStage.KERNELS, with_room(levers.repackings)),
+            Stage(TrialStage.KERNELS, with_room(levers.latent_attentions)),
+            Stage(TrialStage.KERNELS, with_room(levers.fusions)),
+            Stage(TrialStage.POLLING, self.polls),
             Stage(TrialStage.LAZY_LOADING, self.lazy_modes),
         ]
 
+    def survey(self) -> None:
+        """Ask the build what the baseline and each micro-batch need of the GPUs, while no server holds them."""
+        if not self.build.devices:
+            return
+        self.memory.ask(self.start)
+        for sized in self._sized(self.start) if self._places_layers() else []:
+            if layout := self._layouts.filled(sized):
+                self.memory.ask(layout)
+
     def remarks(self) -> list[str]:
-        remarks = []
-        if self.build.devices and self.command.value_of("--override-tensor"):
-            remarks.append("The pasted -ot overrides -ngl, -ncmoe, -ts and the expert cache, so they are not swept.")
+        resolver = self.memory.resolver
+        remarks = idle_rules(resolver.rules(self.start), resolver.weights)
+        if self.build.devices and (pinned := self._pinned_layout()):
+            remarks.append(f"With {pinned[0]} pinned, no other layout of the GPUs is tried.")
         if not self._fits(None):
             remarks.append("The model is larger than free memory, so it stays mapped: other load modes would swap.")
         return remarks
 
     def phase_key(self, settings: LlamaSettings, phase: Phase) -> Hashable:
-        if phase == Phase.DECODE:
-            return replace(settings, batch_threads=None, batch=None, micro_batch=None)
-        return replace(settings, threads=None, batch_threads=settings.batch_threads or settings.threads)
+        if phase == Phase.PROMPT:
+            batch_threads = settings.batch_threads or settings.threads
+            return replace(settings, threads=None, batch_threads=batch_threads, draft_tokens=None)
+        if self.command.as_started(settings).value_of(*SPECULATION_FLAGS, *DRAFT_FLAGS):
+            return replace(settings, batch=None, micro_batch=None)  # a draft is checked as a batch
+        return replace(settings, batch_threads=None, batch=None, micro_batch=None, offload_batch=None)
 
     def with_threads(self, settings: LlamaSettings, threads: int | None, batch_threads: int | None) -> LlamaSettings:
         return replace(settings, threads=threads, batch_threads=batch_threads or threads)
 
     def full_context_tokens(self, settings: LlamaSettings) -> int:
         """VRAM that suffices for a short test can run out in a long conversation."""
-        risky = ("gpu_layers", "cpu_moe", "tensor_split", "moe_cache_mib", "micro_batch", "flash_attention")
+        risky = (*LAYOUT_SETTINGS, *BUFFER_SETTINGS, "offload_batch")
         changed = any(getattr(settings, name) != getattr(self.start, name) for name in risky)
         if not (self.build.devices and changed):
             return 0
-        sizes = self.baseline_sizes()
+        sizes = self.memory.sizes
         return sizes.slot_context or Slots.of(self.command).context_of_each(sizes.context or settings.context or 0)
 
     def usual_batch(self, settings: LlamaSettings) -> list[LlamaSettings]:
@@ -96,38 +134,33 @@ class LlamaSpace:
     def gpu_layouts(self, settings: LlamaSettings) -> list[LlamaSettings]:
         if not self._places_layers():
             return []
-        # With --fit off, the server would no longer choose the context that it chose for the baseline.
-        context = settings.context or self.baseline_sizes().context
-        explicit = replace(settings, context=context, fit="off" if "--fit" in self.build.flags else None)
-        free_bytes = [device.free_bytes for device in self.build.devices]
         candidates = []
-        for size in self._micro_batches(_GPU_MICRO_BATCHES) or [settings.micro_batch or DEFAULT_MICRO_BATCH]:
-            sized = _with_micro_batch(explicit, size)
-            layers = self.layers(sized)
-            candidates += [fit for slack in (0, 2) if (fit := vram.fitted(sized, layers, free_bytes, slack))]
-            if self._has("moe_cache_mib"):
-                candidates += vram.cached(sized, layers, free_bytes)
-        return [candidate for candidate in candidates if self._has("cpu_moe") or not candidate.cpu_moe]
+        for sized in self._sized(settings):
+            if layout := self._layouts.filled(sized):
+                candidates.append(layout)
+            if self._has("moe_cache_mib") and "moe_cache_mib" not in self.pins:
+                candidates += self._layouts.cached(sized)
+        return candidates
 
-    def layers(self, settings: LlamaSettings) -> vram.Layers:
-        """What each layer would take of a GPU under these settings and the flags that are kept."""
-        value_of = self.command.value_of
-        if "--swa-full" in self.build.flags:
-            full_windows = bool(value_of("--swa-full"))
-        else:  # ik_llama.cpp keeps the whole context unless it is asked not to
-            full_windows = not value_of("--swa-compress")
-        options = CacheOptions(
-            context=settings.context or _ASSUMED_CONTEXT,
-            slots=Slots.of(self.command),
-            micro_batch=settings.micro_batch or DEFAULT_MICRO_BATCH,
-            key_type=value_of("--cache-type-k", "-ctk") or "f16",
-            value_type=value_of("--cache-type-v", "-ctv") or "f16",
-            full_windows=full_windows,
-            flash_attention=settings.flash_attention != "off",
-        )
-        offload = value_of("--kv-offload", "-kvo", "--no-kv-offload", "-nkvo")
-        offloads_cache = offload not in ("--no-kv-offload", "-nkvo")
-        return vram.Layers.of(self.model, options, self.baseline_sizes().logit_rows, offloads_cache)
+    def refined_layouts(self, settings: LlamaSettings) -> list[LlamaSettings]:
+        """As the trials so far have corrected the estimate, and with no layer's experts divided."""
+        if not self._places_layers():
+            return []
+        layouts = [self._layouts.filled(settings, by_parts) for by_parts in (True, False)]
+        if self.memory.has_run_out:
+            layouts += self.gpu_layouts(settings)
+        return list(dict.fromkeys(filter(None, layouts)))
+
+    def offload_batches(self, settings: LlamaSettings) -> list[LlamaSettings]:
+        """Only weights in host memory have a choice."""
+        if not self.build.devices:
+            return []
+        tensors = self.memory.placement(settings).tensors
+        on_host = any(device == CPU and weight.layer >= 0 for weight, device in tensors)
+        return self.levers.offload_batches(settings) if on_host else []
+
+    def polls(self, settings: LlamaSettings) -> list[LlamaSettings]:
+        return [] if self.memory.sizes.uses_openmp else self.levers.polls(settings)
 
     def cache_shares(self, settings: LlamaSettings) -> list[LlamaSettings]:
         if not settings.moe_cache_mib or not self._has("moe_cache_cpu_share"):
@@ -193,7 +226,8 @@ class LlamaSpace:
         return candidates
 
     def flash_attention(self, settings: LlamaSettings) -> list[LlamaSettings]:
-        quantised_values = self.command.value_of("--cache-type-v") not in (None, "f16", "bf16", "f32")
+        value_type = self.command.as_started(settings).value_of("--cache-type-v")
+        quantised_values = value_type not in (None, "f16", "bf16", "f32")
         if not self._has("flash_attention") or quantised_values:  # which need it on
             return []
         return [replace(settings, flash_attention=state) for state in ("on", "off")]
@@ -217,8 +251,33 @@ class LlamaSpace:
         return SPELLINGS[name][0] in self.build.flags
 
     def _places_layers(self) -> bool:
-        unusual_split = self.command.value_of("--split-mode") not in (None, "layer")
-        return bool(self.build.devices) and not self.command.value_of("--override-tensor") and not unusual_split
+        return bool(self.build.devices) and not self._pinned_layout()
+
+    def _pinned_layout(self) -> list[str]:
+        """The pinned settings that a new layout would have to change."""
+        values = {name: self.pins[name] or getattr(self.start, name) for name in LAYOUT_SETTINGS if name in self.pins}
+        if values.get("moe_cache_mib") in (None, 0, "0"):
+            values.pop("moe_cache_mib", None)
+        return [name for name in values if name not in ("context", "moe_cache_cpu_share")]
+
+    def _sized(self, settings: LlamaSettings) -> list[LlamaSettings]:
+        """With each micro-batch that is worth its share of the GPUs' memory."""
+        sizes = [] if "micro_batch" in self.pins else self._micro_batches(_GPU_MICRO_BATCHES)
+        return [_with_micro_batch(settings, size) for size in sizes] or [settings]
+
+    def _with_room(self, vary: Vary) -> Vary:
+        """Its candidates may need more memory. Each then gets a layout that fits, or is left out."""
+
+        def placed(settings: LlamaSettings, candidate: LlamaSettings) -> LlamaSettings | None:
+            if settings.maps_the_file and not candidate.maps_the_file and not self._fits(candidate):
+                return None
+            if not self._places_layers() or self.memory.leaves_it_to_the_server(candidate):
+                return candidate
+            if candidate.split_mode == settings.split_mode and self.memory.fits(candidate, beside=settings):
+                return candidate
+            return self._layouts.filled(candidate)
+
+        return lambda settings: [other for candidate in vary(settings) if (other := placed(settings, candidate))]
 
     def _micro_batches(self, sizes: tuple[int, ...]) -> list[int]:
         return [size for size in sizes if size < self.workload.prompt_tokens]

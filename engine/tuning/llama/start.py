@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from rigtune.engine.tuning.llama.command import LlamaCommand, Option
+from rigtune.engine.tuning.llama.levers.spelling import variables_for
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 
 # Variables that stand for flags or steer threads. Only the values in the command count, whoever starts the server.
@@ -74,6 +75,7 @@ def start_of(command: LlamaCommand, settings: LlamaSettings, model_path: str) ->
     environment = {
         name: _at_home(value) for name, value in command.environment.items() if name not in _OVERRULING_VARIABLES
     }
+    environment |= variables_for(settings, command.is_ik)
     if command.config_home:
         environment["XDG_CONFIG_HOME"] = command.config_home
     program = [_at_home(command.program)]

@@ -59,6 +59,11 @@ class Overrides(msgspec.Struct, frozen=True):
                 overrides.tries.setdefault(name, []).append(value)
         return overrides
 
+    def asked_values(self) -> list[tuple[str, str]]:
+        """Each setting that is given a value by name, with that value."""
+        pinned = [(name, value) for name, value in self.pins.items() if value]
+        return pinned + [(name, value) for name, values in self.tries.items() for value in values]
+
     def pinned(self, settings: C, start: C) -> C:
         names = self.pins.keys() & declarations_of(type(start))
         return _changed(settings, {name: self.pins[name] or getattr(start, name) for name in names})

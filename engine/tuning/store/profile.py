@@ -77,7 +77,8 @@ def profile_text(profile: Profile) -> str:
 def _without_blanks(value: Any) -> Any:
     """TOML has no null: a missing key stands for one."""
     if isinstance(value, dict):
-        written = [pair for pair in value.items() if pair not in _UNWRITTEN]
+        is_embedded = value.keys() == declarations_of(SETTINGS_OF["embedded"]).keys()  # llama.cpp's have no defaults
+        written = [pair for pair in value.items() if not (is_embedded and pair in _UNWRITTEN)]
         return {key: _without_blanks(item) for key, item in written if item not in (None, {}, [])}
     return [_without_blanks(item) for item in value] if isinstance(value, list | tuple) else value
 

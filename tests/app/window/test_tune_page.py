@@ -155,7 +155,7 @@ def test_a_gain_within_the_noise_recommends_the_current_settings(page):
 
 def test_builds_depths_trades_layers_and_changed_answers_are_shown(qtbot, page):
     page.show_profile(tuning_scenes.profile_with_every_finding(), "")
-    assert "perplexity 6.100 to 6.130" in page.verdict.caution.text()
+    assert "KL divergence 0.0021" in page.verdict.caution.text()
     page.view.views.choose("details")
     qtbot.waitUntil(lambda: page.view.details.is_complete, timeout=PATIENCE_MS)
     cards = page.view.details.cards

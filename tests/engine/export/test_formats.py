@@ -101,6 +101,7 @@ def test_a_unit_lifts_the_limit_on_locking_and_tells_of_lingering(profile):
         ({"gpu_layers": 99, "tensor_split": "1,1,2"}, {}, 3, ""),
         ({}, {"gpu_count": 4, "options": [["--device", "none"]]}, 0, ""),
         ({}, {"options": [["--device", "CUDA3,CUDA1"], ["--override-tensor", "a=CUDA3"]]}, 2, "CUDA1,CUDA0 a=CUDA1"),
+        ({"devices": "CUDA3,CUDA1"}, {"options": [["--device", "CUDA0,CUDA1,CUDA3"]]}, 2, "CUDA1,CUDA0"),
     ],
 )
 def test_a_job_asks_for_the_gpus_that_were_used_and_takes_those_that_it_gets(profile, settings, command, count, kept):

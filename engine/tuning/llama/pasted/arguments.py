@@ -17,6 +17,8 @@ _LONG_SPELLINGS = {
     "-hf": "--hf-repo",
     "-hfr": "--hf-repo",
     "-hff": "--hf-file",
+    "-hfd": "--hf-repo-draft",
+    "-hfrd": "--hf-repo-draft",
     "-dio": "--direct-io",
     "-ndio": "--no-direct-io",
     "-lm": "--load-mode",

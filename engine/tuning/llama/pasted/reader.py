@@ -13,7 +13,7 @@ from rigtune.engine.tuning.llama.build import PROGRAM, Build, find_program, prob
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.pasted import dashes, unseen
 from rigtune.engine.tuning.llama.pasted.arguments import options_in
-from rigtune.engine.tuning.llama.pasted.downloads import cached_model
+from rigtune.engine.tuning.llama.pasted.downloads import cached_model, with_cached_files
 from rigtune.engine.tuning.llama.pasted.environment import environment_of, is_secret
 from rigtune.engine.tuning.llama.pasted.expansions import known
 from rigtune.engine.tuning.llama.pasted.presets import without_router
@@ -23,7 +23,7 @@ from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.llama.start import start_of
 
 _KEY = "LLAMA_API_KEY"
-_PROJECTOR_FLAGS = ("--mmproj", "--mmproj-url", "--no-mmproj", "--no-mmproj-auto")
+_PROJECTOR_FLAGS = ("--mmproj", "--no-mmproj", "--no-mmproj-auto")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def read_pasted(
         model = None
     sorter = Sorter(command, build, notes)
     sorter.leaves_out_refused = not is_own_build
-    for option in options:
+    for option in with_cached_files(options, variables, notes):
         sorter.add(option)
     model = _model_of(sorter, model, command, variables, directory, notes)
 

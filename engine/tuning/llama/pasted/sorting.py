@@ -139,6 +139,11 @@ class Sorter:
     def _keep(self, option: Option) -> None:
         """The build itself is asked about whatever its --help does not vouch for."""
         flag = self._build.flags.get(option[0])
+        if flag and "can download weights" in flag.help:
+            raise InputError(
+                f"{option[0]} would fetch a model, and sets flags that the build does not list. "
+                "Paste -hf or -m and the flags that you want in its place."
+            )
         if flag and flag.takes_value and len(option) == 1:
             raise InputError(f"The command gives {option[0]} no value. Correct it.")
         if not flag or flag.is_removed or len(option) > (2 if flag.takes_value else 1):

@@ -13,6 +13,7 @@ from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.observation import LoggedSizes
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.stages import TrialStage
+from support.llama_rigs import large_model
 from support.machines import made_up_machine
 
 BOS = 1000
@@ -39,8 +40,9 @@ def prompts_of(monkeypatch):
         server = SimpleNamespace(post=post, log=lambda: log, wait_until_ready=ignore, pid=os.getpid())
         monkeypatch.setattr(backend, "Server", lambda *arguments: server)
         command = LlamaCommand(program="llama-server", options=list(options))
-        model = SimpleNamespace(paths=["m.gguf"])
-        trials = backend.LlamaBackend(command, None, model, made_up_machine(sockets=1), Workload(64, 8, depth), ignore)
+        build = SimpleNamespace(devices=[], listed_devices=[])
+        model = large_model(1)
+        trials = backend.LlamaBackend(command, build, model, made_up_machine(sockets=1), Workload(64, 8, depth), ignore)
         assert trials.measure(stage, LlamaSettings(), 2, True, 60, first_prompt).error is None
         return prompts
 

@@ -8,10 +8,11 @@ import pytest
 
 from rigtune.engine.model.file import open_model
 from rigtune.engine.tuning.llama.command import LlamaCommand
-from rigtune.engine.tuning.llama.observation import LoggedSizes
+from rigtune.engine.tuning.llama.placement import formula
+from rigtune.engine.tuning.llama.placement.resolution import Resolver
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.llama.space import LlamaSpace
 from support import full_size
+from support.llama_rigs import space_of
 from support.models import DATA, reference
 from support.variants import VARIANTS
 
@@ -39,18 +40,15 @@ def model_of(tmp_path_factory):
     return model_of
 
 
-def layers_of(model, flags, build_flags=("--swa-full",), logit_rows=None):
+def resolved(model, flags, build_flags=("--swa-full",)):
     options = [option.split() for option in re.split(r" (?=-)", flags)]
     settings = LlamaSettings(**{TUNED[option[0]]: option[1] for option in options if option[0] in TUNED})
     command = LlamaCommand(program="llama-server", options=[option for option in options if option[0] not in TUNED])
-    build = SimpleNamespace(flags=build_flags)
-    space = LlamaSpace(settings, command, build, model, None, None, None, lambda: LoggedSizes(logit_rows=logit_rows))
-    return space.layers(settings)
+    return Resolver(command, SimpleNamespace(flags=build_flags), model), settings
 
 
 def cache_mib(model, flags, **more):
-    without = layers_of(model, f"{flags} --no-kv-offload", **more)
-    return (sum(layers_of(model, flags, **more).dense) - sum(without.dense)) / MIB
+    return sum(formula.cache_bytes(*resolved(model, flags, **more))) / MIB
 
 
 @pytest.mark.parametrize(("name", "flags", "sizes"), LOGGED)
@@ -69,16 +67,21 @@ def test_a_stated_window_counts_only_where_llama_cpp_uses_it(model_of):
     assert cache_mib(windowed, "-c 32768") == 24
 
 
-def test_logits_lie_with_the_output_and_have_the_rows_that_the_server_keeps(model_of):
-    every_token = layers_of(model_of("llama"), "-c 512 -ub 2048")
-    every_slot = layers_of(model_of("llama"), "-c 512 -ub 2048", logit_rows=4)
-    assert every_token.dense[-1] - every_slot.dense[-1] == (2048 - 4) * 256 * 4
-    assert every_token.dense[:-1] == every_slot.dense[:-1]
-    assert every_token.compute_bytes == every_slot.compute_bytes
+def test_a_cache_that_is_kept_in_host_memory_takes_nothing_of_a_gpu(model_of):
+    assert cache_mib(model_of("llama"), "-c 32768 --no-kv-offload") == 0
+
+
+def test_logits_lie_with_the_output_and_have_the_rows_that_the_server_keeps():
+    space = space_of((9000, 9000), micro_batch=2048)
+    arguments = (space.memory.resolver, space.start, space.memory.placement(space.start))
+    spared = formula.used_bytes(*arguments, logit_rows=None) - formula.used_bytes(*arguments, logit_rows=4)
+    assert spared == {"CUDA1": (2048 - 4) * 2**17 * 4}
 
 
 @pytest.mark.parametrize(
     ("name", "flags", "logged_mib"), [("llama", "-c 32768", 35.27), ("gemma4_26b", "-c 16384 -np 1 -fa off", 324.52)]
 )
 def test_the_compute_buffer_is_near_the_servers(model_of, name, flags, logged_mib):
-    assert layers_of(model_of(name), flags).compute_bytes / MIB == pytest.approx(logged_mib, rel=0.3)
+    resolver, settings = resolved(model_of(name), flags)
+    compute_bytes = formula.compute_bytes(resolver.model, resolver.cache_options(settings))
+    assert compute_bytes / MIB == pytest.approx(logged_mib, rel=0.3)

@@ -382,6 +382,28 @@ def test_a_download_is_found_in_llama_cpps_cache(read, tmp_path):
     assert read("llama-server -hf owner/repo").model == str(flat)
 
 
+def test_a_draft_or_projector_to_fetch_is_found_in_the_cache_and_a_built_in_model_is_refused(read, tmp_path):
+    repository = tmp_path / ".cache/huggingface/hub/models--owner--repo"
+    write(repository / "refs/main", "f")
+    write(repository / "snapshots/f/d-Q8_0.gguf")
+    write(tmp_path / ".cache/llama.cpp/eyes.gguf")
+
+    def kept(flags):
+        return [
+            Path(word).name for option in read(f"llama-server {flags}", "levers").command.options for word in option
+        ]
+
+    assert kept("-hfd owner/repo") == ["--model-draft", "d-Q8_0.gguf"]
+    write(repository / "snapshots/f/mtp-d-Q8_0.gguf")
+    assert kept("-hfd owner/repo") == ["--model-draft", "mtp-d-Q8_0.gguf", "--spec-type", "draft-mtp"]
+    assert kept("--spec-draft-hf owner/repo -md d-Q8_0.gguf") == ["--model-draft", "d-Q8_0.gguf"]
+    assert kept("-mmu http://127.0.0.1:1/eyes.gguf?x=1") == ["--mmproj", "eyes.gguf"]
+    with pytest.raises(InputError, match="owner/other is not in llama"):
+        kept("-hfd owner/other")
+    with pytest.raises(InputError, match="--big-default would fetch a model"):
+        kept("--big-default")
+
+
 def test_gpus_of_a_build_that_cannot_list_them(tmp_path, monkeypatch):
     log = "llama_model_load_from_file: using device CUDA0 - 23000 MiB free"
     command = LlamaCommand(program=str(fake_server(tmp_path, "old", log)))
@@ -398,7 +420,7 @@ def test_gpus_of_a_build_that_cannot_list_them(tmp_path, monkeypatch):
         monkeypatch.setattr(pynvml, f"nvml{name}", function)
     fake_server(tmp_path, "old")
     command.environment = {"CUDA_VISIBLE_DEVICES": "2,GPU-0a,-1,1"}
-    assert [device.name for device in probe(command).devices] == ["card 2", "card 0"]
+    assert [device.label for device in probe(command).devices] == ["card 2", "card 0"]
 
 
 @pytest.mark.skipif(not FLAG_LISTS.exists(), reason="no lists of real builds' flags: see docs/development.md")
