@@ -61,15 +61,6 @@ class ServerState:
         return [*self.requests.running, *self.requests.waiting, *self.requests.recent]
 
     @property
-    def chat_request(self) -> RequestStatus | None:
-        """The one that the window's chat has sent. llama-server names no clients, so there it must be the only one."""
-        active = [*self.requests.running, *self.requests.waiting]
-        if len(active) == 1 and active[0].protocol is None:
-            return active[0]
-        own = [request for request in active if request.client == USER_AGENT]
-        return own[0] if len(own) == 1 else None
-
-    @property
     def decode_tps(self) -> float | None:
         """Of all that are being written, or else of the last answer."""
         running = [request.decode_tps for request in self.requests.running if request.decode_tps]
@@ -89,6 +80,16 @@ class ServerState:
             if sizes:
                 return max(sizes)
         return None
+
+    def chat_request(self, known: RequestStatus | None, is_writing: bool) -> RequestStatus | None:
+        """The one that the window's chat has sent, which may be `known` from an earlier list."""
+        running = self.requests.running
+        own = [request for request in (*running, *self.requests.waiting) if request.client == USER_AGENT]
+        if known and not own:
+            own = [request for request in running if request.number == known.number]
+        elif is_writing and not own:  # llama-server names no clients, so there it must be the only one
+            own = [request for request in running if request.protocol is None]
+        return own[0] if len(own) == 1 else None
 
     def hear(self, event: Event) -> None:
         match event:

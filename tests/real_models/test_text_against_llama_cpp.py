@@ -91,7 +91,8 @@ def test_a_chat_becomes_the_same_prompt(llama_cpp, models, name):
     chat_template = ChatTemplate(model, load_tokenizer(model))
     messages = [{"role": role, "content": content} for role, content in TURNS]
     bodies = [{"messages": messages}]
-    if chat_template.format.calls_tools:
+    lists_tools = "tools" in chat_template.source  # where it does not, Rigtune describes them and llama.cpp does not
+    if chat_template.format.calls_tools and lists_tools:
         bodies += [{"messages": messages + turns, "tools": [TOOL]} for turns in TOOL_TURNS]
     with asking(
         [REAL_SERVER, "-m", path, "--jinja", "--chat-template-file", template, "--port", str(port)], port

@@ -130,4 +130,7 @@ def served_model(connection: Connection) -> tuple[str, int | None]:
         context = connection.ask("/props", _Properties).default_generation_settings.n_ctx
     except RefusedError:  # a proxy may pass on only OpenAI's routes
         context = None
-    return models[0].id, context
+    name = models[0].id
+    if name.startswith("/"):  # llama-server gives its file's path, and takes any name
+        name = name.rpartition("/")[2]
+    return name, context

@@ -8,16 +8,18 @@ from collections.abc import Sequence
 from rigtune.engine.text.formats.base.arguments import calls_from_list, dump
 from rigtune.engine.text.formats.base.conversation import Message, Tool, write_calls_as_content
 from rigtune.engine.text.formats.base.format import Format
-from rigtune.engine.text.formats.base.grammar import SPACE, Rules, literal
+from rigtune.engine.text.formats.base.grammar import SPACE, Rules, either, literal
 from rigtune.engine.text.formats.base.parts import Part, Schema, Schemas
 from rigtune.engine.text.formats.base.reader import Tags
 
 _CALLS = "<|tool_call|>"
+_SPELLED_OUT = "<tool_call>"  # as 3.1 writes it, whatever its template asks for
 
 
 class Granite(Format):
     signs = ("<|start_of_role|>", _CALLS)
-    tags = Tags(call=_CALLS, wrappers=("<response>", "</response>"))
+    tags = Tags(call=_CALLS, other_call=_SPELLED_OUT, wrappers=("<response>", "</response>"))
+    call_openers = (_CALLS, _SPELLED_OUT)
     calls_tools = True
 
     def shape(self, messages: list[Message], tools: Sequence[Tool]) -> list[Message]:
@@ -29,7 +31,7 @@ class Granite(Format):
         return messages
 
     def read_calls(self, text: str, tools: Schemas) -> list[Part]:
-        return calls_from_list(text)
+        return calls_from_list(text.rstrip().removesuffix("</tool_call>"))
 
     def call_rule(self, rules: Rules, name: str, parameters: Schema) -> str:
         opener = literal(f'{{"name": {dump(name)}, "arguments": ')
@@ -37,4 +39,4 @@ class Granite(Format):
 
     def calls_rule(self, call: str, several: bool) -> str:
         more = f"({literal(', ')} {call})*" if several else ""
-        return f"{literal(_CALLS)} {SPACE} {literal('[')} {call} {more} {literal(']')}"
+        return f"{either(map(literal, self.call_openers))} {SPACE} {literal('[')} {call} {more} {literal(']')}"

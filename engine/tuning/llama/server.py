@@ -59,7 +59,7 @@ class Address:
 
     host: str
     port: int
-    key: str | None = None
+    key_file: Path | None = None  # other users can read arguments, and ik_llama.cpp reads no key from a variable
 
 
 class Server:
@@ -81,6 +81,8 @@ class Server:
         options += [["--host", listening.host], ["--port", str(self._port)]]
         if slots and "--slot-save-path" in build.flags:
             options.append(["--slot-save-path", str(slots)])
+        if listening.key_file:
+            options.append(["--api-key-file", str(listening.key_file)])
         if address and "--metrics" in build.flags and ["--metrics"] not in options:
             options.append(["--metrics"])  # which counts the requests that wait
         if not address and "-lv" in build.flags:
@@ -92,8 +94,6 @@ class Server:
             for name, value in start.environment_over(os.environ).items()
             if not (name.startswith("LLAMA_") and _LEFT_OUT.match(re.sub("^LLAMA_(ARG_)?", "", name)))
         }
-        if listening.key:
-            environment["LLAMA_API_KEY"] = listening.key
         self._log = ServerLog()
         self._group = lifetime.GuardedGroup()  # Ctrl-C is for the tuner, which then ends the trial
         try:

@@ -9,7 +9,7 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QPushButton
 
 from rigtune.app.state.chat import Chat, ChatOptions, Turn, TurnState
-from rigtune.app.state.server import Phase
+from rigtune.app.state.server import Phase, ServerState
 from rigtune.app.window.pages.serve.turn_view import TurnView
 from rigtune.engine.base.events import ExpertRates, ExpertUse, Requests, RequestStatus, Sample, Serving
 from rigtune.engine.model.file import open_model
@@ -142,6 +142,16 @@ def test_a_turn_without_an_answer_is_not_sent_again():
     chat = Chat(turns, ChatOptions("Be brief.", 0.0, thinks=False))
     assert [message.content for message in chat.messages()] == ["Be brief.", "a", "b", "d"]
     assert chat.options.flags() == ["--no-thinking", "--temperature=0"]
+
+
+def test_the_chats_own_request_is_followed_among_nameless_ones():
+    first, second = (RequestStatus(number=number, protocol=None, state="writing", seconds=1) for number in (1, 2))
+    state = ServerState(requests=Requests([first], [], []))
+    assert state.chat_request(None, is_writing=False) is None
+    assert state.chat_request(None, is_writing=True) == first
+    state.hear(Requests([second, first], [], []))
+    assert state.chat_request(None, is_writing=True) is None
+    assert state.chat_request(first, is_writing=True) == first
 
 
 def show_a_busy_server(page):

@@ -4,6 +4,7 @@ from itertools import groupby
 from statistics import fmean
 
 from PySide6.QtCore import Qt
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QHeaderView
 
 from rigtune.app.state.server import TREND_SECONDS, Phase, ServerState
@@ -62,10 +63,15 @@ class RequestsCard(Card):
             self.table.verticalScrollBar().setValue(position)
             self._size_columns()
 
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        if self._listed:
+            self._size_columns()
+
     def _size_columns(self) -> None:
         """Each fits the most that it will hold, so that nothing moves as the figures change."""
+        share = self.width() // (len(_HEADINGS) + 2)
         for column, widest in enumerate(_WIDEST):
-            self.table.setColumnWidth(column, round(text_width(widest, "body")) + 16)
+            self.table.setColumnWidth(column, max(share, round(text_width(widest, "body")) + 16))
         self.table.horizontalHeader().setSectionResizeMode(_HEADINGS.index("Client"), QHeaderView.ResizeMode.Stretch)
 
 

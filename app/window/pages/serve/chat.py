@@ -138,7 +138,7 @@ class ChatCard(Card):
         if not turn:
             return
         if turn.state is TurnState.ASKED:
-            turn.progress = state.chat_request or turn.progress
+            turn.progress = state.chat_request(turn.progress, bool(turn.text or turn.reasoning))
         elif state.phase is Phase.SERVING and state.serving:
             self._send(turn, state.serving.url)
         elif not state.is_up:

@@ -12,6 +12,7 @@ class Tags:
     thought: str = "<think>"
     thought_end: str = "</think>"
     call: str = ""
+    other_call: str = ""  # another spelling that the family's models write
     call_end: str = ""  # if empty, calls run to the end of the answer
     wrappers: tuple[str, ...] = ()  # they say nothing more, and are dropped
     calls_come_first: bool = False  # after any words, `call` is only text
@@ -41,6 +42,7 @@ class TagReader:
         self._spoken = False  # whether there has been any content
         self._after_tag = self._thinking or tags.has_thought(prompt)
         self._spaces = ""
+        self._opener = ""
         self._call: str | None = None  # what has come of the call that is open
 
     def feed(self, text: str, final: bool) -> Iterator[Part]:
@@ -65,7 +67,7 @@ class TagReader:
         elif not self._thinking or (self._calls and tags.calls_end_thought):
             markers += tags.wrappers
             if self._calls:
-                markers.append(tags.call)
+                markers += [tags.call, tags.other_call]
             if not self._thinking and not self._spoken:
                 markers.append(tags.thought)
         return [marker for marker in markers if marker]
@@ -79,12 +81,13 @@ class TagReader:
             if marker == tags.call_end:
                 yield from self._close_call(self._calls, self._call, marker)
                 return
-            yield from self._words(tags.call + self._call)  # the reasoning only mentioned a call
+            yield from self._words(self._opener + self._call)  # the reasoning only mentioned a call
             self._call = None
         must_come_first = marker == tags.thought or (marker == tags.call and tags.calls_come_first)
         if must_come_first and self._spoken:
             yield from self._words(marker)
-        elif marker == tags.call:
+        elif marker in (tags.call, tags.other_call):
+            self._opener = marker
             self._call = ""
         else:
             if marker in (tags.thought, tags.thought_end):
@@ -102,12 +105,12 @@ class TagReader:
             self._thinking = False
             self._pass_a_tag()
         else:
-            yield from self._words(self._tags.call + text + closer)
+            yield from self._words(self._opener + text + closer)
 
     def _finish(self) -> Iterator[Part]:
         if self._calls and self._call is not None:
             if self._tags.call_end:  # it was cut short, and arguments may be missing
-                yield from self._words(self._tags.call + self._call)
+                yield from self._words(self._opener + self._call)
             else:
                 yield from self._close_call(self._calls, self._call, "")
         if self._spaces and not self._thinking:

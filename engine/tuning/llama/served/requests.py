@@ -12,7 +12,9 @@ from rigtune.engine.base.events import Requests, RequestStatus
 
 _MOST_RECENT = 20
 _TASK = re.compile(r"\| task (\d+) \||\bid_task=(\d+)")
-_TIMING = re.compile(r"(prompt)? eval time = *([\d.]+) ms / *(\d+) (?:tokens|runs)")
+_TIMING = re.compile(
+    r"(?P<prompt>prompt)? eval time = *(?P<ms>\d+\.\d+) ms / *(?P<tokens>\d+) (?:.*, *(?P<speed>\d+\.\d+) tokens per)?"
+)
 _RELEASE = re.compile(r"stop processing: n_(?:tokens|past) = (\d+)|slot released .*\bn_past=(\d+)")
 
 
@@ -22,6 +24,7 @@ class _Task:
     seen_at: float = field(default_factory=time.monotonic)
     first_written: tuple[float, int] | None = None  # when it was first seen writing, and its tokens by then
     logged_seconds: float = 0.0
+    held_tokens: int | None = None  # by its slot, once that is released
 
 
 class RequestFollower:
@@ -34,15 +37,20 @@ class RequestFollower:
         self._logged_task: int | None = None  # a task's timings may follow on lines that do not name it
 
     def read_log(self, lines: list[str]) -> None:
+        """ik_llama.cpp logs a release before its timings, so one that has none is given until the next call."""
+        overdue = {task_id for task_id, task in self._tasks.items() if task.held_tokens is not None}
         for line in lines:
-            if task := _TASK.search(line):
-                self._logged_task = int(task[1] or task[2])
+            if named := _TASK.search(line):
+                self._logged_task = int(named[1] or named[2])
             if self._logged_task is None:
                 continue
             if timing := _TIMING.search(line):
-                self._time(self._task(self._logged_task), bool(timing[1]), float(timing[2]) / 1000, int(timing[3]))
+                self._time(self._task(self._logged_task), timing)
             elif release := _RELEASE.search(line):
-                self._end(self._logged_task, int(release[1] or release[2]))
+                self._task(self._logged_task).held_tokens = int(release[1] or release[2])
+        for task_id, task in list(self._tasks.items()):
+            if task.held_tokens is not None and (task.status.state == "answered" or task_id in overdue):
+                self._end(self._tasks.pop(task_id), task.held_tokens)
 
     def listing(self, slots: list[dict[str, Any]], waiting_count: int) -> Requests:
         """Of those that wait, it tells only how many there are. Read the log before asking for the slots."""
@@ -68,7 +76,7 @@ class RequestFollower:
     def _running(self, task: _Task, slot: dict[str, Any], now: float) -> RequestStatus:
         token = slot.get("next_token") or [{}]
         written = (token[0] if isinstance(token, list) else token).get("n_decoded", 0)
-        status = replace(task.status, seconds=now - task.seen_at, generated_tokens=written)
+        status = replace(task.status, seconds=max(0.0, now - task.seen_at), generated_tokens=written)
         if "n_prompt_tokens_cache" in slot:
             reused = slot["n_prompt_tokens_cache"]
             status = replace(status, reused_tokens=reused, read_tokens=reused + slot["n_prompt_tokens_processed"])
@@ -80,18 +88,17 @@ class RequestFollower:
         task.status = replace(status, state="writing", prompt_tokens=status.read_tokens) if written else status
         return task.status
 
-    def _time(self, task: _Task, of_prompt: bool, seconds: float, tokens: int) -> None:
-        speed = tokens / seconds if seconds else None
-        task.logged_seconds += seconds
-        if of_prompt:
+    def _time(self, task: _Task, timing: re.Match[str]) -> None:
+        tokens = int(timing["tokens"])
+        speed = float(timing["speed"]) if timing["speed"] else None
+        task.logged_seconds += float(timing["ms"]) / 1000
+        if timing["prompt"]:
             task.status = replace(task.status, read_tokens=tokens, prompt_tps=speed)
         else:
             decode_tps = speed if tokens > 1 else None  # the first token comes with the prompt
             task.status = replace(task.status, state="answered", generated_tokens=tokens, decode_tps=decode_tps)
 
-    def _end(self, task_id: int, held_tokens: int) -> None:
-        task = self._task(task_id)
-        del self._tasks[task_id]
+    def _end(self, task: _Task, held_tokens: int) -> None:
         status = task.status
         if status.state != "answered":
             self._recent.appendleft(replace(status, state="abandoned"))

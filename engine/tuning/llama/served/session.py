@@ -3,9 +3,12 @@
 import re
 import signal
 import sys
+import tempfile
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 from rigtune.engine.base.errors import InputError
@@ -31,10 +34,10 @@ def serve_llama(profile: Profile, model: ModelFile, listener: Listener, report: 
     """Return how many requests were answered, once a signal says to stop."""
     command = required(profile.llama)
     host, port = listener.socket.getsockname()[:2]
-    address = Address(host, port, listener.api_key)
+    key = listener.api_key
     url = listener.url
     own_url = url.replace(host, LOOPBACK_OF.get(host, host), 1)
-    if not address.key and (command.secrets or command.value_of("--api-key-file")):
+    if not key and (command.secrets or command.value_of("--api-key-file")):
         report(Notice("The tuned command had a key, and this server has none. Set RIGTUNE_API_KEY to give it one."))
     build = probe(command)
     report(Progress("Starting llama-server", 0, 0))
@@ -42,11 +45,13 @@ def serve_llama(profile: Profile, model: ModelFile, listener: Listener, report: 
         page_cache.evict(model.paths)
     follower = RequestFollower()
     listener.socket.close()  # it has shown that the address may be used, and is free
-    with closing(Server(command, build, model.paths[0], profile.settings, address=address)) as server:
-        connection = Connection(own_url, address.key)
+    connection = Connection(own_url, key)
+    with ExitStack() as stack:
+        address = Address(host, port, stack.enter_context(_key_file(key)) if key else None)
+        server = stack.enter_context(closing(Server(command, build, model.paths[0], profile.settings, address=address)))
         try:
             server.wait_until_ready(time.monotonic() + _LOAD_SECONDS)
-            if address.key:
+            if key:
                 _check_guarded(own_url)
             if profile.evict:  # decoding first makes each thread bring in the pages that it will read
                 report(Progress("Warming llama-server up", 0, 0))
@@ -62,14 +67,22 @@ def serve_llama(profile: Profile, model: ModelFile, listener: Listener, report: 
     return follower.answered
 
 
+@contextmanager
+def _key_file(key: str) -> Iterator[Path]:
+    with tempfile.NamedTemporaryFile(prefix="rigtune-key-") as file:  # only its owner can read it
+        file.write(key.encode(errors="surrogateescape") + b"\n")
+        file.flush()
+        yield Path(file.name)
+
+
 def _check_guarded(url: str) -> None:
-    """The key is given in a variable, since other users can read arguments. A build may not know it."""
+    """A build may take a line of its key file for a comment, and then ask for no key."""
     try:
         Connection(url).ask("/completion", dict, {"prompt": "Once", "n_predict": 1})
     except RefusedError as refusal:
         if refusal.status == HTTPStatus.UNAUTHORIZED:
             return
-    raise InputError("This llama-server ignores LLAMA_API_KEY, and would answer anyone. Export sh, and give it a key.")
+    raise InputError("llama-server did not take this key, and would answer anyone. Choose one of letters and digits.")
 
 
 def _follow(server: Server, connection: Connection, follower: RequestFollower, report: Report) -> None:

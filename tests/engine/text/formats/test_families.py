@@ -223,6 +223,8 @@ def test_an_unusual_schema_can_still_be_forced(sample, parameters):
         ("MiniMax", "", "Wait.\nCALL\nCALL", ("", "Wait.", 2)),
         ("Mistral", "", "Wait.CALLCALL Done.", ("", "Wait.Done.", 2)),
         ("Granite", "", "<think>Hm.</think><response>Yes</response>", ("Hm.", "Yes", 0)),
+        ("Granite", "", '<tool_call>[{"arguments": {}, "name": "now"}]', ("", "", 1)),
+        ("Granite", "", '<tool_call>[{"arguments": {}}]', ("", '<tool_call>[{"arguments": {}}]', 0)),
         ("Llama", "", '{"name": "now"}; {"type": "function", "name": "now", "parameters": {}}', ("", "", 2)),
         ("Llama", "", '{"name": "Ada"}', ("", '{"name": "Ada"}', 0)),
         ("Llama", "", 'Send {"name": "now"}', ("", 'Send {"name": "now"}', 0)),

@@ -13,15 +13,15 @@ RELEASE = "slot      release: id  0 | task 7 | stop processing: n_tokens = 109, 
 LOGS = {
     "a line each": [TIMING + PROMPT, TIMING + ANSWER, RELEASE],
     "one message": [TIMING, PROMPT, ANSWER, RELEASE],
-    "ik": [TIMING, PROMPT, ANSWER, 'INFO [release_slots] slot released | tid="1" id_slot=0 id_task=7 n_past=109'],
+    "ik": ['INFO [release_slots] slot released | tid="1" id_slot=0 id_task=7 n_past=109', TIMING, PROMPT, ANSWER],
 }
 
 
 @pytest.mark.parametrize("log", LOGS.values(), ids=LOGS)
 def test_a_request_that_no_poll_saw_is_read_from_the_log(log):
     follower = RequestFollower()
-    for line in log:
-        follower.read_log([line])
+    follower.read_log(log[:1])
+    follower.read_log(log[1:])
     listing = follower.listing([], 0)
     (request,) = listing.recent
     assert (request.state, request.prompt_tokens, request.reused_tokens) == ("answered", 100, 80)
@@ -44,6 +44,7 @@ def test_a_request_is_followed_until_its_client_leaves():
     assert (running.number, running.state, running.prompt_tokens, running.reused_tokens) == (1, "writing", 100, 80)
     assert running.decode_tps > 0
     follower.read_log([RELEASE])
+    follower.read_log([])
     last = follower.listing([idle], 0)
     assert [(request.state, request.generated_tokens) for request in last.recent] == [("abandoned", 9)]
     assert not (last.running or last.waiting or last.answered)
