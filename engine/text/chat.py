@@ -9,10 +9,14 @@ from rigtune.engine.base.errors import InputError
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.text.formats import Message, Tool, format_of
 from rigtune.engine.text.formats.base.conversation import normalised
-from rigtune.engine.text.template_sandbox import Sandbox, TemplateFailedError
+from rigtune.engine.text.template_sandbox import LEAST_CPU_SECONDS, Sandbox, TemplateFailedError
 from rigtune.engine.text.tokenizer import Tokenizer
 
 TEMPLATE_KEY = "tokenizer.chat_template"
+
+# Gemma's and DeepSeek's templates take time with the square of the messages, and an agent's run has a thousand.
+_MESSAGES_PER_EXTRA_SECOND = 100
+_MOST_CPU_SECONDS = 20
 
 _SANDBOX = Sandbox()  # one process serves every template
 atexit.register(_SANDBOX.close)
@@ -60,8 +64,9 @@ class ChatTemplate:
         }
         if tools:
             everything["tools"] = list(tools)
+        cpu_seconds = min(_MOST_CPU_SECONDS, LEAST_CPU_SECONDS + len(messages) // _MESSAGES_PER_EXTRA_SECOND)
         try:
-            prompt = _SANDBOX.render(self.source, everything)
+            prompt = _SANDBOX.render(self.source, everything, cpu_seconds)
         except TemplateFailedError as error:
             raise InputError(f"The model's chat template failed: {error}. {remedy}") from error
         if thinking is False:

@@ -16,7 +16,6 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
 
-MAX_CPU_SECONDS = 3
 MAX_MEMORY_BYTES = 2**29
 MAX_CHARACTERS = 2**24
 
@@ -52,7 +51,8 @@ def _compile(source: str) -> Template:
 
 def _answer(job: bytes) -> dict[str, str]:
     try:
-        source, variables = json.loads(job)
+        source, variables, cpu_seconds = json.loads(job)
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
         text = _compile(source).render(variables)
     except MemoryError:
         return {"error": f"it needs more than {MAX_MEMORY_BYTES >> 20} MiB"}
@@ -67,8 +67,9 @@ def _serve() -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)  # it kills, even inside one long call, where no handler would run
     for job in sys.stdin.buffer:
-        signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)
-        print(json.dumps(_answer(job)), flush=True)
+        answer = _answer(job)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import Any
 
 from rigtune.engine.text import template_process
 
+LEAST_CPU_SECONDS = 3
 MAX_WAIT_SECONDS = 60.0  # for a process that is stopped or starved, and so never reaches its limit of CPU time
 
 
@@ -34,7 +35,7 @@ class _Process:
     def is_alive(self) -> bool:
         return self._child.poll() is None
 
-    def ask(self, job: bytes) -> dict[str, str]:
+    def ask(self, job: bytes, cpu_seconds: float) -> dict[str, str]:
         self._socket.settimeout(MAX_WAIT_SECONDS)
         try:
             self._socket.sendall(job + b"\n")
@@ -48,7 +49,7 @@ class _Process:
             return dict(json.loads(line))
         self.close()
         if self._child.returncode == -signal.SIGPROF:
-            return {"error": f"it did not end within {template_process.MAX_CPU_SECONDS} s"}
+            return {"error": f"it did not end within {cpu_seconds:g} s"}
         return {"error": "the process that renders it died"}
 
     def close(self) -> None:
@@ -65,14 +66,14 @@ class Sandbox:
         self._lock = threading.Lock()
         self._process: _Process | None = None
 
-    def render(self, source: str, variables: dict[str, Any]) -> str:
-        job = json.dumps([source, variables]).encode()
+    def render(self, source: str, variables: dict[str, Any], cpu_seconds: float = LEAST_CPU_SECONDS) -> str:
+        job = json.dumps([source, variables, cpu_seconds]).encode()
         with self._lock:
             if self._process is None or not self._process.is_alive:
                 self.close()
                 self._process = _Process()
             try:
-                answer = self._process.ask(job)
+                answer = self._process.ask(job, cpu_seconds)
             except BaseException:
                 self.close()  # the next job would be given this one's answer
                 raise

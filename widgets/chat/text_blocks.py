@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from PySide6.QtCore import QSizeF, Qt, QTimer, QUrl
-from PySide6.QtGui import QGuiApplication, QSyntaxHighlighter, QTextCursor, QTextOption, QWheelEvent
+from PySide6.QtGui import QGuiApplication, QPaintEvent, QSyntaxHighlighter, QTextCursor, QTextOption, QWheelEvent
 from PySide6.QtWidgets import QFrame, QPlainTextEdit, QPushButton, QTextEdit, QWidget
 
 from rigtune.widgets.chat.markdown import Piece, html_of, pieces_of
@@ -22,7 +22,19 @@ _LEXEMES = re.compile(
     r"""(?P<muted>(?<!\S)(?:#|//)(?:\s.*|$)|\b(?:from|import|def|class|return|fn|func|function|const|let|var)\b)"""
     r"""|(?P<accent>"(?:[^"\\]|\\.)*+"|(?<!\w)'(?:[^'\\]|\\.)*+'|(?<![\w.:/-])\d+(?:\.\d+)?\b)"""
 )
+_MOST_COLOURED_LINES = 500
 _MOST_COLOURED_CHARACTERS = 400  # of a line
+# These greys suit both themes, so that a switch need not lay a long chat out again.
+_PROSE_STYLE = """
+    p, ul, ol, pre, table, blockquote { margin-top: 0; margin-bottom: 8px; }
+    p, li { line-height: 120%; }
+    h1, h2, h3, h4, h5, h6 { font-size: large; font-weight: 600; margin-top: 4px; margin-bottom: 6px; }
+    code { background-color: rgba(128, 140, 160, 0.2); }
+    pre { white-space: pre-wrap; }
+    table { border-collapse: collapse; }
+    td, th { border: 1px solid #7d899c; padding: 3px 8px; }
+    blockquote { font-style: italic; margin-left: 14px; }
+"""
 
 
 def copy_button(name: str, text_of: Callable[[], str], kind: Kind = "flat", text: str = "") -> QPushButton:
@@ -83,28 +95,16 @@ class TextBlock(QTextEdit):
 class ProseBlock(TextBlock):
     def __init__(self) -> None:
         super().__init__()
-        theme.changed.connect(self._draw)
+        self.document().setDefaultStyleSheet(f"{_PROSE_STYLE} code {{ font-family: '{theme.font('code').family()}'; }}")
 
     def show_text(self, text: str) -> None:
-        self._shown = text
-        self._draw()
-
-    def _draw(self) -> None:
-        colours = theme.colours
-        self.document().setDefaultStyleSheet(
-            "p, ul, ol, pre, table, blockquote { margin-top: 0; margin-bottom: 8px; }"
-            "p, li { line-height: 120%; }"
-            "h1, h2, h3, h4, h5, h6 { font-size: large; font-weight: 600; margin-top: 4px; margin-bottom: 6px; }"
-            f"code, pre {{ font-family: '{theme.font('code').family()}'; background-color: {colours.selected}; }}"
-            "pre { white-space: pre-wrap; } table { border-collapse: collapse; }"
-            f"td, th {{ border: 1px solid {colours.outline}; padding: 3px 8px; }}"
-            f"blockquote {{ color: {colours.soft}; margin-left: 14px; }}"
-        )
-        self.setHtml(html_of(self._shown))
+        self.setHtml(html_of(text))
 
 
 class _Highlighter(QSyntaxHighlighter):
     def highlightBlock(self, text: str) -> None:
+        if self.currentBlock().blockNumber() >= _MOST_COLOURED_LINES:
+            return
         for lexeme in _LEXEMES.finditer(text[:_MOST_COLOURED_CHARACTERS]):
             colour = theme.colour("muted" if lexeme["muted"] else "accent")
             self.setFormat(_utf16_length(text[: lexeme.start()]), _utf16_length(lexeme[0]), colour)
@@ -129,8 +129,8 @@ class CodeBlock(QFrame):
         self.editor.setMinimumSize(1, 1)
         self.editor.document().setDocumentMargin(2)
         self.editor.horizontalScrollBar().rangeChanged.connect(self._fit)
-        if coloured:
-            theme.changed.connect(_Highlighter(self.editor.document()).rehighlight)
+        self._highlighter = _Highlighter(self.editor.document()) if coloured else None
+        self._colours = theme.colours
         self.copy_button = copy_button(f"Copy the {name.lower()}", lambda: self.text)
         content = row((self.editor, 1), column(self.copy_button, STRETCH), spacing=0)
         content.setContentsMargins(10, 7, 5, 7)
@@ -141,6 +141,13 @@ class CodeBlock(QFrame):
             _extend(self.editor, self.text, text)
             self.text = text
         self._fit()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        """Only the blocks that are seen follow a switch of the theme at once."""
+        if self._highlighter and self._colours is not theme.colours:
+            self._colours = theme.colours
+            QTimer.singleShot(0, self, self._highlighter.rehighlight)
+        super().paintEvent(event)
 
     def _fit(self) -> None:
         if self._fitted:

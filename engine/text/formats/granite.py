@@ -31,7 +31,8 @@ class Granite(Format):
         return messages
 
     def read_calls(self, text: str, tools: Schemas) -> list[Part]:
-        return calls_from_list(text.rstrip().removesuffix("</tool_call>"))
+        only_tool = next(iter(tools)) if len(tools) == 1 else None  # the small models then leave its name out
+        return calls_from_list(text.rstrip().removesuffix("</tool_call>"), only_tool)
 
     def call_rule(self, rules: Rules, name: str, parameters: Schema) -> str:
         opener = literal(f'{{"name": {dump(name)}, "arguments": ')

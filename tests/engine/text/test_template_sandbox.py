@@ -42,8 +42,8 @@ def test_one_process_serves_every_job_and_keeps_nothing_of_them(sandbox):
 
 
 def test_a_template_that_never_ends_costs_only_its_own_job(sandbox):
-    with pytest.raises(TemplateFailedError, match="within 3 s"):
-        sandbox.render(ENDLESS, {})
+    with pytest.raises(TemplateFailedError, match=r"within 0\.2 s"):
+        sandbox.render(ENDLESS, {}, cpu_seconds=0.2)
     start(sandbox)
 
 

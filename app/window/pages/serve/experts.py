@@ -31,6 +31,7 @@ class ExpertsCard(Card):
         super().__init__("Experts", "", self.views)
         self._host = host
         self._state = ServerState()
+        self._shown: object = None
         self._study: Study | None = None
         self._studied_after: object = None  # the server's latest use when the study came
         self._is_studying = False
@@ -54,8 +55,11 @@ class ExpertsCard(Card):
         self._refresh()
 
     def show_state(self, state: ServerState) -> None:
+        shown = (state.phase, state.use, state.rates)
         self._state = state
-        self._refresh()
+        if shown != self._shown:  # the map is costly to draw, and most events are about requests
+            self._shown = shown
+            self._refresh()
 
     def choose_trace(self) -> None:
         path, _ = QFileDialog.getOpenFileName(self, "Open a trace")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QAction, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QSizePolicy, QWidget
@@ -71,7 +72,8 @@ class ServePage(Page):
         self.context.preferences.remember(_PORT_KEY, str(port))
         profile = self._offered_profile()
         if profile:
-            self.server.start([f"--port={port}", "--profile=-"], profile_text(profile))
+            text = profile_text(replace(profile, measurements=None))  # a long run's trials would take a while to write
+            self.server.start([f"--port={port}", "--profile=-"], text)
         else:
             model = self.context.state.model.value
             self.server.start([f"--port={port}", f"--backend={self.bar.engine.current}", *model.arguments()])
@@ -105,7 +107,7 @@ class ServePage(Page):
             self.addAction(action)
             return action
 
-        self._start_action = add("&Start the server", "Ctrl+R", self.start)
+        self._start_action = add("&Start the server", "", self.start)
         self._stop_action = add("S&top the server", "", self.server.stop)
         self._copy_action = add("&Copy the address", "Ctrl+Shift+C", self.bar.copy_button.click)
         add("&New chat", "Ctrl+N", self.chat.clear)

@@ -31,10 +31,12 @@ def call_of(name: str, arguments: Any) -> ToolCall:
     return ToolCall(name, text)
 
 
-def call_from_object(value: Any) -> ToolCall:
+def call_from_object(value: Any, only_tool: str | None = None) -> ToolCall:
     match value:
         case {"name": str(name), **rest}:
             return call_of(name, rest.get("arguments", rest.get("parameters")))
+        case {"arguments": arguments} if only_tool:
+            return call_of(only_tool, arguments)
     raise ValueError("a call needs a name")
 
 
@@ -48,10 +50,11 @@ def split_json(text: str) -> tuple[Any, str]:
     return decode_json(text[:end]), text[end:].strip()
 
 
-def calls_from_list(text: str) -> list[Part]:
+def calls_from_list(text: str, only_tool: str | None = None) -> list[Part]:
     """Read a JSON list of calls, which nothing closes, and any words after it."""
     value, rest = split_json(text)
-    calls: list[Part] = [call_from_object(one) for one in (value if isinstance(value, list) else [value])]
+    objects = value if isinstance(value, list) else [value]
+    calls: list[Part] = [call_from_object(one, only_tool) for one in objects]
     return [*calls, Words("content", rest)] if rest else calls
 
 

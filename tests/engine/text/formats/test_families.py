@@ -235,3 +235,8 @@ def test_what_models_write_beside_the_plain_form(name, prompt, answer, expected)
     head, *tails = answer.split("CALL")
     reasoning, content, calls = read_however_cut(sample.format, prompt, sample.call.join([head, *tails]))
     assert (reasoning, content, len(calls)) == expected
+
+
+def test_granite_need_not_name_its_only_tool():
+    reader = SAMPLES[-1].format.reader("", {"look": SCHEMAS["look"]})
+    assert read(reader, ['<tool_call>[{"arguments": {"city": "Oslo"}}]']) == ("", "", [("look", {"city": "Oslo"})])

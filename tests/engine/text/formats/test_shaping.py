@@ -7,6 +7,7 @@ import pytest
 
 from rigtune.engine.model.file import open_model
 from rigtune.engine.text.chat import TEMPLATE_KEY, ChatTemplate
+from rigtune.engine.text.template_sandbox import Sandbox
 from rigtune.engine.text.tokenizer import load_tokenizer
 from support.formats import TOOLS
 from support.models import Model, sentencepiece_vocabulary
@@ -134,3 +135,9 @@ def test_deepseek_is_told_of_its_tools_unless_the_template_does_that(shaped):
 )
 def test_reasoning_is_switched_as_a_family_needs(template_of, signs, body, options, prompt):
     assert template_of(signs, body).render(CONVERSATION[:3], **options) == prompt
+
+
+@pytest.mark.parametrize(("count", "cpu_seconds"), [(1, 3), (1000, 13), (10_000, 20)])
+def test_a_long_conversation_is_given_more_time(template_of, monkeypatch, count, cpu_seconds):
+    monkeypatch.setattr(Sandbox, "render", lambda self, source, variables, cpu_seconds: cpu_seconds)
+    assert template_of("", "").render([{"role": "user", "content": "a"}] * count) == cpu_seconds
