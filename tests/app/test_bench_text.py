@@ -4,7 +4,7 @@ import click
 import pytest
 
 from rigtune import InputError, RigtuneError, Settings
-from rigtune.engine.base.events import ignore
+from rigtune.engine.base.events import Progress, ignore
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.runner import Runner
@@ -57,7 +57,9 @@ def test_a_trial_that_speculates_reads_its_depth_once_and_refuses_answers_that_l
     settings = Settings(speculate="lookup", parallel=2, threads=1)
     request = TrialRequest(b"", TrialStage.SPECULATION, settings, Workload(20, 6, depth=300), repeats=2)
     with Runner(open_model(chat_model), settings) as runner:
-        runs = real_text.RealText(runner, request, ignore).measure()
+        events = []
+        runs = real_text.RealText(runner, request, events.append).measure()
+        assert {type(event) for event in events} == {Progress}
         assert len(runs.speeds.decode_runs) == 2 and runner.evaluated_tokens["prompt"] <= 300 + 6 * 20
         assert [(answer.prompt_tokens, answer.decoded_tokens) for answer in runs.answers] == [(320, 6)] * 4
         monkeypatch.setattr(real_text, "loops", lambda text: True)

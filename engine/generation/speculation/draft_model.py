@@ -20,7 +20,10 @@ from rigtune.engine.runtime.memory.sequences import Sequence
 from rigtune.engine.runtime.runner import Runner
 
 _CONFIDENCE_LEVELS = 6
-_IDLE_STEPS = 24  # after so many without drafting it tries once, in case it has come to pay
+# Where drafting does not seem to pay, it is tried for a few rounds now and then, at intervals that double.
+_TRIAL_ROUNDS = 3
+_SHORTEST_REST_STEPS = 8
+_LONGEST_REST_STEPS = 128
 _LONGEST_LAG = 16  # tokens that it may leave unread
 
 
@@ -44,30 +47,30 @@ class DraftModel:
         self._followers: dict[Generation, _Follower] = {}
         self._rates = [Average((level + 0.5) / _CONFIDENCE_LEVELS) for level in range(_CONFIDENCE_LEVELS)]
         self._usual_rate = Average(0.7)
-        self._round_seconds = Average(0.0, memory=16)
-        self._idle_steps = _IDLE_STEPS
+        # The first round also reads the accepted tokens, and waits for the main model's threads to stop spinning.
+        self._first_round_seconds = Average(0.0, memory=16)
+        self._later_round_seconds = Average(0.0, memory=16)
+        self._rest_steps = _SHORTEST_REST_STEPS
+        self._steps_until_trial = 0
 
     def fill(self, guesses: dict[Generation, Guess]) -> None:
         """A round adds a token to each guess, for as long as another looks worth its time."""
         for generation in guesses:
             self._learn(generation)
         drafting = self._able_to_draft(guesses)
-        self._idle_steps += 1
-        if not drafting or not (self._idle_steps > _IDLE_STEPS or self._is_worth_a_round(guesses, drafting, 0)):
+        least_rounds = self._least_rounds(guesses, drafting) if drafting else 0
+        if not least_rounds:
             return
-        self._idle_steps = 0
-        started = time.perf_counter()
         rounds = 0
         going_on = drafting
-        while going_on:
+        while going_on and (rounds < least_rounds or self._is_worth_a_round(guesses, going_on, rounds)):
+            started = time.perf_counter()
             self._draft_a_token({generation: guesses[generation] for generation in going_on})
+            (self._later_round_seconds if rounds else self._first_round_seconds).add(time.perf_counter() - started)
             rounds += 1
             going_on = [generation for generation in going_on if not guesses[generation].is_full]
-            if not self._is_worth_a_round(guesses, going_on, rounds):
-                break
         for generation in drafting:
             self._pool.rewind(self._followers[generation].sequence, len(generation.tokens))
-        self._round_seconds.add((time.perf_counter() - started) / rounds)
 
     def follow(self, generation: Generation, segment: Segment, first_position: int, kept_tokens: int) -> None:
         """The main model has evaluated the segment, of which so many tokens were right."""
@@ -125,6 +128,16 @@ class DraftModel:
                 ends[sequence] = end
         return able
 
+    def _least_rounds(self, guesses: dict[Generation, Guess], drafting: list[Generation]) -> int:
+        if self._is_worth_a_round(guesses, drafting, 0):
+            self._rest_steps = self._steps_until_trial = _SHORTEST_REST_STEPS
+            return 1
+        if self._steps_until_trial:
+            self._steps_until_trial -= 1
+            return 0
+        self._rest_steps = self._steps_until_trial = min(_LONGEST_REST_STEPS, 2 * self._rest_steps)
+        return _TRIAL_ROUNDS
+
     def _draft_a_token(self, guesses: dict[Generation, Guess]) -> None:
         share = self._runner.capacities[Phase.DECODE] // len(guesses)
         segments = []
@@ -171,16 +184,19 @@ class DraftModel:
 
     def _is_worth_a_round(self, guesses: dict[Generation, Guess], drafting: list[Generation], rounds: int) -> bool:
         """It looks several rounds ahead, since in a mixture the first tokens of a batch cost most."""
-        round_seconds = self._round_seconds.value
-        to_beat = self._costs.choose(list(guesses.values()), rounds * round_seconds).tokens_per_second
+        to_beat = self._rate_after(rounds, guesses)
         hoped = {one: guess.copy() for one, guess in guesses.items()}
         while growing := [hoped[generation] for generation in drafting if not hoped[generation].is_full]:
             rounds += 1
             for guess in growing:
                 guess.append(0, self._usual_rate.value)
-            if self._costs.choose(list(hoped.values()), rounds * round_seconds).tokens_per_second > to_beat:
+            if self._rate_after(rounds, hoped) > to_beat:
                 return True
         return False
+
+    def _rate_after(self, rounds: int, guesses: dict[Generation, Guess]) -> float:
+        seconds = self._first_round_seconds.value + (rounds - 1) * self._later_round_seconds.value if rounds else 0.0
+        return self._costs.choose(list(guesses.values()), seconds).tokens_per_second
 
 
 def _confidence_level(logits: NDArray[np.float32], best: int) -> int:

@@ -3,7 +3,7 @@
 import math
 
 from rigtune.engine.base.errors import RigtuneError
-from rigtune.engine.base.events import Progress, Report
+from rigtune.engine.base.events import Event, Progress, Report
 from rigtune.engine.generation.answers import Question
 from rigtune.engine.generation.sampling import Sampling
 from rigtune.engine.generation.scheduler import Scheduler
@@ -34,7 +34,7 @@ class RealText:
     def measure(self) -> AnswerRuns:
         request = self._request
         if self._opening:
-            self._scheduler.answer(Question(self._opening, Sampling(), limit=1), self._report)
+            self._scheduler.answer(Question(self._opening, Sampling(), limit=1), self._report_progress)
         self._answer(_WARM_UP_PROMPT, _WARM_UP_TOKENS, _WARM_UP_TOKENS)
         runs = AnswerRuns()
         for repeat in range(request.repeats):
@@ -42,6 +42,11 @@ class RealText:
             runs.extend(self._run_without_loops(request.first_prompt + repeat))
         self._report(Progress("Measuring", request.repeats, request.repeats))
         return runs
+
+    def _report_progress(self, event: Event) -> None:
+        """No text may leave the trial."""
+        if isinstance(event, Progress):
+            self._report(event)
 
     def _run_without_loops(self, number: int) -> AnswerRuns:
         """An answer that loops is easy to draft, which would flatter speculation."""
