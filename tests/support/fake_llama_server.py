@@ -45,6 +45,10 @@ class Exchange:
             return self.answer({})
         if self.path == "/tokenize":
             return self.answer({"tokens": list(body["content"].encode())})
+        if "n_probs" in body and len(body["prompt"]) % 9 == 0:  # as ik_llama.cpp, if a likely token is half a character
+            return self.answer(
+                {"error": {"message": "[json.exception.type_error.316] invalid UTF-8", "code": 500}}, 500
+            )
         if "n_probs" in body:
             likeliest = 0.5 if value("--cache-type-k") else 0.8
             return self.answer({"completion_probabilities": [{"probs": [{"tok_str": "a", "prob": likeliest}]}]})

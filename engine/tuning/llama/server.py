@@ -30,6 +30,7 @@ from rigtune.engine.tuning.llama.start import LOOPBACK_OF, ServerStart, start_of
 _HOST = "127.0.0.1"
 _POLL_SECONDS = 0.05
 _EXIT_SECONDS = 60
+_GARBLED = re.compile(r"Failed to parse input|json\.exception\.type_error\.316")  # the second is its JSON's, for UTF-8
 # A trial has no key, so it gets nothing that reaches out, writes the user's files or changes how it is asked.
 _LEFT_OUT = re.compile(
     r"(log(?!it)|verbos|slot.save|lookup.cache.dynamic|ssl|api.key|api.prefix|reuse.port|sleep.idle|tools|agent|connect"
@@ -133,7 +134,7 @@ class Server:
             raise self._failure("answering") from error
         if status != http.HTTPStatus.OK:
             message = re.search(r'"message":\s*"(.*?)",', text)
-            kind = GarbledOutputError if "Failed to parse input" in text else TrialError
+            kind = GarbledOutputError if _GARBLED.search(text) else TrialError
             raise kind(f"llama-server refused a request ({status})", (message[1] if message else text)[:200])
         return json.loads(text)
 
