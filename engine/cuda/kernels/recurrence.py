@@ -92,7 +92,7 @@ def delta_rule(
         with warp.loop(place.first_position, place.end_position) as position:
             token = place.token_at(position)
             query = source.at(token, key_head * columns).in_memory(Memory.CONSTANT)
-            key = source.at(token, (key_heads + key_head) * columns).in_memory(Memory.CONSTANT)
+            key = source.at(token, (key_heads + key_head) * columns)
             value = source.read(token, key_heads * (2 * columns) + column)
             key_scale = inverse_rms(dot(key, key, warp.integer(columns)), 1, epsilon)
             query_scale = inverse_rms(dot(query, query, warp.integer(columns)), 1, epsilon) / math.sqrt(columns)
@@ -101,6 +101,7 @@ def delta_rule(
 
             recalled = _times_matrix(key, matrix) * key_scale * decay
             change = (value - recalled) * beta.read(token, head) * key_scale
+            warp.converge()  # which has the key read again: the registers cannot keep it beside the matrix
             for held, key_part in zip(matrix, key.load_run(F32, columns), strict=True):
                 held.value = warp.fma(change, key_part, held.value * decay)
             out.at(token, column).store(_times_matrix(query, matrix) * query_scale)
