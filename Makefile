@@ -8,11 +8,14 @@ IK ?=
 MODELS ?=
 # For the benchmark of make gpu.
 MODEL ?=
+# For benchmark-search: another checkout's packaging/src, to measure its search.
+SEARCH_SOURCE ?= packaging/src
 # Where test-clients installs other people's programs.
 CLIENTS ?= ../rigtune-clients
 
 .PHONY: run example-rig wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-library benchmark-models benchmark-overheads benchmark-prediction benchmark-scale benchmark-watching benchmark-window
 .PHONY: test-clients benchmark-serving benchmark-soak
+.PHONY: benchmark-search benchmark-grid
 
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
@@ -101,6 +104,12 @@ benchmark-watching: .venv/installed
 
 benchmark-window: .venv/installed
 	PYTHONPATH=tests xvfb-run -a -s "-screen 0 1600x1000x24" $(BIN)/python -m benchmarks.window $(ARGS)
+
+benchmark-search: .venv/installed-dev
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=$(SEARCH_SOURCE):tests $(BIN)/python -m benchmarks.search $(ARGS)
+
+benchmark-grid: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.search_grid "$(MODELS)/granite-Q4_K_M.gguf" $(ARGS)
 
 $(BIN)/pip:
 	@[ "$$(uname -s)" = Linux ] || { echo "Rigtune needs Linux." >&2; exit 1; }

@@ -224,6 +224,7 @@ def _show(tuned: "Tuned") -> None:
     for line in outcome_lines(outcome):
         print(line)
     lines = outcome.remarks()
+    lines += [f"{rank.build} is {rank.program}." for rank in outcome.ranking if rank.program]
     if profile.llama:
         lines.append(f"Command: {command_line(profile)}")
     if profile.evict:

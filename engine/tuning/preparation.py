@@ -209,8 +209,10 @@ def _add_llama(
     prepared.spaces.append(OverriddenSpace(space, request.overrides))
     prepared.backends[engine_of(start)] = backend
     prepared.builds[engine_of(start)] = NamedBuild(f"llama.cpp {start.build or build.version}", command.program)
+    if request.further_builds:
+        report(Notice(f"{prepared.builds[engine_of(start)].name} is {command.program}.", "note"))
     prepared.uses_gpu |= bool(build.devices)
-    if start.build:
+    if start != request.llama:
         return
     prepared.baseline = start
     prepared.memory_bytes = model.tensor_bytes

@@ -61,7 +61,7 @@ def recheck(
     elif llama_dir:
         raise InputError("--llama-dir needs a profile of llama.cpp, and this one is the embedded engine's.")
     else:
-        request.embedded = profile.settings
+        request.embedded = record.best.settings  # with the context that the record was measured in
     wait_for_machine(model, request, topology, wait, report)
     prepared = prepare(model, request, topology, report)
     settings = prepared.baseline

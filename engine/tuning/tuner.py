@@ -19,6 +19,7 @@ from rigtune.engine.model.file import ModelFile
 from rigtune.engine.model.synthetic import is_built_in
 from rigtune.engine.telemetry.records import Records
 from rigtune.engine.tuning.conditions import Supervisor
+from rigtune.engine.tuning.foreknowledge import foreknowledge_of
 from rigtune.engine.tuning.llama.explanation import explain_servers
 from rigtune.engine.tuning.llama.observation import disk_of
 from rigtune.engine.tuning.llama.settings import LlamaSettings
@@ -132,6 +133,7 @@ def tune(
             bytes_per_second = None if prepared.uses_gpu else ceiling(topology)
             if bytes_per_second:
                 report(MemoryLimit(bytes_per_second / _token_bytes(model, request)))
+            foreknowledge = foreknowledge_of(model, setup, topology, resumed, report)
             runner = TrialRunner(backend, request.workload, recorder.report, prepared.clock)
             experiment = Experiment(
                 runner,
@@ -141,6 +143,7 @@ def tune(
                 request.budget_seconds,
                 soak_seconds,
                 prepared.builds,
+                foreknowledge,
             )
             outcome = experiment.run(History().trials(resumed.id) if resumed else ())
     except (RigtuneError, KeyboardInterrupt) as error:

@@ -161,3 +161,28 @@ def test_a_real_server_is_tuned_and_its_exports_answer(known_ceiling, model, tmp
     with asking([REAL_SERVER, "--models-preset", tmp_path / "llama-preset", "--port", str(port)], port) as ask:
         answer = ask("/completion", model="Tiny-b-chat-b", prompt="hello", n_predict=4, ignore_eos=True)
         assert answer["timings"]["predicted_n"] == 4
+
+
+def test_builds_are_ranked_on_a_users_requests_and_an_update_is_checked(known_ceiling, tmp_path, model, data_home):
+    old, new = (fake_server(tmp_path / name).parent for name in ("old", "new"))
+    for name, before, after in (("llama-server", "1 (fake)", "2 (fake)"), ("serving.py", "/ 20", "/ 40")):
+        (new / name).write_text((new / name).read_text().replace(before, after))
+    request = {"messages": [{"role": "user", "content": "The password is swordfish. " * 4}]}
+    (tmp_path / "requests.jsonl").write_text(json.dumps(request))
+    flags = ["--llama-dir", old, "--llama-dir", new, "--workload", tmp_path / "requests.jsonl", *FEW_TRIALS]
+    flags += ["--pin=threads=1", "--pin=batch_threads=1", "--pin=flash_attention"]
+    events = events_of("tune", model, *flags)
+    result = events[-1]
+    assert [rank["build"] for rank in result["ranking"]] == ["llama.cpp 2 (fake)", "llama.cpp 1 (fake)"]
+    assert result["ranking"][1]["behind"] == pytest.approx(-0.5, abs=0.01)
+    assert result["profile"]["llama"]["program"] == str(new / "llama-server")
+    report = rigtune("export", "--run", 1, "--format", "markdown").stdout
+    assert "llama.cpp 1 (fake)" in report and "swordfish" not in report + json.dumps(events)
+    assert not any(b"swordfish" in path.read_bytes() for path in data_home.rglob("*") if path.is_file())
+
+    assert result_of("recheck", "--run", 1, "-r", 2)["verdict"] == "no-difference"
+    slower = result_of("recheck", result["profile_path"], "--llama-dir", old, "-r", 2)
+    assert (slower["verdict"], slower["recorded_build"]) == ("slower", "llama.cpp 2 (fake)")
+    (series,) = result_of("history")["builds"]
+    assert [point["source"] for point in series["points"]] == ["tune", "tune", "recheck", "recheck"]
+    assert "Speed by build" in rigtune("history").stdout

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import cache
 
 import msgspec
 
@@ -33,9 +34,9 @@ _PREDICTING_SECONDS = 600
 class EmbeddedBackend:
     def __init__(self, model: ModelFile, topology: Topology, workload: Workload, report: Report) -> None:
         self._model = model
-        self._topology = topology
         self.workload = workload
         self._report = report
+        self._layout_of = cache(lambda settings: arrange(topology, settings).weight_layout)  # slow on many CPUs
         self._process: subprocess.Popen[bytes] | None = None
         self._notices: set[Notice] = set()
         self._runs: Counter[Settings] = Counter()
@@ -101,7 +102,7 @@ class EmbeddedBackend:
         if not isinstance(first, Settings):
             return False
         try:
-            return arrange(self._topology, first).weight_layout == arrange(self._topology, second).weight_layout
+            return self._layout_of(first) == self._layout_of(second)
         except InputError:  # its trial will say why
             return False
 

@@ -68,6 +68,8 @@ class EmbeddedSpace:
         sockets = [sorted({core.node for core in socket if core.node is not None}) for socket in by_socket]
         nodes = sorted({node for socket in sockets for node in socket})
 
+        settings = replace(settings, mirror_scope=self.start.mirror_scope)  # it means nothing to the others
+
         def alone(node_set: list[int]) -> Settings:
             bound = replace(
                 settings, placement="row-split", nodes=format_ids(node_set), threads=None, batch_threads=None
@@ -100,7 +102,9 @@ class EmbeddedSpace:
         if len({cpu.core.efficiency for cpu in self._choose_cpus("smt", settings.nodes).order}) < 2:
             return []
         unset = replace(settings, threads=None, batch_threads=None)
-        return [self.resolved(replace(unset, cores=cores)) for cores in ("performance", "physical")]
+        fast, every = (self.resolved(replace(unset, cores=cores)) for cores in ("performance", "physical"))
+        # The fast cores are taken first, so decoding can keep to them while prompts use all.
+        return [fast, every, replace(every, threads=fast.threads)]
 
     def ways_of_reading(self, settings: Settings) -> list[Settings]:
         """Each is compiled anew, so they are few."""

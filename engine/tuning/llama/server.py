@@ -88,6 +88,8 @@ class Server:
             options.append(["--metrics"])  # which counts the requests that wait
         if not address and "-lv" in build.flags:
             options.append(["-lv", "4"])  # at which it tells its instruction sets and context
+        if not address and "--log-enable" in build.flags:  # ik_llama.cpp would leave a llama.log, with prompts in it
+            options.append(["--log-disable"])
         if "--offline" in build.flags:  # a stored command may still name a model to fetch
             options.append(["--offline"])
         environment = {

@@ -4,16 +4,13 @@ The baseline is what the user has, and a candidate is anything that the search t
 a challenger. The baseline and the challengers are the contenders of the confirmation.
 """
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import msgspec
 
-from rigtune.engine.base.declarations import differences
 from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.base.events import Notice
 from rigtune.engine.base.phase import Phase
@@ -26,14 +23,17 @@ from rigtune.engine.tuning.results import (
     Trial,
     TrialEnded,
     describe_changes,
-    describe_values,
+    goal_seconds,
 )
+from rigtune.engine.tuning.search.beliefs.surrogate import Foreknowledge
 from rigtune.engine.tuning.search.confirmation import MIN_ROUNDS, Confirmation, Contenders, KeepsFailingError, Rounds
+from rigtune.engine.tuning.search.contributions import contributions_of
 from rigtune.engine.tuning.search.depth_curve import curve_seconds, measure_curve
 from rigtune.engine.tuning.search.estimates import Estimates
 from rigtune.engine.tuning.search.ranking import NamedBuild, ranking_of
-from rigtune.engine.tuning.search.space import AnySpace, Config, Engine, engine_of, prompt_threads
-from rigtune.engine.tuning.search.staged import Search, candidates_of
+from rigtune.engine.tuning.search.search import Search, candidates_of
+from rigtune.engine.tuning.search.space import AnySpace, Config, Engine, engine_of
+from rigtune.engine.tuning.search.trade import trade_of
 from rigtune.engine.tuning.search.trial_runner import TrialRunner
 from rigtune.engine.tuning.stages import HELD_OUT_STAGES, TrialStage
 
@@ -47,6 +47,8 @@ _LONGEST_SECONDS = 3 * 3600
 _BASELINE_LIMIT_SECONDS = 1800  # for each sequence
 _SLOWEST_PROMPT_TPS = 5
 _SAFETY = 1.3  # on an estimate of time
+_STRICTNESS = 10  # which makes the 95% interval one of 99.5%
+_PLAIN_LEAD = 0.1  # of one build over another, which no noise in a search explains
 _DRIFT = 0.1
 
 
@@ -67,7 +69,9 @@ class Experiment:
         budget_seconds: float | None = None,
         soak_seconds: float = 0.0,
         builds: Mapping[Engine, NamedBuild] | None = None,
+        foreknowledge: Foreknowledge | None = None,
     ) -> None:
+        self._foreknowledge = foreknowledge or Foreknowledge()
         self._builds = builds or {}
         self._runner = runner
         self._baseline = baseline
@@ -90,6 +94,7 @@ class Experiment:
             # Only the search is replayed, since a verdict needs runs that alternate unbroken.
             if trial.stage not in (*HELD_OUT_STAGES, TrialStage.FULL_CONTEXT):
                 runner.trials.append(trial)
+                runner.replayed.append(trial)
                 runner.report(TrialEnded(trial, replayed=True))
                 self._estimates.add(trial)
         runner.budget_seconds = self._budget_seconds or 0
@@ -108,6 +113,7 @@ class Experiment:
         except KeyboardInterrupt:
             self.interrupted = True
             return self._provisional()
+        outcome.trade = trade_of([each for search in self._searches for each in search.estimated()], self._baseline)
         try:
             sides = self._contenders([outcome.best.settings])
             outcome.depth_curve = measure_curve(runner, sides, self._note)
@@ -135,9 +141,21 @@ class Experiment:
             # Each build gets an equal part of what is left.
             later_seconds = self._search_seconds_left(0, space.start) * (1 - 1 / (len(self._spaces) - index))
             left = partial(self._search_seconds_left, later_seconds)
-            search = Search(self._runner, space, self._estimates, self._goal, left)
+            search = Search(self._runner, space, self._estimates, self._goal, left, self._known_of(space))
             self._searches.append(search)
             search.run()
+
+    def _known_of(self, space: AnySpace) -> Foreknowledge:
+        """The trials of another build in this run say more than those of an earlier run."""
+
+        def usable(trials: Sequence[Trial]) -> list[Trial]:
+            searched = (trial for trial in trials if trial.decode_runs and trial.stage not in HELD_OUT_STAGES)
+            return [trial for trial in searched if type(trial.settings) is type(space.start)]
+
+        trials = usable(self._foreknowledge.trials)
+        if self._searches and (first := usable(self._searches[0].trials())):
+            trials = first
+        return replace(self._foreknowledge, trials=trials)
 
     def _search_seconds_left(self, later_seconds: float, settings: Config) -> float:
         """The confirmation and the soak are set aside first."""
@@ -196,7 +214,7 @@ class Experiment:
         gain, interval = rounds.gain(self._baseline, leader, self._goal, len(challengers))
         baseline = rounds.pooled(self._baseline)
         challenger = rounds.pooled(leader)
-        faster = interval[0] > 0
+        faster = interval[0] > 0 and self._is_seconded(leader, rounds)
         drift = self._first.seconds(self._goal, runner.workload) / baseline.seconds(self._goal, runner.workload) - 1
         if abs(drift) > _DRIFT:
             self._note(f"The baseline's speed drifted by {drift:+.0%} during the run. Alternating runs allow for that.")
@@ -216,6 +234,20 @@ class Experiment:
             contributions=self._contributions(leader) if faster else [],
             ranking=self._ranking(rounds),
         )
+
+    def _is_seconded(self, leader: Config, rounds: Rounds) -> bool:
+        """One 95% interval in 40 lies above zero by chance, so a narrow win needs the search to have seen it too."""
+        _, (strict_low, _) = rounds.gain(self._baseline, leader, self._goal, _STRICTNESS * (len(rounds.runs) - 1))
+        if strict_low > 0:
+            return True
+        if engine_of(leader) != engine_of(self._baseline):
+            lead = self._estimates.score(leader, self._goal) - self._estimates.score(self._baseline, self._goal)
+            is_seconded = lead > _PLAIN_LEAD
+        else:
+            is_seconded = self._searches[0].is_sure_of(leader, self._baseline)
+        if not is_seconded:
+            self._note("The gain is narrow, and the search's own trials did not show it, so it may well be chance.")
+        return is_seconded
 
     def _ranking(self, rounds: Rounds) -> list[Rank]:
         if len(self._builds) < 2:
@@ -245,10 +277,8 @@ class Experiment:
         challengers = []
         score = partial(self._estimates.score, objective=self._goal)
         for search in self._searches:
-            own = [other for other in self._estimates.trials if engine_of(other) == engine_of(search.best)]
-            tried = list(filter(self._estimates.works, own))
-            for settings in sorted(tried, key=lambda other: (other == search.best, score(other)), reverse=True):
-                if settings != self._baseline and self._survives(settings):
+            while settings := next((each for each in search.ranked() if each != self._baseline), None):
+                if self._survives(settings):
                     challengers.append(settings)
                     break
         return sorted(challengers, key=score, reverse=True)
@@ -279,34 +309,10 @@ class Experiment:
         return self._runner.backend.switch_seconds(None, settings) + 2 * tokens / prompt_tps
 
     def _contributions(self, winner: Config) -> list[Contribution]:
-        """What each step of the search gained, in the order that they were taken."""
-        path = next(search.path for search in self._searches if engine_of(search.best) == engine_of(winner))
-        steps = [self._baseline, *(path[: path.index(winner)] if winner in path else path), winner]
-        gains: dict[tuple[str, ...], float] = {}
-        for before, after in pairwise(steps):
-            for first, second in pairwise([before, *self._midway(before, after), after]):
-                names = tuple(differences(first, second)) if type(first) is type(second) else ("engine",)
-                names = tuple(name for name in names if name != "cores") or names
-                step = self._estimates.score(second, self._goal) - self._estimates.score(first, self._goal)
-                for earlier in [earlier for earlier in gains if set(earlier) & set(names)]:  # a setting changed again
-                    names = tuple(dict.fromkeys(earlier + names))
-                    step += gains.pop(earlier)
-                gains[names] = step
-        kept = set(differences(self._baseline, winner)) | {"engine"}
-        return [
-            Contribution(describe_values(winner, [name for name in names if name in kept]), math.expm1(gain))
-            for names, gain in gains.items()
-            if kept.intersection(names) and math.isfinite(gain)
-        ]
-
-    def _midway(self, before: Config, after: Config) -> list[Config]:
-        """A step that changed both thread counts is told as two, if the settings between them have known speeds."""
-        if type(before) is not type(after):
-            return []
-        if set(differences(before, after)) - {"cores"} != {"threads", "batch_threads"}:
-            return []
-        between = replace(after, batch_threads=prompt_threads(before))
-        return [between] if self._estimates.rates(between) else []
+        search = next(search for search in self._searches if engine_of(search.start) == engine_of(winner))
+        score = partial(self._estimates.score, objective=self._goal)
+        seconds = partial(goal_seconds, self._goal, sequence_count=1, workload=self._runner.workload)
+        return contributions_of(search, self._baseline, winner, score(search.start) - score(self._baseline), seconds)
 
     def _provisional(self) -> Outcome:
         bests = [search.best for search in self._searches if self._estimates.works(search.best)]

@@ -50,6 +50,7 @@ class TrialRunner:
         self.budget_seconds = 0.0
         self.budget_is_limit = True  # otherwise it is only a plan, which gives way to reaching a verdict
         self.trials: list[Trial] = []
+        self.replayed: list[Trial] = []  # of those, the ones from the run that this one resumes
         self.loaded: Config | None = None
         self._refilled_share: dict[Engine, float] = {}  # of the depth, that its last trial seems to have read again
 
