@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from scipy.special import stdtrit
-
 from rigtune.engine.base.declarations import Declared, declarations_of, differences, text_of
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.tuning.results import Trial, describe_values
-from rigtune.engine.tuning.search.gain import CONFIDENCE
 from rigtune.engine.tuning.stages import TrialStage
 
+_FIRST_FACTORS = (12.706, 4.303, 3.182, 2.776, 2.571)  # by degrees of freedom
 _OF_THREADS = {"threads", "batch_threads", "cores"}
 
 
@@ -75,6 +73,13 @@ def _name_of_threads(settings: Any) -> str:
     return f"{name}, with SMT" if getattr(settings, "cores", None) == "smt" else capitalised(name)
 
 
+def students_factor(freedom: int) -> float:
+    """For a 95% interval, to within 0.1%. Importing SciPy for it would double the page's time to load."""
+    if freedom <= len(_FIRST_FACTORS):
+        return _FIRST_FACTORS[freedom - 1]
+    return 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3  # Fisher's expansion
+
+
 def intervals_of(candidates: Sequence[Candidate], phase: Phase) -> list[tuple[float, float] | None]:
     """95%, around each median. A candidate has only a few runs, so the scatter is pooled over all of them."""
     logs = [[math.log(run) for run in runs_of(candidate.pooled, phase) if run > 0] for candidate in candidates]
@@ -85,7 +90,7 @@ def intervals_of(candidates: Sequence[Candidate], phase: Phase) -> list[tuple[fl
     for runs in filter(None, logs):
         mean = statistics.fmean(runs)
         squares += sum((run - mean) ** 2 for run in runs)
-    margin_of_one = stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(squares / freedom)
+    margin_of_one = students_factor(freedom) * math.sqrt(squares / freedom)
     intervals: list[tuple[float, float] | None] = []
     for candidate, runs in zip(candidates, logs, strict=True):
         speed = speed_of(candidate.pooled, phase)

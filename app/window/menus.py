@@ -107,7 +107,7 @@ class Menus(QMenuBar):
         for line, action in enumerate(action for action in actions if not action.shortcut().isEmpty()):
             grid.addWidget(label(action.iconText()), line, 0)
             grid.addWidget(label(action.shortcut().toString(), tone="muted"), line, 1)
-        dialog = QDialog(self._window)
+        dialog = QDialog(self)
         dialog.setWindowTitle("Keyboard shortcuts")
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
@@ -119,4 +119,4 @@ class Menus(QMenuBar):
         from importlib.metadata import version  # slow to import
 
         text = f"Rigtune {version('rigtune')} finds the fastest way to run a GGUF model on one Linux workstation."
-        QMessageBox.about(self._window, "About Rigtune", text)
+        QMessageBox.about(self, "About Rigtune", text)

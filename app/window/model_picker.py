@@ -93,7 +93,7 @@ class ModelPicker(QPushButton):
         host = self._context.host.name
         question = f"A .gguf file{f' on {host}' if host else ''}, or hf:OWNER/REPO/FILE"
         current = self._context.state.model.value.name
-        name, agreed = QInputDialog.getText(self.window(), "Choose a model", question, text=current)
+        name, agreed = QInputDialog.getText(self, "Choose a model", question, text=current)
         if agreed:
             self.choose(name)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QScrollArea, QWidget
 
 from rigtune.app.hosts.host import Host
 from rigtune.app.state.observable import Observable
@@ -74,6 +74,13 @@ class Page(QWidget):
         action.triggered.connect(lambda: act())
         self.addAction(action)
         return action
+
+    def reveal(self, part: QWidget) -> None:
+        """Scroll to it, in a window that is too short for the whole page."""
+        viewport = self.parentWidget()
+        area = viewport.parentWidget() if viewport else None
+        if isinstance(area, QScrollArea):
+            area.ensureWidgetVisible(part)
 
     def open_file(self, path: Path) -> None:
         """Show a file of a kind that `PAGES` lists for this page."""

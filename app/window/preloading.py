@@ -10,7 +10,8 @@ from PySide6.QtCore import QObject
 from rigtune.app.hosts.background import in_background
 
 # A paint calls into Python hundreds of times, and each call waits this long for a busy thread. The default is 5 ms.
-_SWITCH_SECONDS = 0.0001
+_SWITCH_SECONDS = 0.00002
+_LATER_SWITCH_SECONDS = 0.0002  # threads then work only briefly, as in decoding a result
 
 
 class Preloader(QObject):
@@ -39,6 +40,7 @@ class Preloader(QObject):
 
     def _load_next(self) -> None:
         if not self._queue:
+            sys.setswitchinterval(_LATER_SWITCH_SECONDS)
             gc.freeze()  # a full collection would otherwise walk all that the modules made
             return
         module = next(iter(self._waiting), self._queue[0])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QByteArray, Qt, Signal
+from PySide6.QtCore import QByteArray, Qt, QTimer, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QPaintEvent
 from PySide6.QtWidgets import QFileDialog, QInputDialog, QLineEdit, QScrollArea, QStackedWidget, QWidget
 
@@ -23,13 +23,15 @@ from rigtune.app.window.pages import PAGES
 from rigtune.app.window.preloading import Preloader
 from rigtune.engine.base.files import data_directory
 from rigtune.widgets.parts.banner import Banner
-from rigtune.widgets.parts.layouts import Rule, column, row
+from rigtune.widgets.parts.layouts import Rule, column, holder, row
+from rigtune.widgets.theme import theme
 
 if TYPE_CHECKING:
     from rigtune.engine.tuning.store.profile import Profile
 
 SMALLEST_SIZE = (1024, 640)
 _FIRST_SIZE = (1440, 900)
+_BREATH_MS = 5  # between two pieces of work that together would be felt as a stall
 _MODEL_RESULTS = "rigtune.app.cli.results.model"
 _LATER_PAGES: tuple[PageName, ...] = ("tune", "models", "serve", "history")
 _GEOMETRY_KEY = "window/geometry"
@@ -53,15 +55,17 @@ class Window(QWidget):
         self.navigation = Navigation(self.menus.pages.values(), self.menus.settings)
         self.current: PageName | None = None
         self._pages: dict[PageName, Page] = {}
-        self._holders = {name: QScrollArea(widgetResizable=True) for name in PAGES}
+        self._areas = {name: QScrollArea(widgetResizable=True) for name in PAGES}
         self._stack = QStackedWidget()
         self.preloader = Preloader(self)
         self._wanted: PageName | None = None
         self._has_painted = False
+        self._has_started = False
         self._lay_out()
         self._restore_size()
         self.setWindowTitle(f"Rigtune on {self.host.name}" if self.host.name else "Rigtune")
         self.setAcceptDrops(True)
+        theme.changed.connect(self._dress)
         self.host.password_needed.connect(self._ask_for_password)
         self.context.page_wanted.connect(self.request_page)
         self.context.tune_wanted.connect(self._tune)
@@ -69,6 +73,7 @@ class Window(QWidget):
         self.context.serve_wanted.connect(self._serve)
 
     def start(self) -> None:
+        self._has_started = True
         self.preloader.load([PAGES["rig"].module, _MODEL_RESULTS, *(PAGES[name].module for name in _LATER_PAGES)])
         self.request_page("rig")
         self.preloader.when_loaded(PAGES["rig"].module, self.read_machine)
@@ -84,7 +89,8 @@ class Window(QWidget):
         if name not in self._pages:
             page = PAGES[name].load()(self.context)
             self._pages[name] = page
-            self._holders[name].setWidget(page)
+            theme.dress(self._areas[name])
+            self._areas[name].setWidget(page)
             page.setAutoFillBackground(False)
             page.status.subscribe(lambda _: self._show_status())
         return self._pages[name]
@@ -93,7 +99,8 @@ class Window(QWidget):
         page = self.page(name)
         self._wanted = name
         self.current = name
-        self._stack.setCurrentWidget(self._holders[name])
+        theme.dress(self._areas[name])
+        self._stack.setCurrentWidget(self._areas[name])
         self.menus.show_page(name, page)
         self._show_status()
         return page
@@ -105,8 +112,15 @@ class Window(QWidget):
             if self._wanted == name:
                 then(self.open_page(name))
 
+        def build_and_open() -> None:
+            if name in self._pages or not self._has_started:
+                open_if_wanted()
+                return
+            self.page(name)
+            QTimer.singleShot(_BREATH_MS, self, open_if_wanted)
+
         self._wanted = name
-        self.preloader.when_loaded(PAGES[name].module, open_if_wanted)
+        self.preloader.when_loaded(PAGES[name].module, build_and_open)
 
     def open_file(self, path: Path) -> None:
         """A page's own kind of file goes to that page. Any other is taken for a model, whose header will tell."""
@@ -121,7 +135,7 @@ class Window(QWidget):
 
     def ask_for_profile(self) -> None:
         folder = str(data_directory() / "profiles")
-        path, _ = QFileDialog.getOpenFileName(self, "Open a profile", folder, "Profiles (*.toml);;All files (*)")
+        path, _ = QFileDialog.getOpenFileName(self.header, "Open a profile", folder, "Profiles (*.toml);;All files (*)")
         if path:
             self.request_page("tune", lambda page: page.open_file(Path(path)))
 
@@ -149,14 +163,26 @@ class Window(QWidget):
         super().closeEvent(event)
 
     def _lay_out(self) -> None:
-        for name, holder in self._holders.items():
-            holder.setAccessibleName(PAGES[name].title)
-            holder.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-            self._stack.addWidget(holder)
+        for name, area in self._areas.items():
+            area.setAccessibleName(PAGES[name].title)
+            area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            self._stack.addWidget(area)
         self.problem.setProperty("spans", True)
-        main = column(self.header, Rule(), self.problem, (self._stack, 1), Rule(), self.footer, spacing=0)
+        above = holder(column(self.header, Rule(), self.problem, spacing=0))
+        below = holder(column(Rule(), self.footer, spacing=0))
+        self._frame = (self.navigation, above, below)
+        self._dress()
+        main = column(above, (self._stack, 1), below, spacing=0)
         self.setLayout(row(self.navigation, (main, 1), spacing=0))
         self._stack.setFocus()  # or the first button would wear the focus ring
+
+    def _dress(self) -> None:
+        """Other pages catch up when they are opened."""
+        for part in self._frame:
+            theme.dress(part)
+        if self.current:
+            area = self._areas[self.current]
+            QTimer.singleShot(_BREATH_MS, self, lambda: theme.dress(area))
 
     def _restore_size(self) -> None:
         self.setMinimumSize(*SMALLEST_SIZE)
@@ -169,7 +195,7 @@ class Window(QWidget):
             self.footer.show_idle_text(self._pages[self.current].status.value)
 
     def _ask_for_password(self) -> None:
-        dialog = QInputDialog(self)
+        dialog = QInputDialog(self.header)
         dialog.setWindowTitle("Unlock")
         dialog.setLabelText(f"Your password for sudo on {self.host.name}, or nothing if it needs none")
         dialog.setTextEchoMode(QLineEdit.EchoMode.Password)

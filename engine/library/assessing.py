@@ -31,7 +31,8 @@ class Assessor:
         self._machine = rates.topology.fingerprint
         self._demands = {summary.fingerprint: summary.demand for summary in known}
         trials = Trials(rates.topology, report, self._demand_of)
-        self._tunings = {tuning.model.fingerprint: tuning for tuning in reversed(trials.tunings)}
+        confirmed = [tuning for tuning in trials.tunings if tuning.outcome.verdict != "provisional"]
+        self._tunings = {tuning.model.fingerprint: tuning for tuning in reversed(confirmed)}
         self._predictor = Predictor(rates, trials, every_trial=False)
 
     def assessed(self, entry: Entry, summary: Summary) -> Entry:

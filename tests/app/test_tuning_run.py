@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rigtune.app.state.candidates import Candidate, intervals_of
+from rigtune.app.state.candidates import Candidate, intervals_of, students_factor
 from rigtune.app.state.tuning_run import TuningRun
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.tuning.llama.settings import LlamaSettings
@@ -39,10 +39,15 @@ def test_the_first_trial_of_another_engine_is_named_for_it():
     assert run_of(baseline, trial([6], TrialStage.START)).candidates[1].name == "The embedded engine"
 
 
+def test_students_factor_is_scipys():
+    freedoms = [*range(1, 40), 1000]
+    assert list(map(students_factor, freedoms)) == pytest.approx(list(stats.t.ppf(0.975, freedoms)), rel=0.001)
+
+
 def test_one_candidate_has_students_interval():
     runs = [9.0, 10.0, 100 / 9]
     expected = stats.ttest_1samp(np.log(runs), 0).confidence_interval(0.95)
-    assert intervals_of([Candidate(trial(runs))], Phase.DECODE)[0] == pytest.approx(np.exp(expected))
+    assert intervals_of([Candidate(trial(runs))], Phase.DECODE)[0] == pytest.approx(np.exp(expected), rel=1e-4)
 
 
 def test_intervals_hold_the_true_speed_95_times_in_100():

@@ -14,6 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from rigtune.engine.base.garbage import collect_garbage_seldom
+
 HEARTBEAT_MS = 2
 SETTLING_SECONDS = 0.4
 SLOW_SSH = """#!/bin/sh
@@ -54,10 +56,15 @@ def uses(window, model, profile):
     yield "resizing"
     window.appearance.choose("light")
     yield "switching the theme"
+    window.menus.pages["rig"].trigger()
+    yield "going back to rig"
+    window.page("rig").open_example()
+    yield "opening the example rig"
 
 
 def watch(started_at, model, profile):
     """Runs in the window's process, and prints what it saw."""
+    collect_garbage_seldom()  # as the program does before these imports
     from PySide6.QtCore import Qt, QTimer
 
     from rigtune.app import entry

@@ -25,7 +25,7 @@ _MADE_OF_PARTS = QComboBox | QAbstractSpinBox | QLineEdit | QAbstractItemView | 
 
 
 def settle():
-    for _ in range(3):  # a wrapped label's height follows its width, a round later
+    for _ in range(10):  # a change of size climbs one layout in each round
         QApplication.processEvents()
 
 

@@ -46,9 +46,9 @@ def remember(rates):
         records.add(record)
 
 
-def tuned(model, settings, prompt_tps, decode_tps, topology):
+def tuned(model, settings, prompt_tps, decode_tps, topology, verdict="no-difference"):
     trial = Trial(stage=TrialStage.BASELINE, settings=settings).with_runs([prompt_tps], [decode_tps])
-    outcome = Outcome(verdict="no-difference", baseline=trial, best=trial, workload=Workload())
+    outcome = Outcome(verdict=verdict, baseline=trial, best=trial, workload=Workload())
     identity = ModelIdentity(model.name, model.fingerprint, str(model.paths[0]))
     machine = MachineIdentity("", topology.fingerprint)
     History().adopt(Profile(settings=settings, model=identity, machine=machine, measurements=outcome), "")

@@ -46,6 +46,6 @@ def start_tuning(window, **fields):
     page = window.open_page("tune")
     page.setup.form.show_advanced.setChecked(bool(fields))
     for name, text in fields.items():
-        page.setup.form.settings.fields[name].setCurrentText(text)
+        page.setup.form.settings.fields[name].setText(text)
     page.setup.start_button.click()
     return page

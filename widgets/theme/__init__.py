@@ -10,7 +10,7 @@ from string import Template
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QColor, QFont, QFontDatabase, QIcon, QPalette
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QWidget
 
 from rigtune.engine.base.files import RESOURCES
 from rigtune.widgets.theme.colours import DARK, LIGHT, Colours, Tone, faded, mixed
@@ -29,6 +29,8 @@ class Theme(QObject):
         super().__init__()
         self.colours = DARK
         self.space = Spacing()
+        self._sheet = ""
+        self._icons: dict[tuple[str, Tone], QIcon] = {}
         self._icon_colours: dict[Tone, QColor] = {}
 
     @property
@@ -36,21 +38,26 @@ class Theme(QObject):
         return self.colours is DARK
 
     def apply(self, dark: bool) -> None:
-        """Dress the whole application. It may be called again at any time."""
+        """It may be called again at any time. Widgets that were dressed must then be dressed again."""
         application = QApplication.instance()
         assert isinstance(application, QApplication)
-        if application.styleSheet() and dark == self.is_dark:
+        if self._sheet and dark == self.is_dark:
             return
         self.colours = DARK if dark else LIGHT
         for tone, colour in self._icon_colours.items():
             colour.setRgba(self.colour(tone).rgba())  # in place, since icons read it each time they are painted
-        if not application.styleSheet():
+        if not self._sheet:
             application.setStyle("Fusion")
             application.setFont(self.font())
-        application.setStyleSheet("")  # replacing one sheet with another takes three times as long
         application.setPalette(_palette(self.colours))
-        application.setStyleSheet(self._style_sheet())
+        self._sheet = self._style_sheet()
         self.changed.emit()
+
+    def dress(self, widget: QWidget) -> None:
+        """Style a widget and all within it. One sheet for the application would restyle unseen pages at a switch."""
+        if widget.styleSheet() != self._sheet:
+            widget.setStyleSheet("")  # replacing one sheet with another takes three times as long
+            widget.setStyleSheet(self._sheet)
 
     def colour(self, tone: Tone) -> QColor:
         return QColor(getattr(self.colours, tone))
@@ -69,9 +76,11 @@ class Theme(QObject):
         """One of the Phosphor set, such as "cpu" or "play-fill"."""
         import qtawesome  # which needs the application to exist
 
-        for needed in (tone, "muted"):
-            self._icon_colours.setdefault(needed, self.colour(needed))
-        return qtawesome.icon(f"ph.{name}", color=self._icon_colours[tone], color_disabled=self._icon_colours["muted"])
+        if (name, tone) not in self._icons:
+            usual = self._icon_colours.setdefault(tone, self.colour(tone))
+            disabled = self._icon_colours.setdefault("muted", self.colour("muted"))
+            self._icons[name, tone] = qtawesome.icon(f"ph.{name}", color=usual, color_disabled=disabled)
+        return self._icons[name, tone]
 
     def _style_sheet(self) -> str:
         colours = self.colours

@@ -218,6 +218,7 @@ def test_fit_follows_the_context_and_speed_is_measured_once_tuned(tmp_path, monk
     (entry,) = listed("--dir", tmp_path)
     assert entry["prediction"]["decode_tps"] > 0 and not entry["tuned"]
     tuned(open_model(path), Settings(threads=1), 50.0, 7.0, topology)
+    tuned(open_model(path), Settings(threads=2), 5.0, 1.0, topology, "provisional")  # stopped early, and later
     (entry,) = listed("--dir", tmp_path)
     assert (entry["tuned"], entry["measured"]["decode_tps"], entry["prediction"]["settings"]["threads"]) == (True, 7, 1)
 

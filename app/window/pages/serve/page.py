@@ -1,10 +1,8 @@
 """Starts a tuned server, and shows a chat with it beside what that does to the machine."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 from PySide6.QtCore import QTimer
-from PySide6.QtGui import QAction, QResizeEvent, QShowEvent
+from PySide6.QtGui import QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from rigtune.app.state.server import Phase
@@ -100,20 +98,13 @@ class ServePage(Page):
         self.last_lines.hide()
 
     def _add_actions(self) -> None:
-        def add(text: str, shortcut: str, run: Callable[[], object]) -> QAction:
-            action = QAction(text, self)
-            action.setShortcut(shortcut)
-            action.triggered.connect(lambda: run())
-            self.addAction(action)
-            return action
-
-        self._start_action = add("&Start the server", "", self.start)
-        self._stop_action = add("S&top the server", "", self.server.stop)
-        self._copy_action = add("&Copy the address", "Ctrl+Shift+C", self.bar.copy_button.click)
-        add("&New chat", "Ctrl+N", self.chat.clear)
-        add("Stop the &answer", "Esc", self.chat.stop)
-        add("&Record routing", "", self.experts.record_button.click)
-        add("&Open a routing trace…", "", self.experts.open_button.click)
+        self._start_action = self.add_action("&Start the server", self.start)
+        self._stop_action = self.add_action("S&top the server", self.server.stop)
+        self._copy_action = self.add_action("&Copy the address", self.bar.copy_button.click, "Ctrl+Shift+C")
+        self.add_action("&New chat", self.chat.clear, "Ctrl+N")
+        self.add_action("Stop the &answer", self.chat.stop, "Esc")
+        self.add_action("&Record routing", self.experts.record_button.click)
+        self.add_action("&Open a routing trace…", self.experts.open_button.click)
 
     def _connect(self) -> None:
         self.server.changed.connect(self._refresh)

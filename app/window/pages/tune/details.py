@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from PySide6.QtCore import QTimer
+from PySide6.QtGui import QHideEvent
 from PySide6.QtWidgets import QWidget
 
 from rigtune.app.state.candidates import capitalised, runs_of
@@ -47,11 +48,18 @@ class Details(QWidget):
         return not self._builder.isActive()
 
     def show_run(self, run: TuningRun, phase: Phase) -> None:
-        clear(self._body)
-        self.cards = {}
+        self._empty()
         self._rows = filter(None, _rows_of(run, phase))
         self._builder.start()
         self._add_row()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._empty()  # it is built afresh whenever it is shown
+
+    def _empty(self) -> None:
+        self._builder.stop()
+        clear(self._body)
+        self.cards = {}
 
     def _add_row(self) -> None:
         cards = next(self._rows, [])

@@ -49,6 +49,7 @@ class TunePage(Page):
         self._redraw.timeout.connect(self._refresh)
         self._clock = QTimer(self, interval=_CLOCK_MS)
         self._clock.timeout.connect(self._show_time_left)
+        self.setup.reveal_wanted.connect(self.reveal)
         self.setup.start_wanted.connect(self.start)
         self.setup.last_run_wanted.connect(lambda: self._show_run(self.view.run))
         self.show_setup()
@@ -143,14 +144,18 @@ class TunePage(Page):
             self.recheck.hide()
         self._shown = run
         self.setup.hide()
-        self.view.show_run(run)
-        self.view.show()
+        self.view.turn_to(run)
         self._refresh()
+        self.view.show()
+        self._offer_actions()
 
     def _refresh(self) -> None:
         if self._shown:
             self._offer_buttons(self._shown)
             self.view.refresh()
+        self._offer_actions()
+
+    def _offer_actions(self) -> None:
         for action, twin in self._actions.items():
             action.setEnabled(self.isAncestorOf(twin) and twin.isVisibleTo(self))
 

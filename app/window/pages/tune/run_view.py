@@ -1,5 +1,6 @@
 """The Tune page during a run and after it. A run from the history, or a profile, is shown the same way."""
 
+from PySide6.QtCore import QSignalBlocker
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
@@ -42,11 +43,12 @@ class RunView(QWidget):
         self.setLayout(column(top, *notices, *views, spacing=theme.space.gap))
         self.summary.trials_wanted.connect(lambda: self.views.choose("trials"))
 
-    def show_run(self, run: TuningRun) -> None:
+    def turn_to(self, run: TuningRun) -> None:
+        """It is drawn at the next `refresh`."""
         self.run = run
-        self.views.choose("summary")
-        self.phase.choose(Phase.PROMPT if run.goal == "prompt" else Phase.DECODE)
-        self.refresh()
+        with QSignalBlocker(self.views), QSignalBlocker(self.phase):
+            self.views.choose("summary")
+            self.phase.choose(Phase.PROMPT if run.goal == "prompt" else Phase.DECODE)
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)

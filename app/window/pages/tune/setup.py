@@ -20,11 +20,13 @@ from rigtune.widgets.parts.text import ElidedLabel
 from rigtune.widgets.theme import theme
 
 _TYPING_PAUSE_MS = 500
+_LAYOUT_MS = 30  # for the page to grow
 
 
 class Setup(QWidget):
     start_wanted = Signal(list, str)  # the tuner's arguments, and its input
     last_run_wanted = Signal()
+    reveal_wanted = Signal(QWidget)
 
     def __init__(self, context: Context) -> None:
         super().__init__()
@@ -51,6 +53,7 @@ class Setup(QWidget):
         self._lay_out()
         self.back_button.hide()
         self.form.changed.connect(self._outdate)
+        self.form.show_advanced.clicked.connect(lambda: QTimer.singleShot(_LAYOUT_MS, self, self._reveal_advanced))
         context.state.model.subscribe(self._show_model)
         context.host.changed.connect(self._show_turn)
         self._show_turn()
@@ -93,6 +96,9 @@ class Setup(QWidget):
         top = row((words, 1), self.choose_button, self.back_button, self.start_button)
         cards = row((self.form, 3), (self.plan, 2), spacing=theme.space.gap)
         self.setLayout(column(top, self.problem, (cards, 1), self.form.advanced, spacing=theme.space.gap))
+
+    def _reveal_advanced(self) -> None:
+        self.reveal_wanted.emit(self.form.advanced)
 
     def _arguments(self, *more: str) -> list[str]:
         return ["tune", *self.form.arguments(), *more, *self._context.state.model.value.arguments()]
