@@ -38,6 +38,7 @@ def uses(window, model, profile):
         window.menus.pages[name].trigger()
         yield f"opening {name}"
     history = window.page("history")
+    assert history.table.row_count(), history.problem.message.text()
     history.table.sortByColumn(4, history.table.horizontalHeader().sortIndicatorOrder())
     yield "sorting the history"
     window.open_file(Path(profile))
