@@ -95,6 +95,7 @@ class Serving(Event, tag="serving", frozen=True):
     is_tuned: bool = False  # whether it runs with a profile
     needs_key: bool = False
     has_experts: bool = False
+    pid: int | None = None  # of a llama-server, for a monitor to watch
 
 
 ProtocolName = Literal["chat", "completions", "responses", "messages"] | None  # llama-server does not tell

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from typing import Literal
 
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt
-from PySide6.QtGui import QBrush, QColor, QFont, QFontMetricsF, QHelpEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtGui import QBrush, QColor, QFont, QFontMetricsF, QHelpEvent, QPainter, QPaintEvent, QPen, QStaticText
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from rigtune.widgets.parts.text import plain_tooltip
@@ -18,6 +18,7 @@ _SIDES = {
     "centre": Qt.AlignmentFlag.AlignHCenter,
     "right": Qt.AlignmentFlag.AlignRight,
 }
+_SPARE_BEFORE = {"left": 0.0, "centre": 0.5, "right": 1.0}  # the share of the spare width that comes before a text
 
 
 class Canvas:
@@ -36,7 +37,9 @@ class Canvas:
             self.painter.drawText(area, _SIDES[side] | Qt.AlignmentFlag.AlignTop | Qt.TextFlag.TextWordWrap, text)
             return
         shown = text if text_width(text, style) <= area.width() + 1 else _elided(text, style, area.width() + 1)
-        self.painter.drawText(area, _SIDES[side] | Qt.AlignmentFlag.AlignVCenter | Qt.TextFlag.TextDontClip, shown)
+        shaped = _shaped(shown, style)
+        left = area.left() + (area.width() - text_width(shown, style)) * _SPARE_BEFORE[side]
+        self.painter.drawStaticText(QPointF(left, area.center().y() - _line_height(style) / 2), shaped)
 
     def line(self, start: QPointF, end: QPointF, colour: str | QColor, width: float = 1, dashed: bool = False) -> None:
         pen = QPen(QColor(colour), width)
@@ -47,12 +50,11 @@ class Canvas:
 
     def bar(self, area: QRectF, colour: str | QColor, hatched: bool = False, radius: float = 3) -> None:
         """Hatching means estimated."""
-        brushes = [QBrush(QColor(colour))]
-        if hatched:
-            brushes = [QBrush(faded(colour, 0.3)), QBrush(QColor(colour), Qt.BrushStyle.BDiagPattern)]
         self.painter.setPen(Qt.PenStyle.NoPen)
-        for brush in brushes:
-            self.painter.setBrush(brush)
+        self.painter.setBrush(faded(colour, 0.3) if hatched else QColor(colour))
+        self.painter.drawRoundedRect(area, radius, radius)
+        if hatched:
+            self.painter.setBrush(QBrush(QColor(colour), Qt.BrushStyle.BDiagPattern))
             self.painter.drawRoundedRect(area, radius, radius)
 
     def dot(self, centre: QPointF, radius: float, colour: str | QColor) -> None:
@@ -108,6 +110,20 @@ def _font(style: TextStyle) -> QFont:
 @lru_cache(maxsize=4096)
 def text_width(text: str, style: TextStyle = "small") -> float:
     return QFontMetricsF(_font(style)).horizontalAdvance(text)
+
+
+@cache
+def _line_height(style: TextStyle) -> float:
+    return QFontMetricsF(_font(style)).height()
+
+
+@lru_cache(maxsize=2048)
+def _shaped(text: str, style: TextStyle) -> QStaticText:
+    """Most of what a live chart says is the same as a second ago, and shaping it is most of the cost of text."""
+    shaped = QStaticText(" ".join(text.splitlines()))
+    shaped.setTextFormat(Qt.TextFormat.PlainText)
+    shaped.prepare(font=_font(style))
+    return shaped
 
 
 def _elided(text: str, style: TextStyle, width: float) -> str:

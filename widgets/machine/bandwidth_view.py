@@ -57,6 +57,7 @@ class BandwidthView(QWidget):
             for node in cpu_nodes
         ]
         self.matrix.fill(headings, rows)
+        self.matrix.setMaximumHeight((len(rows) + 2) * self.matrix.verticalHeader().defaultSectionSize())
 
 
 def _text_of(cell: Cell | None, is_wordy: bool) -> str:

@@ -6,13 +6,14 @@ from PySide6.QtWidgets import QWidget
 from rigtune.engine.telemetry.monitor.interpretation import describe_process
 from rigtune.engine.telemetry.overview.scene import Scene
 from rigtune.engine.telemetry.overview.subjects import Subject, all_subjects
-from rigtune.widgets.charts.canvas import Canvas, Painted
+from rigtune.widgets.charts.canvas import LINE_HEIGHT, Canvas, Painted
 from rigtune.widgets.machine.history import HistoryChart
 from rigtune.widgets.parts.layouts import column
 from rigtune.widgets.parts.text import paragraph
 from rigtune.widgets.theme import theme
 
 _CAPTION_WIDTH = 228
+_MOST_LEGEND_LINES = 4
 _TALLEST_CHART = 260
 
 
@@ -37,7 +38,9 @@ class ChartStack(QWidget):
             self._column.addWidget(chart, 1)
         for chart, subject in zip(self.charts, subjects, strict=True):
             chart.has_time_axis = chart in (self.charts[0], self.charts[-1])  # the last may be scrolled out of sight
-            chart.setMinimumHeight(self._least_height + (18 if chart.has_time_axis else 0))
+            legend_height = LINE_HEIGHT * (1 + min(len(subject.series), _MOST_LEGEND_LINES)) + 4
+            axis_height = LINE_HEIGHT + 2 if chart.has_time_axis else 0
+            chart.setMinimumHeight(max(self._least_height, legend_height) + axis_height)
             chart.show_subject(scene, subject, seconds)
 
     def _point(self, age: float | None) -> None:

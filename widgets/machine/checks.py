@@ -43,14 +43,17 @@ class CheckList(QWidget):
         super().__init__()
         self.outcomes: list[Outcome] = []
         self.summary = paragraph(style="heading", tone="text")
+        self.note = paragraph(style="small", tone="muted")
         self._rows = column(spacing=theme.space.gap)
         content = QWidget()
         content.setLayout(column(self._rows, STRETCH))
-        self.setLayout(column(self.summary, (scrolling(content), 1), spacing=theme.space.gap))
+        self.setLayout(column(self.summary, (scrolling(content), 1), self.note, spacing=theme.space.gap))
 
-    def show_outcomes(self, summary: str, outcomes: Iterable[Outcome]) -> None:
+    def show_outcomes(self, summary: str, outcomes: Iterable[Outcome], note: str = "") -> None:
         """Failures come first."""
         self.summary.setText(summary)
+        self.note.setText(note)
+        self.note.setVisible(bool(note))
         in_order = sorted(outcomes, key=lambda outcome: list(_ICONS).index(outcome.status))
         if in_order == self.outcomes:
             return

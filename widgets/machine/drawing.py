@@ -147,7 +147,7 @@ def heat_colour(share: float) -> QColor:
     """From cool at 0 to the throttle point at 1, by way of copper in the dark and amber in the light."""
     colours = theme.colours
     middle = _COPPER if theme.is_dark else DARK.warning
-    share = min(1.0, max(0.0, share))
+    share = round(min(1.0, max(0.0, share)), 2)
     if share < _MIDDLE_HEAT:
         return mixed(colours.track if theme.is_dark else colours.selected, middle, (share / _MIDDLE_HEAT) ** 1.4)
     return mixed(middle, colours.warning, (share - _MIDDLE_HEAT) / (1 - _MIDDLE_HEAT))

@@ -19,7 +19,7 @@ from rigtune.widgets.machine.drawing import (
     line_at,
     place_colour,
 )
-from rigtune.widgets.machine.history import draw_sparkline
+from rigtune.widgets.machine.history import Sparkline
 from rigtune.widgets.parts.badges import Icon
 from rigtune.widgets.parts.buttons import button
 from rigtune.widgets.parts.cards import Card
@@ -37,6 +37,7 @@ STEP_NAMES: dict[Step, str] = {
     "copy": "Copy the remedy",
 }
 _FEW_FINDINGS = 1  # which leave room to list the other checks
+_SELF_TEST_TIP = "Tests the engine, the GPUs, the counters and the sensors here, in under five minutes"
 _HEAT_SECONDS = 1200
 
 
@@ -56,6 +57,7 @@ class _Evidence(Painted):
     def __init__(self) -> None:
         super().__init__("")
         self._shown: tuple[Scene, Advice] | None = None
+        self._sparkline = Sparkline()
 
     def show_advice(self, scene: Scene, advice: Advice) -> None:
         self._shown = (scene, advice)
@@ -77,7 +79,7 @@ class _Evidence(Painted):
 
     def _draw_heat(self, canvas: Canvas, area: QRectF, scene: Scene, place: str) -> None:
         history = subject(scene, "", "°C", "dimms", keep=lambda series: f"dimm {series.name}" == place)
-        draw_sparkline(canvas, area.adjusted(0, 0, -44, 0), scene, history, _HEAT_SECONDS)
+        self._sparkline.draw(canvas, area.adjusted(0, 0, -44, 0), scene, history, _HEAT_SECONDS)
         for level in history.levels:
             canvas.text(line_at(area, 0), f"{level.value:.0f} °C", theme.colours.warning, "small_strong", "right")
 
@@ -145,20 +147,28 @@ class Findings(Card):
         self.setAccessibleName("Findings")
         self.rows: list[FindingRow] = []
         self.checks_button = button("", None, "link", tip="Every check, with its evidence")
+        self.self_test_button = button("Run the self-test", None, "flat", icon="first-aid-kit", tip=_SELF_TEST_TIP)
         self._diagnosis: Diagnosis | None = None
         self._rows = column(spacing=0)
         self._others = column(margin=theme.space.padding)
         content = QWidget()
-        self._rest = holder(column(Rule(), self._others, spacing=0))
-        content.setLayout(column(self._rows, self._rest, STRETCH, spacing=0))
+        self._brief = paragraph(style="small", tone="muted")  # of the other checks, where findings need the room
+        self._brief.setContentsMargins(*[theme.space.padding] * 4)
+        self._listing = holder(self._others)
+        content.setLayout(column(self._rows, Rule(), self._listing, self._brief, STRETCH, spacing=0))
         header = row(label("Findings", "heading"), STRETCH, self.checks_button)
         header.setContentsMargins(theme.space.padding, 10, theme.space.near, 10)
         self.body.setContentsMargins(0, 0, 0, theme.space.tight)
         self.body.setSpacing(0)
         self.body.addLayout(header)
         self.body.addWidget(scrolling(content), 1)
+        footer = row(self.self_test_button, STRETCH)
+        footer.setContentsMargins(theme.space.padding - 5, theme.space.tight, 0, theme.space.tight)
+        self._footer = holder(column(Rule(), footer, spacing=2))
+        self.body.addWidget(self._footer)
         self._others.addWidget(paragraph("Checking the machine…", "small", "muted"))
         self.checks_button.hide()
+        self._brief.hide()
 
     def show_advice(self, scene: Scene, found: list[Advice]) -> None:
         while len(self.rows) < len(found):
@@ -170,7 +180,9 @@ class Findings(Card):
             each.setVisible(index < len(found))
             if index < len(found):
                 each.show_advice(scene, found[index], index + 1)
-        self._rest.setVisible(len(found) <= _FEW_FINDINGS)
+        self._footer.setVisible(scene.origin == "live")
+        self._listing.setVisible(len(found) <= _FEW_FINDINGS)
+        self._brief.setVisible(len(found) > _FEW_FINDINGS)
         if scene.diagnosis and scene.diagnosis is not self._diagnosis:
             self._diagnosis = scene.diagnosis
             self._list_other_checks(scene.diagnosis)
@@ -185,6 +197,9 @@ class Findings(Card):
             self._others.addWidget(paragraph(diagnosis.describe(), "small"))
         passed = {check.title: check.evidence for check in diagnosis.passed if check.id != "hot-dimms"}
         unchecked = {check.title: check.reason_for_window for check in diagnosis.unchecked}
+        briefs = [f"In order: {', '.join(passed)}."] if passed else []
+        briefs += [f"Not checked: {', '.join(unchecked)}."] if unchecked else []
+        self._brief.setText("\n".join(briefs))
         for heading, checks, icon in (("In order", passed, "check-circle"), ("Not checked", unchecked, "lock-simple")):
             if checks:
                 self._others.addSpacing(theme.space.tight)

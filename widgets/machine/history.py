@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QMouseEvent, QPen, QPolygonF
+from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, QSize, Qt, Signal
+from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPen, QPixmap, QPolygonF
 
 from rigtune.engine.telemetry.monitor.series import Figure, Series
 from rigtune.engine.telemetry.overview.modules import short_name
@@ -20,6 +20,8 @@ _WIDE = 480  # from which the legend is beside the plot, and not above it
 _AXIS_WIDTH = 32
 _TICKS = 4
 _FEW_LINES = 4
+_DOT_ROOM = 3
+_SPARKLINE_AGE_SECONDS = 4
 _PIXELS_PER_POINT = 2
 
 
@@ -63,7 +65,7 @@ def value_range(subject: Subject, lines: list[Line]) -> tuple[float, float]:
     most = max(float(np.nanmax(values)) * 1.03, 0.1)
     if not subject.starts_at_zero:
         least = float(np.nanmin(values)) // 10 * 10
-        return least, max(least + 10, math.ceil(most / 10) * 10)
+        return least, max(least + 10, math.ceil(float(np.nanmax(values)) / 10) * 10)
     if subject.unit == "%" and most > 50:
         return 0.0, 100.0
     step = 10 ** math.floor(math.log10(most)) / 2
@@ -96,7 +98,8 @@ class Plot(NamedTuple):
         ys = self.area.bottom() - (line.values - self.low) / (self.high - self.low) * self.area.height()
         known = np.flatnonzero(~np.isnan(ys))
         colour = faded(line.colour, 0.55) if is_faint and line.colour != theme.colours.warning else QColor(line.colour)
-        for stretch in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1):
+        stretches = [known] if len(known) == len(ys) else np.split(known, np.flatnonzero(np.diff(known) > 1) + 1)
+        for stretch in stretches:
             points = list(map(QPointF, xs[stretch].tolist(), ys[stretch].tolist()))
             if is_alone:
                 floor = [QPointF(point.x(), self.area.bottom()) for point in (points[-1], points[0])]
@@ -125,6 +128,28 @@ def draw_sparkline(canvas: Canvas, area: QRectF, scene: Scene, subject: Subject,
         plot.draw_lines(canvas, scene, subject, lines)
 
 
+class Sparkline:
+    """Kept as a picture for a few seconds, in which it would move by a pixel or two."""
+
+    def __init__(self) -> None:
+        self._picture = QPixmap()
+        self._pictured: object = None
+
+    def draw(self, canvas: Canvas, area: QRectF, scene: Scene, subject: Subject, seconds: float) -> None:
+        ratio = canvas.painter.device().devicePixelRatioF()
+        corner = area.topLeft().toPoint() - QPoint(_DOT_ROOM, _DOT_ROOM)
+        size = area.size().toSize() + 2 * QSize(_DOT_ROOM, _DOT_ROOM)
+        pictured = (scene.timeline, subject, scene.sample.time // _SPARKLINE_AGE_SECONDS, size, ratio, theme.colours)
+        if pictured != self._pictured:
+            self._pictured = pictured
+            self._picture = QPixmap(size * ratio)
+            self._picture.setDevicePixelRatio(ratio)
+            self._picture.fill(Qt.GlobalColor.transparent)
+            with QPainter(self._picture) as painter:
+                draw_sparkline(Canvas(painter), area.translated(-corner), scene, subject, seconds)
+        canvas.painter.drawPixmap(corner, self._picture)
+
+
 class HistoryChart(Painted):
     """One subject, with its values now, or at the time that is pointed at."""
 
@@ -138,6 +163,8 @@ class HistoryChart(Painted):
         self._seconds = 1.0
         self._age: float | None = None
         self._plot_area = QRectF()
+        self._lines: list[Line] = []
+        self._lined: object = None
         self.setMinimumHeight(least_height)
         self.setMouseTracking(True)
 
@@ -167,7 +194,7 @@ class HistoryChart(Painted):
         self._plot_area = area.adjusted(_LEGEND_WIDTH + _AXIS_WIDTH, 8, -4, -7)
         if not is_wide:
             self._plot_area = area.adjusted(_AXIS_WIDTH, legend.height() + 9, -4, -7)
-        lines = lines_of(self._scene, self.subject, self._seconds, self._plot_area.width())
+        lines = self._current_lines(self._scene)
         self._draw_legend(canvas, legend, {line.series: line.colour for line in lines}, is_wide)
         if not lines:
             canvas.text(self._plot_area, "No reading in this time", theme.colours.muted, side="centre")
@@ -180,7 +207,11 @@ class HistoryChart(Painted):
             place = QRectF(plot.area.left() + 4, plot.y(level.value) - 7, text_width(level.name) + 8, 14)
             canvas.bar(place, theme.colours.card)
             canvas.text(place, level.name, theme.colours.muted, side="centre")
-        canvas.tip(QRectF(self.rect()), self.subject.note)
+
+    def tip_at(self, place: QPointF) -> str:
+        """Every value, since the legend has room for only a few."""
+        values = [f"{figure.series.name}: {figure.text} {self.subject.unit}" for figure in self.readings()]
+        return "\n".join([*values, self.subject.note]).strip()
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         share = (event.position().x() - self._plot_area.right()) / max(1.0, self._plot_area.width())
@@ -188,6 +219,16 @@ class HistoryChart(Painted):
 
     def leaveEvent(self, event: QEvent) -> None:
         self.pointed.emit(None)
+
+    def _current_lines(self, scene: Scene) -> list[Line]:
+        """Over a long range they are kept, until they would have moved by a pixel."""
+        width = max(1.0, self._plot_area.width())
+        step = scene.sample.time // (self._seconds / width)
+        lined = (scene.timeline, self.subject.series, self._seconds, width, step, theme.colours)
+        if lined != self._lined:
+            self._lined = lined
+            self._lines = lines_of(scene, self.subject, self._seconds, width)
+        return self._lines
 
     def _draw_legend(self, canvas: Canvas, area: QRectF, colours: dict[Series, str], is_wide: bool) -> None:
         title = Run(self.subject.title, theme.colours.text, "small_strong")

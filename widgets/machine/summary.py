@@ -9,7 +9,7 @@ from rigtune.engine.telemetry.overview.verdict import Verdict
 from rigtune.engine.telemetry.readings import is_estimate
 from rigtune.widgets.charts.canvas import Canvas, Painted, text_width
 from rigtune.widgets.machine.drawing import draw_box, fitting_style, line_at, place_colour
-from rigtune.widgets.machine.history import draw_sparkline
+from rigtune.widgets.machine.history import Sparkline
 from rigtune.widgets.parts.buttons import button
 from rigtune.widgets.parts.layouts import STRETCH, column, row
 from rigtune.widgets.theme import TextStyle, theme
@@ -61,6 +61,7 @@ class Tile(Painted):
         self.figure = KeyFigure("", "", "", "")
         self.link = button("", lambda: self.step_wanted.emit(self.figure.step), "link")
         self._scene: Scene | None = None
+        self._sparkline = Sparkline()
         self.setLayout(column(STRETCH, row(STRETCH, self.link), margin=theme.space.near))
         self.link.hide()
 
@@ -95,7 +96,7 @@ class Tile(Painted):
         left = max(line.left() + text_width(figure.unit) + 12, area.center().x())
         if figure.history and area.right() - left >= 40:
             place = QRectF(left, line.top(), area.right() - left, line.height() - 2)
-            draw_sparkline(canvas, place, self._scene, figure.history, figure.history_seconds)
+            self._sparkline.draw(canvas, place, self._scene, figure.history, figure.history_seconds)
 
     def _mark(self, scene: Scene) -> str:
         if not self.figure.value:

@@ -1,6 +1,7 @@
 """The light and the dark colours, by what they are for. A colour always comes with a label."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from PySide6.QtGui import QColor
@@ -80,8 +81,9 @@ def faded(colour: str | QColor, opacity: float) -> QColor:
     return result
 
 
+@lru_cache(maxsize=4096)
 def mixed(start: str, end: str, share: float) -> QColor:
-    """The opaque colour that lies `share` of the way from `start` to `end`."""
+    """The opaque colour that lies `share` of the way from `start` to `end`. It is shared: do not change it."""
     first = QColor(start)
     last = QColor(end)
     return QColor.fromRgbF(

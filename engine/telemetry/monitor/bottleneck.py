@@ -9,6 +9,7 @@ _LOPSIDED_RATIO = 0.65  # of the least used memory's share of its ceiling, to th
 _IDLE_CPUS = 0.5
 _PAGING_BYTES_PER_SECOND = 50e6
 _BUSY_GPU = 0.85
+_WAITING_SHARE = 0.7  # of the time, in which the CPU waits for a GPU
 
 Kind = Literal[
     "disk", "gpu", "idle", "heat", "no-traffic-reading", "no-ceiling", "cores", "maybe-memory", "one-memory", "memory"
@@ -29,6 +30,8 @@ def bottleneck_of(sample: MachineSample, limits: Limits) -> Bottleneck:
     for gpu in sample.gpus:
         if (gpu.load or 0) > _BUSY_GPU:
             return Bottleneck("gpu", f"GPU {gpu.index}")
+    if sample.gpu_work and (sample.gpu_work.gpu_wait_share or 0) > _WAITING_SHARE:
+        return Bottleneck("gpu", "the GPU")
     if busy_cpus < _IDLE_CPUS and not (sample.tokens and (sample.tokens.decode_tps or sample.tokens.prompt_tps)):
         return Bottleneck("idle")
     if hottest and limits.throttle_celsius and (hottest.celsius or 0) >= limits.throttle_celsius:

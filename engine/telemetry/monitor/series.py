@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from statistics import mean
+from statistics import fmean
 from typing import NamedTuple, TextIO
 
 from rigtune.engine.base.files import spreadsheet_text
@@ -102,8 +102,8 @@ def _readings(sample: MachineSample) -> Iterator[_Reading]:
         place = f"node {cores[0].node}"
         loads = [core.load for core in cores if core.load is not None]
         clocks = [core.hz for core in cores if core.hz]
-        yield Series("load", place, "%", place), 100 * mean(loads) if loads else None, _KERNEL
-        yield Series("clocks", place, "GHz", place), mean(clocks) / 1e9 if clocks else None, _KERNEL
+        yield Series("load", place, "%", place), 100 * fmean(loads) if loads else None, _KERNEL
+        yield Series("clocks", place, "GHz", place), fmean(clocks) / 1e9 if clocks else None, _KERNEL
     for node, size_bytes in sample.free_bytes.items():
         yield Series("free", f"node {node}", "GiB", f"node {node}"), size_bytes / 2**30, _KERNEL
     for node, size_bytes in sample.weight_bytes.items():

@@ -40,14 +40,14 @@ class Timeline:
 
     def curve(self, series: Series, end: float, seconds: float, most_points: int) -> tuple[np.ndarray, np.ndarray]:
         """Seconds before `end`, and values. A long range is thinned to each part's extremes, which keeps spikes."""
-        rows = self._rows(end - seconds, end)
-        ages = self._times[rows] - end
-        values = self._values[series][rows]
-        if len(rows) <= most_points:
-            return ages, values
-        starts = np.linspace(0, len(rows), most_points // 2, endpoint=False).astype(int)
+        spans = self._spans(end - seconds, end)
+        times = np.concatenate([self._times[span] for span in spans])
+        values = np.concatenate([self._values[series][span] for span in spans])
+        if len(times) <= most_points:
+            return times - end, values
+        starts = np.arange(most_points // 2) * len(times) // (most_points // 2)
         extremes = np.column_stack([pick.reduceat(values, starts) for pick in (np.fmin, np.fmax)])
-        return np.repeat(ages[starts], 2), extremes.ravel()
+        return np.repeat(times[starts] - end, 2), extremes.ravel()
 
     def figures_at(self, time: float, wanted: list[Series]) -> list[Figure]:
         rows = self._rows(time - _GAP_SECONDS / 2, time + _GAP_SECONDS / 2)
@@ -73,15 +73,18 @@ class Timeline:
             self._source_ids[series][row] = self._sources.index(source)
 
     def _rows(self, start: float, end: float) -> np.ndarray:
-        """Oldest first."""
+        return np.concatenate([np.arange(span.start, span.stop) for span in self._spans(start, end)])
+
+    def _spans(self, start: float, end: float) -> list[slice]:
+        """Oldest first. There are two, since the arrays wrap around."""
         capacity = len(self._times)
         head = self._count % capacity
         filled = min(self._count, capacity)
-        parts = []
+        spans = []
         for first, last in ((head, filled), (0, head)):
             times = self._times[first:last]
-            parts.append(first + np.arange(times.searchsorted(start), times.searchsorted(end, "right")))
-        return np.concatenate(parts)
+            spans.append(slice(first + times.searchsorted(start), first + times.searchsorted(end, "right")))
+        return spans
 
     def _figures(self, row: int, wanted: list[Series]) -> list[Figure]:
         return [

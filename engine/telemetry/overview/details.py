@@ -29,8 +29,11 @@ def details_of(scene: Scene, place: str) -> Details:
 
 
 def _within(scene: Scene, place: str) -> Callable[[Series], bool]:
-    """A socket's series, with those of its nodes."""
-    places = {place, *(f"node {node}" for node in scene.node_ids_at(place))}
+    """A socket's series, with those of its nodes. A node that is a whole socket has that socket's too."""
+    node_ids = scene.node_ids_at(place)
+    sockets = [f"socket {socket}" for socket in scene.sockets]
+    places = {place, *(f"node {node}" for node in node_ids)}
+    places.update(socket for socket in sockets if node_ids and scene.node_ids_at(socket) == node_ids)
     return lambda series: series.place in places
 
 
@@ -138,6 +141,7 @@ def _gpu(scene: Scene, bus_id: str) -> Details:
         subject(scene, "Load", "%", "gpus", keep=own),
         subject(scene, "The engine, on all GPUs", "%", "gpu_work"),
         subject(scene, "PCIe", "GB/s", "gpus", keep=own),
+        subject(scene, "The engine's PCIe, on all GPUs", "GB/s", "gpu_work"),
         subject(scene, "VRAM", "GiB", "gpus", keep=own),
         subject(scene, "Power", "W", "gpus", keep=own),
         subject(scene, "Temperature", "°C", "gpus", keep=own),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from statistics import mean
+from statistics import fmean
 from typing import NamedTuple
 
 from rigtune.engine.base.units import counted, format_bytes
@@ -57,7 +57,7 @@ def _live(scene: Scene) -> Iterator[KeyFigure]:
         yield KeyFigure("Hottest DIMM", f"{hottest.celsius:.0f}", unit, hottest.source, history)
     if loads := [core.load for core in sample.cores if core.load is not None]:
         yield KeyFigure(
-            "CPU load", f"{100 * mean(loads):.0f}", "%", "measured: kernel", subject(scene, "", "%", "load")
+            "CPU load", f"{100 * fmean(loads):.0f}", "%", "measured: kernel", subject(scene, "", "%", "load")
         )
     if sample.free_bytes:
         free = format_value(sum(sample.free_bytes.values()) / 2**30)

@@ -86,7 +86,8 @@ class Card(NamedTuple):
     def idle_bytes(self) -> int | None:
         if not self.reading or not self.reading.memory_total_bytes or self.reading.memory_used_bytes is None:
             return None
-        return max(0, self.reading.memory_total_bytes - self.reading.memory_used_bytes)
+        held_bytes = self.holding.weight_bytes + self.holding.kv_bytes + self.holding.cache_bytes if self.holding else 0
+        return max(0, self.reading.memory_total_bytes - max(self.reading.memory_used_bytes, held_bytes))
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ class Scene:
 
     def node_ids_at(self, place: str) -> list[int]:
         """Of a node or a socket."""
-        return [node for node, socket in self.node_sockets.items() if place in (f"node {node}", f"socket {socket}")]
+        return self._node_ids.get(place, [])
 
     def name_of(self, place: str) -> str:
         """Of a node or a socket. A socket that is one node goes by the node's name, as it does on the map."""
@@ -211,6 +212,14 @@ class Scene:
             return None
         rates = [rate for layer, rate in self.sample.experts.layer_hit_rates.items() if layer in holding.layers]
         return sum(rates) / len(rates) if rates else None
+
+    @cached_property
+    def _node_ids(self) -> dict[str, list[int]]:
+        by_place: dict[str, list[int]] = {}
+        for node, socket in self.node_sockets.items():
+            for place in (f"node {node}", f"socket {socket}"):
+                by_place.setdefault(place, []).append(node)
+        return by_place
 
     @cached_property
     def _packages(self) -> list[int]:

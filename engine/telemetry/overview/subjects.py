@@ -54,7 +54,7 @@ def all_subjects(scene: Scene) -> list[Subject]:
         subject(scene, "DIMMs", "°C", "dimms"),
         experts,
         subject(scene, "GPUs", "%", "gpus", "gpu_work"),
-        subject(scene, "PCIe", "GB/s", "gpus", keep=lambda series: series.name.endswith("in"))._replace(note=""),
+        subject(scene, "PCIe", "GB/s", "gpus", "gpu_work")._replace(note=""),
         subject(scene, "CPU load", "%", "load"),
         subject(scene, "CPU clock", "GHz", "clocks"),
         subject(scene, "Last-level cache", "%", "cache_hit_rate"),

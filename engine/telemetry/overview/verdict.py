@@ -33,7 +33,8 @@ def verdict_of(scene: Scene, token_bytes: int | None = None) -> Verdict:
             detail = "The model does not fit in memory. A smaller file, more memory or a faster disk would help."
             return Verdict("The disk", "is the limit: the process keeps reading from it.", detail, is_warning=True)
         case "gpu":
-            return Verdict(name, "is the limit: it is busy nearly all the time.", "Tuning can move work to or from it.")
+            subject = name[0].upper() + name[1:]
+            return Verdict(subject, "is the limit: it is busy most of the time.", "Tuning can move work to or from it.")
         case "heat":
             predicate = f"is the limit: DIMM {short_name(name)} is at this machine's throttle point."
             return Verdict("Heat", predicate, "Aim a fan along the DIMMs. No setting can make up for it.", place, True)

@@ -3,17 +3,22 @@ import itertools
 import subprocess
 
 import pytest
-from PySide6.QtCore import QPointF, QRectF, QSizeF, Qt
+from PySide6.QtCore import QPoint, QPointF, QRectF, QSizeF, Qt
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog
 
+from rigtune.app.cli.results.base import Result
+from rigtune.app.cli.results.machine import CheckResult
+from rigtune.app.hosts.command import Command, Lane
 from rigtune.app.state.rig import Replay, Watch
+from rigtune.engine.base.events import Serving
+from rigtune.engine.checking.verdicts import Check
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.telemetry.doctor.verdicts import Diagnosis, Finding
 from rigtune.engine.telemetry.monitor.recording import read_recording
 from rigtune.engine.telemetry.overview.advice import advice_of
 from rigtune.engine.telemetry.overview.scene import Scene
-from rigtune.engine.telemetry.readings import MachineSample
+from rigtune.engine.telemetry.readings import MachineSample, Unavailable
 from rigtune.widgets.machine.map.layout import arrange
 from rigtune.widgets.machine.map.view import MachineMap
 from support import scenes
@@ -62,13 +67,13 @@ def test_this_machine_is_watched_measured_and_outlives_a_process(qtbot, open_win
     page = open_window("rig").page("rig")
     qtbot.waitUntil(lambda: "The ceiling is unknown" in findings_of(page), timeout=PATIENCE_MS)
     page.findings.rows[findings_of(page).index("The ceiling is unknown")].link.click()
-    qtbot.waitUntil(lambda: page.source.scene().bandwidth is not None, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: "The ceiling is unknown" not in findings_of(page), timeout=PATIENCE_MS)
     trigger(page, "Node-to-node bandwidth…")
     assert (
         page.bandwidth_sheet.view.matrix.text(0, 1).endswith(" ns")
         and "GB/s in all" in page.bandwidth_sheet.view.summary.text()
     )
-    assert "The ceiling is unknown" not in findings_of(page) and "ceilings measured on" in page.status.value
+    assert "ceilings measured on" in page.status.value
 
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
         page.machine.picker.setEditText(str(child.pid))
@@ -125,7 +130,8 @@ def test_a_full_page_fits_at_every_size(example, view, place):
 
 def test_a_replay_plays_to_its_end_and_then_starts_again(qtbot, example):
     bar = example.replay_bar
-    bar.slider.setValue(350)
+    qtbot.mouseClick(bar.slider, Qt.MouseButton.LeftButton, pos=QPoint(bar.slider.width() - 20, 5))
+    assert 330 < example.source.seconds < 360
     bar.speed.setCurrentIndex(bar.speed.count() - 1)
     bar.play_button.click()
     qtbot.waitUntil(lambda: not bar.is_playing, timeout=PATIENCE_MS)
@@ -197,6 +203,37 @@ def test_a_remedy_is_copied_and_a_finding_of_no_part_is_worn_by_the_system(page)
     assert QGuiApplication.clipboard().text() == "sudo swapoff -a"
     row.pointed.emit(advice_of(page.source.scene())[-1])
     assert page.machine.map.selection == "system"
+
+
+def test_the_self_test_is_run_by_a_button_and_its_failures_come_first(qtbot, open_window):
+    checks = [Check.of("The engine", "passed", "It answers."), Check.of("GPU 0", "failed", "<b>Wrong</b> sums.")]
+    script = Script(monitor=[], check=[CheckResult(checks, "1 failed.", "/data/check.txt")])
+    page = open_window("rig", transport=script).page("rig")
+    with qtbot.waitSignal(page.tasks.tested, timeout=PATIENCE_MS):
+        page.findings.self_test_button.click()
+    sheet = page.self_test_sheet
+    sheet.copy_action.trigger()
+    assert sheet.isVisible() and "/data/check.txt" in sheet.view.note.text()
+    assert QGuiApplication.clipboard().text().splitlines()[:2] == ["1 failed.", "failed: GPU 0: <b>Wrong</b> sums."]
+
+
+def test_unlocking_is_offered_and_not_asked_for_again_once_declined(qtbot, open_window):
+    machine = made_up_machine()
+    locked = MachineSample(0, unavailable={"bandwidth": Unavailable("It needs root.", "Pass --unlock.", "unlock")})
+    script = Script(monitor=[*scenes.events_of(machine, 0), locked])
+    page = open_window("rig", transport=script).page("rig")
+    qtbot.waitUntil(page.missing.unlock_button.isVisible, timeout=PATIENCE_MS)
+    page.missing.unlock_button.click()
+    qtbot.waitUntil(lambda: not page.watcher.is_unlocked, timeout=PATIENCE_MS)
+    assert script.started[-1] == ["monitor", "--json", "--examine", "--unlock"]
+
+
+def test_a_llama_server_that_the_window_starts_is_watched(qtbot, open_window):
+    script = Script(monitor=[MachineSample(0)], serve=[Serving("http://127.0.0.1:1", pid=4242)])
+    page = open_window("rig", transport=script).page("rig")
+    page.context.host.run(Command("Serving", ["serve"], Result, Lane.SERVING, (Serving,)))
+    qtbot.waitUntil(lambda: page.machine.picker.currentText() == "4242", timeout=PATIENCE_MS)
+    assert script.started[-1][-1] == "--pid=4242"
 
 
 def test_a_hidden_page_keeps_its_samples_and_draws_nothing(page):

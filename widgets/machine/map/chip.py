@@ -1,8 +1,7 @@
 """A socket's cores, shaded by load, in a block for each node, or in one node for each L3 cache."""
 
 from dataclasses import dataclass, field
-from functools import lru_cache
-from statistics import mean
+from statistics import fmean
 
 from PySide6.QtCore import QPointF, QRectF
 from PySide6.QtGui import QColor
@@ -47,12 +46,7 @@ _UNKNOWN_LOAD = 0.3  # the shade of a core that has no reading
 
 
 def load_colour(colour: str, load: float) -> QColor:
-    return _shade(theme.colours.raised, colour, round(load, 2))
-
-
-@lru_cache(maxsize=2048)
-def _shade(background: str, colour: str, load: float) -> QColor:
-    return mixed(background, colour, 0.13 + 0.87 * load**1.5)
+    return mixed(theme.colours.raised, colour, round(0.13 + 0.87 * load**1.5, 2))
 
 
 @dataclass
@@ -125,7 +119,11 @@ class Chip(Part):
             canvas.bar(cell, fill, radius=radius)
             if smallest.height() >= _LABELLED_CELL:
                 name = f"CPU {core.cpus[0]}"
-                texts = (name, str(core.cpus[0])) if load is None else (f"{name}: {load:.0%}", f"{load:.0%}")
+                texts = (
+                    (name, str(core.cpus[0]))
+                    if load is None
+                    else (f"{name}: {load:.0%}", f"{load:.0%}", f"{100 * load:.0f}")
+                )
                 draw_inside(canvas, cell, ink_on(fill), *texts)
         for area, block in self._captions:
             self._draw_caption(canvas, scene, area, block, node_colours[block[0].node])
@@ -166,8 +164,8 @@ class Chip(Part):
         if not loads:
             draw_runs(canvas, footer, muted(_cache_size(scene, cores)))
             return
-        taken = draw_runs(canvas, footer, muted("Load"), strong(f"{mean(loads):.0%}"))
-        clock = f"{mean(clocks) / 1e9:.1f} GHz" if clocks else ""
+        taken = draw_runs(canvas, footer, muted("Load"), strong(f"{fmean(loads):.0%}"))
+        clock = f"{fmean(clocks) / 1e9:.1f} GHz" if clocks else ""
         cache = _cache_size(scene, cores)
         if scene.sample.cache_hit_rate is not None and len(scene.sockets) == 1:  # it is counted over all sockets
             cache = f"L3 hits {scene.sample.cache_hit_rate:.0%}"

@@ -65,10 +65,10 @@ class GpuCard(Part):
             return
         entries = self._draw_vram(canvas, card, bar)
         if is_full:
-            self._draw_middle(canvas, card, line_at(inner, 62), entries)
+            canvas.legend(line_at(inner, 62), entries)
             y = footer.top() - 9
             canvas.line(QPointF(inner.left(), y), QPointF(inner.right(), y), colours.border)
-        self._draw_figures(canvas, card, footer, has_ring, is_full)
+        self._draw_figures(canvas, card, footer, has_ring)
 
     def _draw_ring(self, canvas: Canvas, card: Card, inner: QRectF, is_full: bool) -> float:
         """Return its left edge."""
@@ -113,21 +113,16 @@ class GpuCard(Part):
         draw_inside(canvas, idle, colours.soft, f"{idle_gib} GiB idle", f"{idle_gib} idle")
         return [(f"{name} {gib(size_bytes)}", colour) for name, size_bytes, colour in uses if name and size_bytes]
 
-    def _draw_middle(self, canvas: Canvas, card: Card, line: QRectF, entries: list[tuple[str, str]]) -> None:
-        if self.names_its_link:
-            draw_runs(canvas, line, muted(card.link or "PCIe"), strong(f"{card.flow.text} GB/s"))
-        else:
-            canvas.legend(line, entries)
-
-    def _draw_figures(self, canvas: Canvas, card: Card, line: QRectF, has_ring: bool, is_full: bool) -> None:
+    def _draw_figures(self, canvas: Canvas, card: Card, line: QRectF, has_ring: bool) -> None:
         assert card.reading
         figures = []
         if card.hit_rate is not None and not has_ring:
             figures.append([muted("Hits"), strong(f"{card.hit_rate:.0%}")])
         if card.reading.load is not None and not (has_ring and card.hit_rate is None):
             figures.append([muted("Load"), strong(f"{card.reading.load:.0%}")])
-        if self.names_its_link and not is_full:
-            figures.append([muted(card.link or "PCIe"), strong(f"{card.flow.text} GB/s")])
+        if self.names_its_link:
+            traffic = "" if card.flow.bytes_per_second is None else f"{card.flow.text} GB/s"
+            figures.append([muted(card.link or "PCIe"), strong(traffic)])
         if card.reading.watts:
             figures.append([muted("Power"), strong(f"{card.reading.watts:.0f} W")])
         if card.reading.celsius:
@@ -159,6 +154,9 @@ class Lanes(Part):
         )
         canvas.bar(self.rail, colours.neutral_bar, radius=2)
         rates = [card.flow.bytes_per_second for card in cards if card.flow.bytes_per_second is not None]
+        work = scene.sample.gpu_work
+        if not rates and work and work.pcie_bytes_per_s is not None and len(cards) == len(scene.cards):
+            rates = [work.pcie_bytes_per_s]  # the engine counts all cards together
         ceiling = sum(card.flow.ceiling_bytes_per_second or 0 for card in cards)
         if rates:
             share = min(1.0, sum(rates) / ceiling) if ceiling else 0.0

@@ -52,6 +52,7 @@ class MachineMap(Painted):
         self._scene: Scene | None = None
         self._shape: object = None
         self._advice: list[Advice] = []
+        self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)  # which spares painting all that lies behind it
 
     @property
     def selection(self) -> str:
@@ -83,6 +84,7 @@ class MachineMap(Painted):
         return parts.get(advice.place, parts["system"])
 
     def draw(self, canvas: Canvas) -> None:
+        canvas.painter.fillRect(self.rect(), QColor(theme.colours.card))
         if not self._scene:
             canvas.text(QRectF(self.rect()), "Reading the machine…", theme.colours.muted, "body", "centre")
             return

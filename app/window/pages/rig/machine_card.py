@@ -47,6 +47,7 @@ class MachineCard(Card):
         self.more_button.setAccessibleName("More")
         self.range.setAccessibleName("Time range")
         self.range.setToolTip("How far back the charts go")
+        self.range.hide()
         self.range.setProperty("compact", True)
         self.range.addItems(list(RANGES))
         self.range.setCurrentText(context.preferences.text("rig/range"))

@@ -17,9 +17,10 @@ from rigtune.app.window.page import Context, Page
 from rigtune.app.window.pages.rig.machine_card import MachineCard
 from rigtune.app.window.pages.rig.missing_card import MissingCard
 from rigtune.app.window.pages.rig.replay_bar import ReplayBar
-from rigtune.app.window.pages.rig.sheets import BandwidthSheet, ChecksSheet, Sheet
+from rigtune.app.window.pages.rig.sheets import BandwidthSheet, ChecksSheet, SelfTestSheet, Sheet
 from rigtune.app.window.pages.rig.tasks import RECORDINGS, Tasks
 from rigtune.app.window.pages.rig.watcher import Watcher
+from rigtune.engine.base.events import Notice
 from rigtune.engine.machine.sysfs import LIVE_ROOT
 from rigtune.engine.machine.topology import Topology
 from rigtune.engine.telemetry.doctor.verdicts import Examination
@@ -74,6 +75,10 @@ class RigPage(Page):
     @cached_property
     def checks_sheet(self) -> ChecksSheet:
         return ChecksSheet(self, self._check_actions)
+
+    @cached_property
+    def self_test_sheet(self) -> SelfTestSheet:
+        return SelfTestSheet(self, [self._self_test_action])
 
     def open_file(self, path: Path, seconds: float = 0) -> None:
         def play(replay: Replay) -> None:
@@ -154,7 +159,8 @@ class RigPage(Page):
             self.add_action("Check again", self.watcher.start, "F5"),
             self.add_action("Save a snapshot…", self.tasks.save_snapshot),
         ]
-        self._own_actions += self._check_actions
+        self._self_test_action = self.add_action("Run the self-test", self.tasks.run_self_test)
+        self._own_actions += [*self._check_actions, self._self_test_action]
         self._add_separator()
         self.pause_action = self.add_action("Pause", self._toggle_pause, "Ctrl+Space")
         self.pause_action.setCheckable(True)
@@ -175,13 +181,16 @@ class RigPage(Page):
         machine_map = self.machine.map
         for changed in (self.replay_bar.moved, self.machine.changed, machine_map.selected):
             changed.connect(self.draw)
-        for told in (self.watcher.noticed, self.tasks.warned):
-            told.connect(self.problem.show_warning)
+        self.watcher.noticed.connect(self._show_notice)
+        self.tasks.warned.connect(self.problem.show_warning)
         for failed in (self.watcher.failed, self.tasks.failed):
             failed.connect(self.problem.show_error)
         self.tasks.told.connect(self.problem.show_note)
+        self.tasks.tested.connect(lambda result: self.self_test_sheet.show_result(result))
+        self.findings.self_test_button.clicked.connect(self.tasks.run_self_test)
         self.watcher.changed.connect(self._follow_watcher)
-        self.machine.picker.chosen.connect(self._watch_process)
+        self.machine.picker.chosen.connect(self.problem.hide)
+        self.machine.picker.chosen.connect(self.watcher.watch_process)
         self.replay_bar.close_button.clicked.connect(self.show_own_machine)
         self.tiles.step_wanted.connect(self._take_step)
         self.findings.acted.connect(self._act_on)
@@ -202,14 +211,15 @@ class RigPage(Page):
 
     def _follow_watcher(self) -> None:
         self.context.state.activity.set(self.watcher.watch.activity if self.watcher.is_watching else "")
-        self.machine.picker.show_watched(self.watcher.process_arguments)
+        self.machine.picker.show_watched(self.watcher.pid)
         if self.source is self.watcher.watch:
             self.draw()
 
-    def _watch_process(self, arguments: list[str]) -> None:
-        self.problem.hide()
-        self.watcher.process_arguments = arguments
-        self.watcher.start()
+    def _show_notice(self, notice: Notice) -> None:
+        if notice.level == "note":
+            self.problem.show_note(notice.message)
+        else:
+            self.problem.show_warning(notice.message)
 
     def _show_capture(self, result: DoctorResult) -> None:
         observed = result.observed

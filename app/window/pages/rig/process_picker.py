@@ -13,12 +13,12 @@ WHOLE_MACHINE = "Whole machine"
 class ProcessPicker(QComboBox):
     """Lists the largest processes. A number can be typed too."""
 
-    chosen = Signal(list)  # the monitor's arguments
+    chosen = Signal(str)  # a process's number, or nothing
 
     def __init__(self, host: Host) -> None:
         super().__init__(editable=True, insertPolicy=QComboBox.InsertPolicy.NoInsert)
         self._host = host
-        self._watched: list[str] = []
+        self._watched = ""
         self.addItem(WHOLE_MACHINE)
         self.setFixedWidth(160)
         self.setProperty("compact", True)
@@ -29,23 +29,21 @@ class ProcessPicker(QComboBox):
         if field := self.lineEdit():
             field.returnPressed.connect(self._announce)
 
-    def show_watched(self, arguments: list[str]) -> None:
-        """Goes back to the whole machine once the process has ended."""
-        if self._watched and not arguments:
-            self._watched = []
-            self.setCurrentText(WHOLE_MACHINE)
+    def show_watched(self, pid: str) -> None:
+        """For when the process has ended, or was not chosen here. It leaves alone what is being typed."""
+        if pid != self._watched:
+            self._watched = pid
+            self.setEditText(pid or WHOLE_MACHINE)
 
     def showPopup(self) -> None:
         self._host.run(Command("Listing processes", ["monitor", "--list"], ProcessListResult), self._offer)
 
     def _announce(self) -> None:
         text = self.currentText().strip()
-        arguments = [] if text in ("", WHOLE_MACHINE) else [f"--pid={text.split()[0]}"]
+        self._watched = "" if text in ("", WHOLE_MACHINE) else text.split()[0]
         if field := self.lineEdit():
             field.setCursorPosition(0)
-        if arguments != self._watched:
-            self._watched = arguments
-            self.chosen.emit(arguments)
+        self.chosen.emit(self._watched)
 
     def _offer(self, listed: ProcessListResult) -> None:
         chosen = self.currentText()

@@ -1,8 +1,8 @@
 """Says that the page does not show this machine, and plays a recording."""
 
 from PySide6.QtCore import Qt, QTimer, Signal
-from PySide6.QtGui import QHideEvent, QShowEvent
-from PySide6.QtWidgets import QComboBox, QSlider
+from PySide6.QtGui import QHideEvent, QMouseEvent, QShowEvent
+from PySide6.QtWidgets import QComboBox, QSlider, QStyle
 
 from rigtune.app.state.rig import Replay
 from rigtune.engine.telemetry.monitor.series import clock
@@ -17,6 +17,15 @@ _SPEEDS = (1, 4, 16, 60)
 _MOST_DRAWINGS_PER_SECOND = 4
 
 
+class _SeekBar(QSlider):
+    """Jumps to where it is pressed, as a player's does. Qt's own would move by a page."""
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        position = round(event.position().x())
+        self.setValue(QStyle.sliderValueFromPosition(self.minimum(), self.maximum(), position, self.width()))
+        super().mousePressEvent(event)
+
+
 class ReplayBar(Card):
     moved = Signal()
 
@@ -25,7 +34,7 @@ class ReplayBar(Card):
         self.badge = Badge(tone="warning")
         self.name = ElidedLabel(style="small", tone="soft")
         self.play_button = button("", self.toggle, "flat")
-        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider = _SeekBar(Qt.Orientation.Horizontal)
         self.time = label(style="small", tone="soft", tabular=True)
         self.speed = QComboBox()
         self.close_button = button("Back to my rig", None, "flat", icon="x")
@@ -59,7 +68,7 @@ class ReplayBar(Card):
         self.slider.setValue(round(replay.seconds))
         self._replay = replay
         if recording.header.synthetic:
-            self._show("Synthetic replay", "A made-up rig. No figure here was measured.")
+            self._show("Synthetic replay", "A made-up rig: nothing was measured.")
         else:
             self._show("Replay, cut off" if recording.is_cut_off else "Replay", replay.name)
         self.name.setToolTip(plain_tooltip(recording.describe()))

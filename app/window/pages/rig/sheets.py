@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtGui import QAction
+from PySide6.QtGui import QAction, QGuiApplication
 from PySide6.QtWidgets import QDialog, QPushButton, QWidget
 
+from rigtune.app.cli.results.machine import CheckResult
 from rigtune.engine.telemetry.overview.scene import Scene
 from rigtune.widgets.machine.bandwidth_view import BandwidthView
-from rigtune.widgets.machine.checks import CheckList, outcomes_of
+from rigtune.widgets.machine.checks import CheckList, Outcome, outcomes_of
 from rigtune.widgets.parts.buttons import button
 from rigtune.widgets.parts.layouts import STRETCH, column, row
 from rigtune.widgets.theme import theme
@@ -48,6 +49,23 @@ class ChecksSheet(Sheet):
     def show_scene(self, scene: Scene) -> None:
         if scene.diagnosis:
             self.view.show_outcomes(scene.diagnosis.describe(), outcomes_of(scene.diagnosis))
+
+
+class SelfTestSheet(Sheet):
+    def __init__(self, parent: QWidget, actions: Sequence[QAction]) -> None:
+        self.view = CheckList()
+        self.copy_action = QAction("Copy the report", parent)
+        super().__init__(parent, "Self-test", self.view, [*actions, self.copy_action])
+        self.copy_action.triggered.connect(self._copy)
+
+    def show_result(self, result: CheckResult) -> None:
+        outcomes = [Outcome(check.status, check.title, check.evidence) for check in result.checks]
+        self.view.show_outcomes(result.summary, outcomes, f"For a bug report, attach {result.report}.")
+        self.bring_up()
+
+    def _copy(self) -> None:
+        lines = [f"{status}: {title}: {evidence}" for status, title, evidence in self.view.outcomes]
+        QGuiApplication.clipboard().setText("\n".join([self.view.summary.text(), *lines]))
 
 
 def _button_for(action: QAction) -> QPushButton:

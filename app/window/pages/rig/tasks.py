@@ -9,7 +9,7 @@ from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QFileDialog, QInputDialog, QWidget
 
 from rigtune.app.cli.results.base import Result
-from rigtune.app.cli.results.machine import BandwidthResult, SoakResult
+from rigtune.app.cli.results.machine import BandwidthResult, CheckResult, SoakResult
 from rigtune.app.hosts.background import in_background
 from rigtune.app.hosts.command import Command, Lane
 from rigtune.app.window.page import Context
@@ -28,6 +28,7 @@ class Tasks(QObject):
     told = Signal(str)
     warned = Signal(str)
     failed = Signal(str, str)
+    tested = Signal(object)  # the self-test's result
 
     def __init__(self, context: Context, watcher: Watcher, page: QWidget) -> None:
         super().__init__(page)
@@ -45,7 +46,7 @@ class Tasks(QObject):
         self._run(Command("Measuring bandwidth", ["bandwidth"], BandwidthResult, Lane.MEASURING), warn_if_disturbed)
 
     def soak(self) -> None:
-        arguments = ["bandwidth", "--soak=10m", *(["--unlock"] if self._watcher.is_unlocked else [])]
+        arguments = ["bandwidth", "--soak=10m", *self._watcher.unlock_arguments]
         command = Command("Soaking", arguments, SoakResult, Lane.MEASURING)
         self._run(command, lambda result: self.told.emit(" ".join(result.soak_summary)))
 
@@ -53,8 +54,12 @@ class Tasks(QObject):
         arguments = ["bench", *_TEST_PROMPT, *self._context.state.model.value.arguments()]
         self._run(Command("Running a test prompt", arguments, Result, Lane.MEASURING), None)
 
+    def run_self_test(self) -> None:
+        arguments = ["check", *self._watcher.unlock_arguments]
+        self._run(Command("Running the self-test", arguments, CheckResult, Lane.MEASURING), self.tested.emit)
+
     def save_snapshot(self) -> None:
-        if path := self.ask_for_path_on_host("Save a snapshot", "rigtune-snapshot.json"):
+        if path := self._ask_for_path_on_host("Save a snapshot", "rigtune-snapshot.json"):
             command = Command("Saving a snapshot", ["doctor", f"--snapshot={path}", *self._watcher.arguments], Result)
             self._run(command, lambda _: self.told.emit(f"Saved the snapshot as {path}."))
 
@@ -84,7 +89,7 @@ class Tasks(QObject):
 
         self._save("Export the readings", "rigtune-readings.csv", "CSV (*.csv)", write)
 
-    def ask_for_path_on_host(self, title: str, name: str) -> str:
+    def _ask_for_path_on_host(self, title: str, name: str) -> str:
         if host := self._context.host.name:
             path, agreed = QInputDialog.getText(self._page, title, f"Path on {host}", text=name)
             return path if agreed else ""

@@ -9,7 +9,7 @@ from rigtune.app.hosts.command import Command, Lane
 from rigtune.app.hosts.host import Host
 from rigtune.app.hosts.job import Job
 from rigtune.app.state.rig import Watch
-from rigtune.engine.base.events import Event, Notice
+from rigtune.engine.base.events import Event, Notice, Serving
 from rigtune.engine.telemetry.doctor.verdicts import Examination
 from rigtune.engine.telemetry.readings import Limits, MachineSample
 
@@ -18,13 +18,13 @@ _SAMPLES_PER_DRAWING_WHILE_TUNING = 5  # so that the window takes little from a 
 
 class Watcher(QObject):
     changed = Signal()
-    noticed = Signal(str)
+    noticed = Signal(object)  # a notice
     failed = Signal(str, str)
 
     def __init__(self, host: Host, parent: QObject) -> None:
         super().__init__(parent)
         self.watch = Watch()
-        self.process_arguments: list[str] = []
+        self.pid = ""  # of the watched process, as it was typed
         self.is_unlocked = False
         self._host = host
         self._monitor: Job | None = None
@@ -39,7 +39,11 @@ class Watcher(QObject):
     @property
     def arguments(self) -> list[str]:
         """For any command that is to see what the monitor sees."""
-        return [*self.process_arguments, *(["--unlock"] if self.is_unlocked else [])]
+        return [*([f"--pid={self.pid}"] if self.pid else []), *self.unlock_arguments]
+
+    @property
+    def unlock_arguments(self) -> list[str]:
+        return ["--unlock"] if self.is_unlocked else []
 
     def start(self) -> None:
         """Afresh, which examines the machine again. What was read so far is kept."""
@@ -56,6 +60,12 @@ class Watcher(QObject):
             self._monitor.cancel()
         self._monitor = None
 
+    def watch_process(self, pid: str) -> None:
+        """With none, the whole machine."""
+        if pid != self.pid:
+            self.pid = pid
+            self.start()
+
     def unlock(self) -> None:
         self.is_unlocked = True
         self._host.forget_password()
@@ -64,9 +74,11 @@ class Watcher(QObject):
     def take(self, event: Event) -> None:
         self.watch.take(event)
         if isinstance(event, Notice):
-            self.noticed.emit(event.message)
+            self.noticed.emit(event)
         if isinstance(event, MachineSample):
             self._sample_count += 1
+            if any(why.unlockable for why in event.unavailable.values()):  # the password was declined
+                self.is_unlocked = False
             if self.watch.is_paused or (self._tuner and self._sample_count % _SAMPLES_PER_DRAWING_WHILE_TUNING):
                 return
         self.changed.emit()
@@ -74,8 +86,8 @@ class Watcher(QObject):
     def _go_on_without_process(self, result: MonitorResult | None) -> None:
         """Unlocked no longer, since a password would be asked for out of the blue."""
         self._monitor = None
-        if self.process_arguments:
-            self.process_arguments = []
+        if self.pid:
+            self.pid = ""
             self.is_unlocked = False
             self.start()
         self.changed.emit()
@@ -92,10 +104,16 @@ class Watcher(QObject):
                 self._tuner = job
                 self.watch.changed_at.append(time.time())
 
+        def watch_server(event: Event) -> None:
+            """The embedded engine posts its own rates. An unlocked monitor would ask for its password again."""
+            if isinstance(event, Serving) and event.pid and not self.arguments:
+                self.watch_process(str(event.pid))
+
         def forget() -> None:
             self._tuner = None
 
         if job.command.lane.is_exclusive:
             self.watch.changed_at.append(time.time())
             job.reported.connect(mark_trial)
+            job.reported.connect(watch_server)
             job.ended.connect(forget)

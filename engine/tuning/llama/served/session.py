@@ -58,7 +58,7 @@ def serve_llama(profile: Profile, model: ModelFile, listener: Listener, report: 
                 with suppress(RefusedError):  # some builds refuse what they wrote past the end of a text
                     connection.ask("/completion", dict, _WARM_UP)
             server.new_log_lines()  # those requests were no client's
-            report(Serving(url, *served_model(connection)))
+            report(Serving(url, *served_model(connection), pid=server.process.pid))
             with suppress(KeyboardInterrupt):
                 _follow(server, connection, follower, report)
         except (TrialError, UnreachableError):

@@ -54,6 +54,7 @@ def traffic(*gbps, scope="node", source="measured: resctrl"):
             {"process": ProcessReading(1, "server", 8, 400e6)},
             "The disk is the limit: the process keeps reading from it.",
         ),
+        ({"gpu_work": GpuWork(0.9, 0.8)}, "The GPU is the limit: it is busy most of the time."),
         ({"workload_cpus": 0}, "Memory sets the limit of this machine: it reads 100.0 GB/s."),
     ],
 )
