@@ -138,7 +138,7 @@ class Sparkline:
     def draw(self, canvas: Canvas, area: QRectF, scene: Scene, subject: Subject, seconds: float) -> None:
         ratio = canvas.painter.device().devicePixelRatioF()
         corner = area.topLeft().toPoint() - QPoint(_DOT_ROOM, _DOT_ROOM)
-        size = area.size().toSize() + 2 * QSize(_DOT_ROOM, _DOT_ROOM)
+        size = area.size().toSize() + QSize(2 * _DOT_ROOM, 2 * _DOT_ROOM)
         pictured = (scene.timeline, subject, scene.sample.time // _SPARKLINE_AGE_SECONDS, size, ratio, theme.colours)
         if pictured != self._pictured:
             self._pictured = pictured
