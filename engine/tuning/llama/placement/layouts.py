@@ -45,7 +45,11 @@ class Layouts:
         costs = self._costs(blank)
         experts_mib = (sum(costs.whole()) - sum(costs.dense)) // _MIB
         rooms = [self._memory.room_bytes(gpu) for gpu in gpus]
-        if not experts_mib or min(rooms) <= 0 or shares_every_layer(self._resolver.command.as_started(blank)):
+        if (
+            not experts_mib
+            or min(rooms, default=0) <= 0
+            or shares_every_layer(self._resolver.command.as_started(blank))
+        ):
             return []
         # The cache is split like the layers, so both go in proportion to each card's room.
         shares = _proportions(rooms, _SHARE_PARTS)
@@ -112,7 +116,7 @@ class Layouts:
 
     def _gpus(self, settings: LlamaSettings) -> list[Device]:
         if self._resolver.command.as_started(settings).value_of("--split-mode") == "none":
-            return self._resolver.gpus(replace(settings, devices=None))
+            return [gpu for gpu in self._resolver.gpus(replace(settings, devices=None)) if gpu in self._build.devices]
         if "--device" not in self._build.flags:
             return self._build.devices
         return fastest_first(self._build.devices, self._cards, self._memory.bus_ids)

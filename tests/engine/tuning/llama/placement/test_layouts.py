@@ -80,6 +80,13 @@ def test_a_card_too_small_for_the_output_is_not_left_idle():
     assert filled(space_of((16000, 3500)), micro_batch=2048).devices == "CUDA1,CUDA0"
 
 
+def test_a_command_that_keeps_to_one_gpu_or_to_none_still_does():
+    space = space_of(CARDS, "--split-mode none --main-gpu 1")
+    assert [set(needed(space, layout)) for layout in space.refined_layouts(space.start)][:1] == [{"CUDA1"}]
+    space = space_of(CARDS, "--split-mode none --main-gpu -1")
+    assert not space.gpu_layouts(space.start)
+
+
 def with_cards(cards):
     return msgspec.structs.replace(made_up_machine(), gpus=cards)
 
