@@ -25,8 +25,8 @@ from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.kv_cache import Slots
 from rigtune.engine.tuning.llama.pasted import Pasted, read_pasted
 from rigtune.engine.tuning.llama.pasted.shell_words import MAX_PASTE_CHARACTERS
+from rigtune.engine.tuning.llama.running.timing import LEAD_IN_TOKENS
 from rigtune.engine.tuning.llama.settings import DEFAULT_MICRO_BATCH, LlamaSettings
-from rigtune.engine.tuning.llama.timing import LEAD_IN_TOKENS
 from rigtune.engine.tuning.recheck import as_built_today
 from rigtune.engine.tuning.request import FurtherBuild, TuningRequest
 from rigtune.engine.tuning.results import SETTINGS_OF

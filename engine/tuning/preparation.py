@@ -29,15 +29,15 @@ from rigtune.engine.tuning.embedded.backend import EmbeddedBackend
 from rigtune.engine.tuning.embedded.gpu_space import GpuSpace, rooms_to_tune
 from rigtune.engine.tuning.embedded.space import EmbeddedSpace
 from rigtune.engine.tuning.embedded.speculation import speculations
-from rigtune.engine.tuning.llama.backend import LlamaBackend
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.findings import Layout
 from rigtune.engine.tuning.llama.kv_cache import Slots
-from rigtune.engine.tuning.llama.page_cache import Placing
 from rigtune.engine.tuning.llama.placement.summary import layout_of
+from rigtune.engine.tuning.llama.running.backend import LlamaBackend
+from rigtune.engine.tuning.llama.running.page_cache import Placing
+from rigtune.engine.tuning.llama.running.timing import LEAD_IN_TOKENS
 from rigtune.engine.tuning.llama.settings import ANSWER_SETTINGS, LlamaSettings
 from rigtune.engine.tuning.llama.space import LlamaSpace
-from rigtune.engine.tuning.llama.timing import LEAD_IN_TOKENS
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.results import TuningPlan
 from rigtune.engine.tuning.search.experiment import default_budget_seconds

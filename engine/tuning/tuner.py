@@ -20,8 +20,8 @@ from rigtune.engine.model.synthetic import is_built_in
 from rigtune.engine.telemetry.records import Records
 from rigtune.engine.tuning.conditions import Supervisor
 from rigtune.engine.tuning.foreknowledge import foreknowledge_of
-from rigtune.engine.tuning.llama.explanation import explain_servers
-from rigtune.engine.tuning.llama.observation import disk_of
+from rigtune.engine.tuning.llama.running.explanation import explain_servers
+from rigtune.engine.tuning.llama.running.observation import disk_of
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.preparation import Prepared, check_destination, other_work, prepare, wait_for_machine
 from rigtune.engine.tuning.request import TuningRequest

@@ -27,8 +27,8 @@ from rigtune.engine.telemetry.bandwidth import measurement, probe
 from rigtune.engine.telemetry.doctor.examination import diagnose, take_survey
 from rigtune.engine.telemetry.monitor.sampling import Monitor
 from rigtune.engine.tuning.llama import build
-from rigtune.engine.tuning.llama.backend import LlamaBackend
 from rigtune.engine.tuning.llama.command import LlamaCommand
+from rigtune.engine.tuning.llama.running.backend import LlamaBackend
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.request import TuningRequest
 from rigtune.engine.tuning.search import staged

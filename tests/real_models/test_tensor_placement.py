@@ -17,7 +17,7 @@ from rigtune.engine.tuning.llama.placement.layouts import Layouts
 from rigtune.engine.tuning.llama.placement.load_log import Buffers
 from rigtune.engine.tuning.llama.placement.memory import GpuMemory
 from rigtune.engine.tuning.llama.placement.resolution import Resolver
-from rigtune.engine.tuning.llama.server import Server
+from rigtune.engine.tuning.llama.running.server import Server
 from support.llama import rpc_servers
 from support.machines import made_up_machine
 from support.models import reference, sentencepiece_vocabulary, write_chat_model

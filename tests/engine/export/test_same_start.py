@@ -18,7 +18,7 @@ from rigtune.engine.machine.allocation import Allocation
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.pasted import read_pasted
-from rigtune.engine.tuning.llama.server import Server
+from rigtune.engine.tuning.llama.running.server import Server
 from rigtune.engine.tuning.llama.start import start_of
 from rigtune.engine.tuning.store.profile import MachineIdentity, ModelIdentity, Profile, profile_text, read_profile
 from support.commands import free_port, wait_until

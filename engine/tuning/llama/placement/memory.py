@@ -7,10 +7,10 @@ from functools import cached_property
 from rigtune.engine.tuning.llama.devices import Device
 from rigtune.engine.tuning.llama.findings import MemorySource
 from rigtune.engine.tuning.llama.kv_cache import Hyperparameters
-from rigtune.engine.tuning.llama.observation import LoggedSizes
 from rigtune.engine.tuning.llama.placement import formula, load_log
 from rigtune.engine.tuning.llama.placement.fit_tool import FitTool
 from rigtune.engine.tuning.llama.placement.resolution import Placement, Resolver, shares_every_layer
+from rigtune.engine.tuning.llama.running.observation import LoggedSizes
 from rigtune.engine.tuning.llama.settings import BUFFER_SETTINGS, LAYOUT_SETTINGS, LlamaSettings
 
 _MIB = 2**20

@@ -16,11 +16,11 @@ from rigtune.engine.base.events import Notice, Progress, Report, Requests, Servi
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.serving.access import Listener
 from rigtune.engine.serving.clients.connection import Connection, RefusedError, UnreachableError, served_model
-from rigtune.engine.tuning.llama import page_cache
 from rigtune.engine.tuning.llama.build import probe
 from rigtune.engine.tuning.llama.command import required
+from rigtune.engine.tuning.llama.running import page_cache
+from rigtune.engine.tuning.llama.running.server import Address, Server, TrialError
 from rigtune.engine.tuning.llama.served.requests import RequestFollower
-from rigtune.engine.tuning.llama.server import Address, Server, TrialError
 from rigtune.engine.tuning.llama.start import LOOPBACK_OF
 from rigtune.engine.tuning.store.profile import Profile
 

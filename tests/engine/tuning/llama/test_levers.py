@@ -8,7 +8,7 @@ import pytest
 from rigtune import InputError
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning import answers
-from rigtune.engine.tuning.llama.levers.predictions import predictions_of
+from rigtune.engine.tuning.llama.running.predictions import predictions_of
 from rigtune.engine.tuning.llama.settings import ANSWER_SETTINGS
 from rigtune.engine.tuning.llama.start import start_of
 from support.llama_rigs import large_model, space_of, written

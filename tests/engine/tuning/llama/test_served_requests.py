@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
+from rigtune.engine.tuning.llama.running.server_log import ServerLog
 from rigtune.engine.tuning.llama.served.requests import RequestFollower
-from rigtune.engine.tuning.llama.server_log import ServerLog
 
 PROMPT = "prompt eval time =     100.00 ms /    20 tokens (    5.00 ms per token,   200.00 tokens per second)"
 ANSWER = "       eval time =     500.00 ms /    10 tokens (   50.00 ms per token,    20.00 tokens per second)"

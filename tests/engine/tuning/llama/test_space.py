@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from rigtune.engine.text.sample_text import loops, prompt_text
-from rigtune.engine.tuning.llama import page_cache
+from rigtune.engine.tuning.llama.running import page_cache
 from support.llama_rigs import space_of
 
 CARDS = (23000, 11000)

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from rigtune.engine.measuring.speeds import Traffic, Workload
-from rigtune.engine.tuning.llama.saved_depth import SavedDepths
-from rigtune.engine.tuning.llama.server import TrialError
+from rigtune.engine.tuning.llama.running.saved_depth import SavedDepths
+from rigtune.engine.tuning.llama.running.server import TrialError
+from rigtune.engine.tuning.llama.running.timing import Timing
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.llama.timing import Timing
 from rigtune.engine.tuning.workloads.texts import Texts
 
 AGENTS = Workload(40, 8, 1000, Traffic(name="agent", read_tokens=1, written_tokens=1, clients=3))

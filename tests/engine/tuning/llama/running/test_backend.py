@@ -8,9 +8,9 @@ import pytest
 from rigtune.engine.base.events import ignore
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.text.sample_text import prompt_text
-from rigtune.engine.tuning.llama import backend
 from rigtune.engine.tuning.llama.command import LlamaCommand
-from rigtune.engine.tuning.llama.observation import LoggedSizes
+from rigtune.engine.tuning.llama.running import backend
+from rigtune.engine.tuning.llama.running.observation import LoggedSizes
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.stages import TrialStage
 from support.llama_rigs import large_model

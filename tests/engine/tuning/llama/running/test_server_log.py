@@ -1,7 +1,7 @@
 import subprocess
 from contextlib import closing
 
-from rigtune.engine.tuning.llama.server_log import ServerLog
+from rigtune.engine.tuning.llama.running.server_log import ServerLog
 
 
 def test_a_log_is_whole_past_a_pipes_size_and_a_limit_on_file_sizes():

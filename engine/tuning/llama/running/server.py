@@ -23,7 +23,7 @@ from rigtune.engine.machine import lifetime
 from rigtune.engine.machine.memory import pages
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import LlamaCommand
-from rigtune.engine.tuning.llama.server_log import ServerLog
+from rigtune.engine.tuning.llama.running.server_log import ServerLog
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.llama.start import LOOPBACK_OF, ServerStart, start_of
 

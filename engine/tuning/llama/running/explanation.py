@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from rigtune.engine.base.declarations import differences
 from rigtune.engine.tuning import answers
-from rigtune.engine.tuning.llama.backend import LlamaBackend
 from rigtune.engine.tuning.llama.findings import Layout
 from rigtune.engine.tuning.llama.placement.summary import layout_of
+from rigtune.engine.tuning.llama.running.backend import LlamaBackend
 from rigtune.engine.tuning.llama.settings import ANSWER_SETTINGS, LlamaSettings
 from rigtune.engine.tuning.results import Outcome, Trial, describe_values
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.text.sample_text import loops
-from rigtune.engine.tuning.llama.saved_depth import SavedDepths
-from rigtune.engine.tuning.llama.server import GarbledOutputError, Server, TrialError
+from rigtune.engine.tuning.llama.running.saved_depth import SavedDepths
+from rigtune.engine.tuning.llama.running.server import GarbledOutputError, Server, TrialError
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.workloads.texts import Texts
 

@@ -12,18 +12,18 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.model.file import ModelFile
 from rigtune.engine.tuning import answers
-from rigtune.engine.tuning.llama import observation, page_cache
 from rigtune.engine.tuning.llama.build import Build
 from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.kv_cache import Slots
-from rigtune.engine.tuning.llama.levers.predictions import predictions_of
-from rigtune.engine.tuning.llama.observation import LoggedSizes
 from rigtune.engine.tuning.llama.placement.memory import GpuMemory
 from rigtune.engine.tuning.llama.placement.resolution import Resolver
-from rigtune.engine.tuning.llama.saved_depth import SavedDepths
-from rigtune.engine.tuning.llama.server import Server, TrialError
+from rigtune.engine.tuning.llama.running import observation, page_cache
+from rigtune.engine.tuning.llama.running.observation import LoggedSizes
+from rigtune.engine.tuning.llama.running.predictions import predictions_of
+from rigtune.engine.tuning.llama.running.saved_depth import SavedDepths
+from rigtune.engine.tuning.llama.running.server import Server, TrialError
+from rigtune.engine.tuning.llama.running.timing import Timing
 from rigtune.engine.tuning.llama.settings import ANSWER_SETTINGS, LlamaSettings
-from rigtune.engine.tuning.llama.timing import Timing
 from rigtune.engine.tuning.results import Trial
 from rigtune.engine.tuning.stages import HELD_OUT_STAGES, TrialStage
 from rigtune.engine.tuning.workloads.texts import Texts

@@ -8,7 +8,7 @@ from dataclasses import astuple, fields
 from pathlib import Path
 
 from rigtune.engine.base.files import cache_directory
-from rigtune.engine.tuning.llama.server import Server, TrialError
+from rigtune.engine.tuning.llama.running.server import Server, TrialError
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 
 # Settings that change what a slot holds, so that a file saved under one value cannot be restored under another.

@@ -10,7 +10,8 @@ from support.llama import fake_server, starts_in
 
 TUNER = """
 import pathlib, sys, time
-from rigtune.engine.tuning.llama import build, command, server, settings
+from rigtune.engine.tuning.llama import build, command, settings
+from rigtune.engine.tuning.llama.running import server
 script = command.LlamaCommand(program=sys.argv[1])
 running = server.Server(script, build.probe(script), pathlib.Path("m"), settings.LlamaSettings())
 running.wait_until_ready(time.monotonic() + 60)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from rigtune.engine.tuning.answers import LIKELIEST, Predictions, compared_positions, compared_text
-from rigtune.engine.tuning.llama.server import GarbledOutputError
+from rigtune.engine.tuning.llama.running.server import GarbledOutputError
 
 Post = Callable[[str, dict[str, Any]], Any]
 
