@@ -113,6 +113,11 @@ class Scene:
         """With None, those that have no CPUs."""
         return [node for node in self.topology.host_nodes if self.node_sockets[node.id] == socket]
 
+    def has_memory(self, socket: int) -> bool:
+        """Its own, or a share of a node that spans sockets, as when the BIOS interleaves them."""
+        node_ids = {core.node for core in self.cores_of(socket)}
+        return any(node.memory_bytes != 0 for node in self.topology.nodes if node.id in node_ids)
+
     def cards_of(self, socket: int | None) -> list[Card]:
         """With None, those whose socket is unknown."""
         if len(self.sockets) == 1:

@@ -1,6 +1,7 @@
 import csv
 import itertools
 import subprocess
+import time
 
 import pytest
 from PySide6.QtCore import QPoint, QPointF, QRectF, QSizeF, Qt
@@ -86,7 +87,7 @@ def test_this_machine_is_watched_measured_and_outlives_a_process(qtbot, open_win
     assert "No model is being watched" in page.part.facts.text()
 
 
-def test_a_capture_is_labelled_and_shows_its_slots_and_findings(qtbot, open_window, tmp_path):
+def test_a_capture_is_labelled_and_shows_its_slots_and_findings(qtbot, open_window, tmp_path, monkeypatch):
     slots = udev_slots(P1_DIMMA1=32, P1_DIMMB1=0, P2_DIMMA1=32, P2_DIMMB1=32)
     page = open_window("rig", write_two_sockets(tmp_path, slots)).page("rig")
     assert page.replay_bar.badge.text() == "Capture" and not page.measure_action.isEnabled()
@@ -97,6 +98,10 @@ def test_a_capture_is_labelled_and_shows_its_slots_and_findings(qtbot, open_wind
     assert "GPU 1 (Made-up GPU) at 0000:83:00.0, on node 1, up to PCIe 3 x16" in page.part.facts.text()
     trigger(page, "All checks…")
     assert [outcome.status for outcome in page.checks_sheet.view.outcomes][:4] == ["failed"] * 3 + ["unavailable"]
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *arguments: (str(tmp_path / "snapshot.json"), ""))
+    with qtbot.waitSignal(page.tasks.told, timeout=PATIENCE_MS):
+        trigger(page, "Save a snapshot…")
+    assert "P1_DIMMB1" in (tmp_path / "snapshot.json").read_text()
 
 
 def test_the_example_tells_its_story_as_it_is_sought(example):
@@ -234,6 +239,16 @@ def test_a_llama_server_that_the_window_starts_is_watched(qtbot, open_window):
     page.context.host.run(Command("Serving", ["serve"], Result, Lane.SERVING, (Serving,)))
     qtbot.waitUntil(lambda: page.machine.picker.currentText() == "4242", timeout=PATIENCE_MS)
     assert script.started[-1][-1] == "--pid=4242"
+
+
+@pytest.mark.parametrize(("drawing_seconds", "drawings"), [(0.01, 10), (0.04, 5), (1, 2)])
+def test_a_costly_page_is_drawn_less_often(page, monkeypatch, drawing_seconds, drawings):
+    drawn = []
+    monkeypatch.setattr(time, "thread_time", lambda: len(drawn) * drawing_seconds)
+    page.watcher.changed.connect(lambda: drawn.append(True))
+    for second in range(10):
+        page.watcher.take(MachineSample(second))
+    assert len(drawn) == drawings and len(list(page.watcher.watch.last_hour())) == 10
 
 
 def test_a_hidden_page_keeps_its_samples_and_draws_nothing(page):

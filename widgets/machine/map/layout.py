@@ -70,6 +70,12 @@ def _has_node_traffic(scene: Scene) -> bool:
     return by_node or any(f"node {node.id}" in scene.limits.ceilings for node in scene.topology.nodes)
 
 
+def _span(row: QRectF, start: float, width: float, is_mirrored: bool) -> QRectF:
+    """`start` is counted from the panel's outer side."""
+    left = row.right() - start - width if is_mirrored else row.left() + start
+    return QRectF(left, row.top(), width, row.height())
+
+
 def _grid(area: QRectF, count: int, columns: int, gap: float) -> list[QRectF]:
     rows = ceil_div(count, columns)
     width = (area.width() + gap) / columns
@@ -138,51 +144,60 @@ class _Arranger:
         return Panel(panel, "", socket, header)
 
     def _socket(self, panel: QRectF, socket: int, is_mirrored: bool) -> list[Part]:
-        scene = self._scene
         gap = self._spacing.gap
         top = self._top_of(panel)
+        has_gpus = bool(self._scene.cards_of(socket))
+        below = QRectF(top.left(), top.bottom() + gap, top.width(), max(0.0, self._height_of_nodes(socket) - gap))
+        nodes_width = top.width() - (_LANES_WIDTH if has_gpus else 0)
+        return [
+            self._frame(panel, socket),
+            *self._memory_path(top, socket, is_mirrored),
+            *self._nodes(_span(below, 0, nodes_width, is_mirrored), socket),
+            *(self._gpu_bay(top, socket, is_mirrored) if has_gpus else []),
+        ]
 
-        def span(start: float, width: float, within: QRectF = top) -> QRectF:
-            """`start` is counted from the panel's outer side."""
-            left = within.right() - start - width if is_mirrored else within.left() + start
-            return QRectF(left, within.top(), width, within.height())
-
+    def _memory_path(self, top: QRectF, socket: int, is_mirrored: bool) -> list[Part]:
+        """Modules, the bus and the cores, in the order that data passes them."""
         modules_width = min(150, 0.25 * top.width())
         chip_width = (0.365 if self._abreast == 2 else 0.46) * top.width()
-        chip = span(top.width() - chip_width, chip_width)
         between = top.width() - modules_width - chip_width
-        column_width = min(0.7 * between + 4, 190) if self._abreast == 2 else 0.6 * between
-        before = between - column_width - 4 if self._abreast == 2 else 0.7 * (between - column_width)
-        column = span(modules_width + before, column_width)
-        size = max(62.0, min(column_width - 16, top.height() - 2 * CAPTIONS_HEIGHT, 150))
-        ring = QRectF(column.center().x() - size / 2, column.center().y() - size / 2, size, size)
-        parts = [self._frame(panel, socket), *self._modules(span(0, modules_width), ring, socket, is_mirrored)]
-        parts.append(Gauge(ring, f"socket {socket}", column, chip.right() if is_mirrored else chip.left()))
-        parts.append(Chip(chip, f"cores {socket}", socket).arrange(scene))
-        below = QRectF(top.left(), top.bottom() + gap, top.width(), max(0.0, self._height_of_nodes(socket) - gap))
-        cards = scene.cards_of(socket)
-        parts += self._nodes(span(0, top.width() - (_LANES_WIDTH if cards else 0), below), socket)
-        if cards:
-            bay = QRectF(
-                top.left(), top.bottom() + self._nodes_height + gap, top.width(), self._height_of_gpus(socket) - gap
-            )
-            lanes = span(top.width() - _LANES_WIDTH + 14, _LANES_WIDTH - 14)
-            lanes.setCoords(lanes.left(), top.bottom(), lanes.right(), bay.top())
-            x = lanes.right() - 7 if is_mirrored else lanes.left() + 7
-            rail = (
-                QRectF(x - 28, bay.top() - 4, 56, 4)
-                if len(cards) == 1
-                else QRectF(bay.left() + 20, bay.top() - 4, bay.width() - 40, 4)
-            )
-            parts.append(gpus.Lanes(lanes, "", socket, x, rail, "right" if is_mirrored else "left"))
-            parts += self._cards(bay, cards, self._gpu_columns(cards), names_links=len(cards) > 1)
-        return parts
+        if self._abreast == 2:  # the bus lies against the chip, which leaves the pipes room to bend
+            bus_width = min(0.7 * between + 4, 190)
+            pipes_width = between - bus_width - 4
+        else:
+            bus_width = 0.6 * between
+            pipes_width = 0.7 * (between - bus_width)
+        chip = _span(top, top.width() - chip_width, chip_width, is_mirrored)
+        bus = _span(top, modules_width + pipes_width, bus_width, is_mirrored)
+        size = max(62.0, min(bus_width - 16, top.height() - 2 * CAPTIONS_HEIGHT, 150))
+        ring = QRectF(bus.center().x() - size / 2, bus.center().y() - size / 2, size, size)
+        return [
+            *self._modules(_span(top, 0, modules_width, is_mirrored), ring, socket, is_mirrored),
+            Gauge(ring, f"socket {socket}", bus, chip.right() if is_mirrored else chip.left()),
+            Chip(chip, f"cores {socket}", socket).arrange(self._scene),
+        ]
+
+    def _gpu_bay(self, top: QRectF, socket: int, is_mirrored: bool) -> list[Part]:
+        """The cards, and the lanes that run down to them past the nodes."""
+        cards = self._scene.cards_of(socket)
+        bay_top = top.bottom() + self._nodes_height + self._spacing.gap
+        bay = QRectF(top.left(), bay_top, top.width(), self._height_of_gpus(socket) - self._spacing.gap)
+        between = QRectF(top.bottomLeft(), bay.topRight())
+        lanes = _span(between, top.width() - _LANES_WIDTH + 14, _LANES_WIDTH - 14, is_mirrored)
+        x = lanes.right() - 7 if is_mirrored else lanes.left() + 7
+        rail = QRectF(x - 28, bay_top - 4, 56, 4)
+        if len(cards) > 1:
+            rail = QRectF(bay.left() + 20, bay_top - 4, bay.width() - 40, 4)
+        return [
+            gpus.Lanes(lanes, "", socket, x, rail, "right" if is_mirrored else "left"),
+            *self._cards(bay, cards, self._gpu_columns(cards), names_links=len(cards) > 1),
+        ]
 
     def _modules(self, column: QRectF, ring: QRectF, socket: int, is_mirrored: bool) -> list[Part]:
         channels = channels_of(self._scene, socket)
         if not channels:
             bank = Bank(bank_area(column), f"slots {socket}", socket)
-            has_memory = any(node.memory_bytes != 0 for node in self._scene.nodes_of(socket))
+            has_memory = self._scene.has_memory(socket)
             return [Pipes(column, "", socket, [(bank_body(bank.area), has_memory)], ring), bank]
         tallest = max(_STEEPEST * abs(ring.center().x() - column.center().x()), _STICK_PITCH * len(channels))
         inset = max(0.0, column.height() - tallest) / 2

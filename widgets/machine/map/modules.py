@@ -91,7 +91,7 @@ class Bank(Part):
         colours = theme.colours
         nodes = scene.nodes_of(self.socket)
         size_bytes = sum(node.memory_bytes or 0 for node in nodes)
-        has_memory = any(node.memory_bytes != 0 for node in nodes)
+        has_memory = scene.has_memory(self.socket)
         body = bank_body(self.area)
         fill = heat_colour(0)
         if has_memory:

@@ -74,7 +74,7 @@ class RigPage(Page):
 
     @cached_property
     def checks_sheet(self) -> ChecksSheet:
-        return ChecksSheet(self, self._check_actions)
+        return ChecksSheet(self, [self._check_action, self._snapshot_action])
 
     @cached_property
     def self_test_sheet(self) -> SelfTestSheet:
@@ -155,12 +155,10 @@ class RigPage(Page):
         self._add_separator()
         self.add_action("Node-to-node bandwidth…", lambda: self._open(self.bandwidth_sheet), "Ctrl+B")
         self.add_action("All checks…", lambda: self._open(self.checks_sheet))
-        self._check_actions = [
-            self.add_action("Check again", self.watcher.start, "F5"),
-            self.add_action("Save a snapshot…", self.tasks.save_snapshot),
-        ]
+        self._check_action = self.add_action("Check again", self.watcher.start, "F5")
+        self._snapshot_action = self.add_action("Save a snapshot…", self._save_snapshot)
         self._self_test_action = self.add_action("Run the self-test", self.tasks.run_self_test)
-        self._own_actions += [*self._check_actions, self._self_test_action]
+        self._own_actions += [self._check_action, self._self_test_action]
         self._add_separator()
         self.pause_action = self.add_action("Pause", self._toggle_pause, "Ctrl+Space")
         self.pause_action.setCheckable(True)
@@ -232,6 +230,7 @@ class RigPage(Page):
         is_own = source is self.watcher.watch
         for action in self._own_actions:
             action.setEnabled(is_own)
+        self._snapshot_action.setEnabled(not isinstance(source, Replay))
         self.tune_button.setText("Tune" if is_own else "Tune my rig")
         self.machine.map.select("")
 
@@ -248,6 +247,9 @@ class RigPage(Page):
         if path:
             self.open_file(Path(path))
 
+    def _save_snapshot(self) -> None:
+        self.tasks.save_snapshot(of_capture=isinstance(self.source, Capture))
+
     def _toggle_pause(self) -> None:
         watch = self.watcher.watch
         if isinstance(self.source, Replay):
@@ -263,9 +265,7 @@ class RigPage(Page):
         elif self.source is self.watcher.watch:
             self._take_step(advice.step)
         else:
-            self.problem.show_note(
-                "That would work on the machine that is shown, which is not the one that you sit at."
-            )
+            self.problem.show_note("That is for the owner of the machine that is shown. Go back to try it on yours.")
 
     def _take_step(self, step: str) -> None:
         steps: dict[str, Callable[[], None]] = {
@@ -288,6 +288,5 @@ class RigPage(Page):
             state = "Not watching. Press F5 to go on"
         if not scene.bandwidth or not scene.bandwidth.measured_at:
             return state
-        return (
-            f"{state}  ·  memory ceilings measured on {datetime.fromisoformat(scene.bandwidth.measured_at):%-d %b %Y}"
-        )
+        measured_at = datetime.fromisoformat(scene.bandwidth.measured_at)
+        return f"{state}  ·  memory ceilings measured on {measured_at:%-d %b %Y}"

@@ -58,9 +58,10 @@ class Tasks(QObject):
         arguments = ["check", *self._watcher.unlock_arguments]
         self._run(Command("Running the self-test", arguments, CheckResult, Lane.MEASURING), self.tested.emit)
 
-    def save_snapshot(self) -> None:
+    def save_snapshot(self, of_capture: bool) -> None:
+        arguments = [f"--sysroot={self._context.sysroot}"] if of_capture else self._watcher.arguments
         if path := self._ask_for_path_on_host("Save a snapshot", "rigtune-snapshot.json"):
-            command = Command("Saving a snapshot", ["doctor", f"--snapshot={path}", *self._watcher.arguments], Result)
+            command = Command("Saving a snapshot", ["doctor", f"--snapshot={path}", *arguments], Result)
             self._run(command, lambda _: self.told.emit(f"Saved the snapshot as {path}."))
 
     def save_recording(self) -> None:

@@ -13,7 +13,8 @@ from rigtune.engine.base.events import Event, Notice, Serving
 from rigtune.engine.telemetry.doctor.verdicts import Examination
 from rigtune.engine.telemetry.readings import Limits, MachineSample
 
-_SAMPLES_PER_DRAWING_WHILE_TUNING = 5  # so that the window takes little from a trial
+_MOST_SAMPLES_PER_DRAWING = 5
+_DRAWING_SECONDS_PER_SAMPLE = 0.024  # of CPU time
 
 
 class Watcher(QObject):
@@ -29,7 +30,8 @@ class Watcher(QObject):
         self._host = host
         self._monitor: Job | None = None
         self._tuner: Job | None = None
-        self._sample_count = 0
+        self._undrawn_samples = _MOST_SAMPLES_PER_DRAWING
+        self._drawn_at_cpu_seconds = 0.0
         host.job_started.connect(self._follow)
 
     @property
@@ -76,12 +78,22 @@ class Watcher(QObject):
         if isinstance(event, Notice):
             self.noticed.emit(event)
         if isinstance(event, MachineSample):
-            self._sample_count += 1
             if any(why.unlockable for why in event.unavailable.values()):  # the password was declined
                 self.is_unlocked = False
-            if self.watch.is_paused or (self._tuner and self._sample_count % _SAMPLES_PER_DRAWING_WHILE_TUNING):
+            if self.watch.is_paused or not self._is_drawing_due():
                 return
         self.changed.emit()
+
+    def _is_drawing_due(self) -> bool:
+        """The window must take little from the model, and less from a trial. So a costly page is drawn less often."""
+        self._undrawn_samples += 1
+        spent_seconds = time.thread_time() - self._drawn_at_cpu_seconds
+        is_affordable = not self._tuner and spent_seconds <= self._undrawn_samples * _DRAWING_SECONDS_PER_SAMPLE
+        if not is_affordable and self._undrawn_samples < _MOST_SAMPLES_PER_DRAWING:
+            return False
+        self._undrawn_samples = 0
+        self._drawn_at_cpu_seconds = time.thread_time()
+        return True
 
     def _go_on_without_process(self, result: MonitorResult | None) -> None:
         """Unlocked no longer, since a password would be asked for out of the blue."""
