@@ -202,6 +202,7 @@ class Search(Generic[C]):
     def _gains(self, prospects: Prospects[C]) -> Floats:
         chances = self._chances(prospects)
         unproven_leads = np.maximum(0, prospects.scores - prospects.score(self.best) - _TIE / 2)
+        unproven_leads[: prospects.tried_count] = 0  # such a lead has lost to less memory, and no trial changes that
         return prospects.expected_gains(2, chances) + _PROVING_SHARE * chances * unproven_leads
 
     def _anchors(self) -> list[C]:

@@ -30,7 +30,7 @@ class Prospects(Generic[C]):
     ) -> None:
         """The first `tried_count` of the candidates have been tried."""
         self.candidates = candidates
-        self._tried_count = tried_count
+        self.tried_count = tried_count
         self.places = {settings: place for place, settings in enumerate(candidates)}
         self.beliefs = beliefs
         prompt = beliefs[Phase.PROMPT].means
@@ -74,7 +74,7 @@ class Prospects(Generic[C]):
             covariances = self._shares[phase][place] * (belief.variances - belief.covariances_with(place))
             variances += covariances**2 / (belief.variances + belief.load_variance + belief.run_variance / repeats)
         spreads = _OPTIMISM * np.sqrt(variances)
-        spreads[: self._tried_count] /= _OPTIMISM
+        spreads[: self.tried_count] /= _OPTIMISM
         distances = np.abs(self.scores - self.scores[place]) / spreads
         gains = spreads * (np.exp(-(distances**2) / 2) / math.sqrt(2 * math.pi) - distances * ndtr(-distances))
         return np.asarray(chances * gains)
