@@ -25,8 +25,8 @@ from rigtune.engine.tuning.store.profile import Profile
 PAIRS = 6
 TESTS = ["-p", "128", "-n", "16"]
 # Both runs are offered the same further values, so that the grid is large even on two cores.
-EMBEDDED = ["--try", "batch_threads=1,2", "--try", "batch=8,16,32,48", "--pin", "speculate"]
-LLAMA = ["--try", "batch_threads=1,2", "--try", "micro_batch=16,32,64", "--pin", "speculation", "--pin", "poll"]
+EMBEDDED = ["--try=batch_threads=1,2", "--try=batch=16,32,48", "--pin=speculate", "--pin=streams", "--pin=prefetch"]
+LLAMA = ["--try=batch_threads=1,2", "--try=micro_batch=16,32,48", "--pin=speculate", "--pin=poll"]
 
 
 def tune(model, flags):
