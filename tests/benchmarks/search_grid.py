@@ -24,6 +24,7 @@ from rigtune.engine.tuning.store.profile import Profile
 
 PAIRS = 6
 TESTS = ["-p", "128", "-n", "16"]
+POOR_START = ["--threads=1", "--batch=16"]  # of the search, since the defaults may be the best already
 # Both runs are offered the same further values, so that the grid is large even on two cores.
 EMBEDDED = ["--try=batch_threads=1,2", "--try=batch=16,32,48", "--pin=speculate", "--pin=streams", "--pin=prefetch"]
 LLAMA = ["--try=batch_threads=1,2", "--try=micro_batch=16,32,48", "--pin=speculate", "--pin=poll"]
@@ -69,7 +70,7 @@ def main():
     )
     print(f"  its best: {describe_changes(baseline, grid.measurements.best.settings)}", flush=True)
 
-    searched = tune(arguments.model, [*flags, "--budget", f"{seconds / 5:.0f}s"])
+    searched = tune(arguments.model, [*flags, *POOR_START, "--budget", f"{seconds / 5:.0f}s"])
     outcome = searched.measurements
     print(f"Search: {len(outcome.trials)} trials in {outcome.trials[-1].ended_seconds:.0f} s, with its confirmation")
     print(f"  its best, {outcome.verdict}: {describe_changes(baseline, outcome.best.settings)}", flush=True)
