@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from rigtune.engine.base.declarations import declarations_of
 from rigtune.engine.base.idlist import format_ids, parse_ids
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.machine.cores import choose_cpus, grouped
@@ -269,6 +270,8 @@ class LlamaSpace:
         """Its candidates may need more memory. Each then gets a layout that fits, or is left out."""
 
         def placed(settings: LlamaSettings, candidate: LlamaSettings) -> LlamaSettings | None:
+            pinned = self.pins.keys() & declarations_of(LlamaSettings)
+            candidate = replace(candidate, **{name: getattr(settings, name) for name in pinned})
             if settings.maps_the_file and not candidate.maps_the_file and not self._fits(candidate):
                 return None
             if not self._places_layers() or self.memory.leaves_it_to_the_server(candidate):

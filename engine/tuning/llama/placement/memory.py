@@ -73,6 +73,17 @@ class GpuMemory:
             self._ran_out.setdefault(gpu.name, []).append(settings)
         return gpus
 
+    def sure_to_run_out(self, settings: LlamaSettings) -> Device | None:
+        """A GPU that has run out under settings with the same buffers, and that these ask more of."""
+        if not self.has_run_out or self.log_of(settings) or self.leaves_it_to_the_server(settings):
+            return None
+        for gpu in self.resolver.build.devices:
+            for failed in self._ran_out.get(gpu.name, []):
+                is_alike = all(getattr(failed, name) == getattr(settings, name) for name in BUFFER_SETTINGS)
+                if is_alike and self.needed_bytes(settings)[0][gpu.name] > self.needed_bytes(failed)[0][gpu.name] > 0:
+                    return gpu
+        return None
+
     def lost_devices(self, settings: LlamaSettings, log: str) -> list[Device]:
         """A server starts without an RPC device that has gone, and its speed is then that of another layout."""
         if "using device" not in log and "buffer size" not in log:  # its log level says nothing of devices

@@ -115,6 +115,8 @@ class LlamaBackend:
 
     def _start(self, settings: LlamaSettings) -> None:
         self.close()
+        if gpu := self.memory.sure_to_run_out(settings):
+            raise TrialError(f"It was not loaded: {gpu.name} ran out of memory under a layout that needs less.")
         started = time.monotonic()
         cold = self.evicts and self._cached.under != _placing(settings)
         if cold:

@@ -99,6 +99,12 @@ def test_graph_splitting_and_speculation_get_a_layout_that_fits():
         assert all(20000 * 2**20 < needed[gpu.name] <= space.memory.room_bytes(gpu) for gpu in space.build.devices)
 
 
+def test_no_room_is_made_for_a_change_that_a_pin_undoes():
+    space = space_of(CARDS, pins={"flash_attention": None})
+    space = replace(space, start=space.gpu_layouts(space.start)[0])
+    assert set(tried_in(space, "flash attention")) == {space.start}
+
+
 @pytest.mark.parametrize("dialect", ["levers", "ik"])
 def test_nothing_that_changes_answers_is_tried_unasked(dialect):
     space = space_of(CARDS, "--cache-type-v q8_0", dialect, PREDICTING, context=16384, flash_attention="on")

@@ -121,6 +121,7 @@ def test_running_out_of_memory_tightens_that_card_further_each_time():
         assert [gpu.name for gpu in space.memory.failed(tried[-1], OUT_OF_MEMORY)] == ["CUDA0"]
         tried.append(filled(space))
     sizes = [needed(space, layout)["CUDA0"] for layout in tried]
+    assert space.memory.sure_to_run_out(tried[0]).name == "CUDA0" and not space.memory.sure_to_run_out(tried[-1])
     assert 0 < sizes[0] - sizes[1] < sizes[2] - sizes[3]
     assert space.memory.room_bytes(space.build.devices[1]) == 11000 * MIB - MARGIN_BYTES
 
