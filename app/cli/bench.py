@@ -1,3 +1,4 @@
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -64,6 +65,7 @@ def command(
     from rigtune.app.cli.choice import choose
 
     choice = choose(model, profile, flags, output.report, any_backend=True, measures=True)
+    _watch_for_throttling(output)
     if text:
         if choice.profile.backend != "embedded":
             raise click.UsageError("--text is for the embedded engine, and this is a profile of llama.cpp.")
@@ -81,6 +83,14 @@ def command(
         raise click.UsageError("A llama.cpp profile is measured on both tests, and has no --breakdown.")
     else:
         _bench_llama(output, choice, workload, repeats, tuned_rows)
+
+
+def _watch_for_throttling(output: Output) -> None:
+    """Until the command ends. A long run may be the first to show at what heat the DIMMs slow down."""
+    from rigtune.engine.machine.topology import read_topology
+    from rigtune.engine.telemetry.monitor.background import BackgroundWatch
+
+    click.get_current_context().with_resource(closing(BackgroundWatch(read_topology(), output.report)))
 
 
 def _bench_llama(output: Output, choice: "Choice", workload: Workload, repeats: int, tuned_rows: list[_Row]) -> None:

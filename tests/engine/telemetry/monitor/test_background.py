@@ -32,7 +32,7 @@ def play(monkeypatch):
     spans = []
 
     def samples(monitor):
-        while asked.acquire(timeout=60) and spans:
+        while asked.acquire() and spans:
             yield from map(throttling_sample, spans.pop())
             done.release()
 
