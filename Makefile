@@ -93,9 +93,6 @@ benchmark-soak: .venv/installed-dev
 benchmark-scale: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.scale --models="$(MODELS)" $(ARGS)
 
-benchmark-clients: .venv/installed
-	PYTHONPATH=tests $(BIN)/python -m benchmarks.clients --llama-cpp="$(LLAMA_CPP)" "$(MODELS)/smollm2-Q8_0.gguf" $(ARGS)
-
 benchmark-speculation: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.speculation --models="$(MODELS)" $(ARGS)
 

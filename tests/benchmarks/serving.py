@@ -1,4 +1,4 @@
-"""Times the server by its clients' clock: four clients against llama-server's, and what a request and a stream cost."""
+"""Times the server by its clients' clock: four clients, what conversations reuse, and what a request and a stream cost."""
 
 import argparse
 import json
@@ -118,8 +118,26 @@ def overhead(path, options):
     print(f"Tokens in a prompt: {metrics['prompt_tokens_total'] / metrics['requests_answered_total']:.0f}")
 
 
+def reuse(path, options):
+    """Three conversations take turns. Each opens with about 1,000 tokens, and adds 50 and an answer at each turn."""
+    conversations = [[{"role": "system", "content": prompt_text(number, False, 4000)}] for number in range(3)]
+    shares = []
+    with serving(path, "--no-profile", "--threads", options.threads) as server, connect(server.url) as connection:
+        for turn in range(4):
+            for messages in conversations:
+                messages.append({"role": "user", "content": f"Explain: {prompt_text(10 + turn, True, 200)}"})
+                body = {"messages": messages, "max_tokens": 48, "seed": turn}
+                connection.request("POST", "/v1/chat/completions", json.dumps(body))
+                answer = json.load(connection.getresponse())
+                messages.append({"role": "assistant", "content": answer["choices"][0]["message"]["content"]})
+                if turn:
+                    usage = answer["usage"]
+                    shares.append(usage["prompt_tokens_details"]["cached_tokens"] / usage["prompt_tokens"])
+    print(f"Reused of each later prompt: {spread(shares, '.1%')}")
+
+
 def main():
-    parts = {part.__name__: part for part in (clients, overhead, sends)}
+    parts = {part.__name__: part for part in (clients, overhead, reuse, sends)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-cpp", type=Path, required=True)
     parser.add_argument("--models", type=Path, required=True)
