@@ -14,6 +14,7 @@ SEARCH_SOURCE ?= packaging/src
 CLIENTS ?= ../rigtune-clients
 
 .PHONY: run example-rig wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-library benchmark-models benchmark-overheads benchmark-prediction benchmark-scale benchmark-watching benchmark-window
+.PHONY: benchmark-types benchmark-loading
 .PHONY: test-clients benchmark-serving benchmark-soak
 .PHONY: benchmark-search benchmark-grid
 
@@ -56,7 +57,7 @@ gpu:
 	$$python -m rigtune check $(ARGS) $(if $(MODEL),&& $$python -m benchmarks.gpus "$(MODEL)")
 
 test-real: .venv/installed-dev
-	$(BIN)/pytest -m real_models --llama-cpp="$(LLAMA_CPP)" --models="$(MODELS)" $(ARGS)
+	$(BIN)/pytest -m real_models --llama-cpp="$(LLAMA_CPP)" --ik="$(IK)" --models="$(MODELS)" $(ARGS)
 
 example-rig: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m support.example_rig
@@ -80,6 +81,12 @@ benchmark-prediction: .venv/installed
 
 benchmark-models: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.write_models "$(MODELS)"
+
+benchmark-types: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.weight_types --llama-cpp="$(LLAMA_CPP)" --ik="$(IK)" $(ARGS)
+
+benchmark-loading: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.loading "$(MODELS)/granite-Q4_K_M.gguf" $(ARGS)
 
 benchmark-overheads: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.overheads "$(MODELS)/granite-Q4_K_M.gguf"

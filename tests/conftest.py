@@ -18,6 +18,7 @@ pytest_plugins = ["support.library"]
 
 def pytest_addoption(parser):
     parser.addoption("--llama-cpp", default="", help="llama.cpp's source folder, built into build/")
+    parser.addoption("--ik", default="", help="ik_llama.cpp's source folder, built into build/")
     parser.addoption("--clients", default="", help="the folder that make test-clients installs real clients into")
     parser.addoption("--linux", default="", help="Linux's source folder, for its tables of hardware events")
     parser.addoption("--models", default="", help="the folder of converted models")

@@ -31,9 +31,9 @@ _SOURCE_PATTERNS = (
     "kernels/**/*.py",
     "expert_cache/kernels/*.py",
     "machine/system_calls.py",
-    "model/header.py",
     "model/kv_layout.py",
     "model/layouts.py",
+    "model/tensor_types.py",
     "plan/operands.py",
     "base/units.py",
 )

@@ -9,7 +9,12 @@ from typing import Any, TypeVar
 from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.units import format_bytes
 from rigtune.engine.model.header import Array, Header, read_header
+from rigtune.engine.model.tensor_types import IK_TYPES, OTHER_TYPE_NAMES
 from rigtune.engine.plan.tensor import Tensor
+
+# Saved profiles and history know these types by their numbers.
+_IK_NAMES = {type_id: kind.name for type_id, kind in IK_TYPES.items()} | OTHER_TYPE_NAMES
+_FINGERPRINTED_AS = {name: f"type {type_id}" for type_id, name in _IK_NAMES.items()}
 
 SYNTHETIC_KEY = "rigtune.synthetic"
 T = TypeVar("T")
@@ -59,7 +64,10 @@ class ModelFile:
     @property
     def fingerprint(self) -> str:
         """A digest of what decides speed. It survives moving, renaming and splitting the file."""
-        tensors = sorted((tensor.name, tensor.type, tensor.shape) for tensor in self.tensors.values())
+        tensors = sorted(
+            (tensor.name, _FINGERPRINTED_AS.get(tensor.type, tensor.type), tensor.shape)
+            for tensor in self.tensors.values()
+        )
         used = self.metadata.get(f"{self.architecture}.expert_used_count")
         return hashlib.sha256(repr((self.architecture, str(used), tensors)).encode()).hexdigest()[:16]
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUFValueType
+from gguf.constants import GGUF_DEFAULT_ALIGNMENT, GGUFValueType
 
 from rigtune.engine.base.errors import InputError
 from rigtune.engine.base.units import round_up
+from rigtune.engine.model.tensor_types import OTHER_TYPE_NAMES, TENSOR_TYPES
 from rigtune.engine.plan.tensor import Tensor
 
 MAX_TENSORS = 200_000
@@ -19,11 +20,6 @@ MAX_ARRAY_ITEMS = 4_000_000  # in all of a file's arrays together
 MAX_STRING_BYTES = 64 * 2**20
 MAX_DIMENSIONS = 4
 
-# ggml's type id -> name, weights in a block, bytes in a block. The last two are newer than the gguf package.
-TENSOR_TYPES = {int(kind): (kind.name, *sizes) for kind, sizes in GGML_QUANT_SIZES.items()} | {
-    42: ("Q2_0", 64, 18),
-    43: ("F8_E4M3", 1, 1),
-}
 _NUMBER_CODES: dict[int, str] = {  # as the struct module names them
     GGUFValueType.UINT8: "B",
     GGUFValueType.INT8: "b",
@@ -190,12 +186,13 @@ def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[Tensor]:
     tensors = []
     for name, shape, type_id, offset in entries:
         if type_id in TENSOR_TYPES:
-            type_name, block_weights, block_bytes = TENSOR_TYPES[type_id]
-            if shape[0] % block_weights:
+            kind = TENSOR_TYPES[type_id]
+            type_name = kind.name
+            if shape[0] % kind.block_weights:
                 raise cursor.damaged(f"the rows of {name!r} are not whole {type_name} blocks")
-            size_bytes = math.prod(shape) // block_weights * block_bytes
+            size_bytes = math.prod(shape[1:]) * kind.row_bytes(shape[0])
         else:  # a fork's type, or a newer one: the gap to the next tensor still gives its size
-            type_name = f"type {type_id}"
+            type_name = OTHER_TYPE_NAMES.get(type_id, f"type {type_id}")
             size_bytes = max(0, next_offset[offset] - offset)
         tensors.append(Tensor(name, type_name, shape, cursor.path, data_start + offset, size_bytes))
     return tensors

@@ -3,20 +3,20 @@
 A matrix is a run of tiles of 32 rows, and each field of a tile holds one value per row, so that a vector lane is an
 output row and no sum runs across lanes. A float tile is its columns in order. A quantised tile is a run of blocks:
 
-    block:      scale (f16, or an exponent byte), [minimum (f16)], then one sub-block per 32 columns
-    sub-block:  [factors], [low bytes of indices, their high bits], then the codes in bit planes
+    block:      scale (f16, f32, or an exponent byte), [minimum (f16)], then one sub-block per 32 columns
+    sub-block:  [factors], [runs of indices, of all 32 rows' bits end to end], then the codes in bit planes
 
     weight = unit * scale * scale factor * (code - zero code) - minimum * minimum factor
 
 Four neighbouring columns of a row make a quad, which a lane holds as four bytes. A plane of w bits packs 8 / w quads
 into each 32-bit word. Some types take a code's low bits from a book, at an index for every 4 or 8 columns, and some
-then look the code up among 16 levels.
+then look the code up among up to 32 levels, which a bit of the group's factor may lift.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
 
-from rigtune.engine.base.units import ceil_div, round_up
+from rigtune.engine.base.units import ceil_div
 from rigtune.engine.plan.tensor import Tensor
 
 TILE_ROWS = 32
@@ -48,11 +48,14 @@ class CodeLayout:
     minimums: bool = False
     block_columns: int = 32  # columns that share a scale and a minimum
     group_columns: int = 32  # columns that share their factors
-    factor_bits: int = 0  # 8: a signed byte each; 4: see `odd_factors`, or both factors of a group in one byte; 0: none
+    factor_bits: int = 0  # 8: a signed byte each; 4: two rows share a byte, or a group's two factors do; 0: none
+    odd_factors: bool = False  # a factor f is stored as f // 2
+    lift: int = 0  # is added to a group's levels if the low bit of its factor's byte is set. The factor is the rest
     unit: float = 1.0
     exponent_scale: bool = False  # the scale is 2 ** (byte - 128)
+    float_scale: bool = False  # the scale has 32 bits
     level_bits: int = 0  # the width of a code once it is looked up
-    index_bits: int = 0
+    index_bits: int = 0  # the room for an index. It is even, so that those of four rows fill whole bytes
     index_columns: int = 8
 
     @property
@@ -60,8 +63,8 @@ class CodeLayout:
         return self.level_bits or (4 if self.index_bits else sum(self.planes))
 
     @property
-    def odd_factors(self) -> bool:
-        """Whether a factor f is stored as the nibble f // 2. Rows 16 apart share a byte."""
+    def rows_share_factor_bytes(self) -> bool:
+        """Whether rows 16 apart have a nibble each."""
         return self.factor_bits == 4 and not self.minimums
 
     @property
@@ -69,9 +72,8 @@ class CodeLayout:
         return SUB_BLOCK_COLUMNS // self.index_columns if self.index_bits else 0
 
     @property
-    def high_index_bits(self) -> int:
-        """The room for each index's bits beyond 8, in a field of whole bytes."""
-        return round_up(max(0, self.index_bits - 8), 2)
+    def index_run_bytes(self) -> int:
+        return TILE_ROWS * self.index_bits // 8
 
     @property
     def groups_per_sub_block(self) -> int:
@@ -87,8 +89,14 @@ class CodeLayout:
         return 2 if self.minimums else 1
 
     @property
+    def scale_bytes(self) -> int:
+        if self.exponent_scale:
+            return 1
+        return 4 if self.float_scale else 2
+
+    @property
     def block_header_bytes(self) -> int:
-        return TILE_ROWS if self.exponent_scale else HALF_FIELD_BYTES * self._fields_per_scale
+        return TILE_ROWS * self.scale_bytes * self._fields_per_scale
 
     @property
     def group_factor_bytes(self) -> int:
@@ -99,12 +107,8 @@ class CodeLayout:
         return self.groups_per_sub_block * self.group_factor_bytes
 
     @property
-    def high_bits_offset(self) -> int:
-        return self.indices_offset + self.indices_per_sub_block * TILE_ROWS
-
-    @property
     def codes_offset(self) -> int:
-        return self.high_bits_offset + self.indices_per_sub_block * self.high_index_bits * TILE_ROWS // 8
+        return self.indices_offset + self.indices_per_sub_block * self.index_run_bytes
 
     @property
     def sub_block_bytes(self) -> int:
@@ -135,6 +139,9 @@ Layout = FloatLayout | CodeLayout
 _with_book = partial(CodeLayout, block_columns=256, factor_bits=8)
 _IQ2 = _with_book((1,), zero_code=43, unit=1 / 8, level_bits=7, index_bits=8)
 _IQ1 = _with_book((), zero_code=4.5, unit=1 / 4, index_bits=12)
+_lifted = partial(CodeLayout, block_columns=256, group_columns=16, factor_bits=8)
+_IQ2_K = _lifted((2,), zero_code=31, level_bits=6, lift=5)
+_IQ4_K = _lifted((4,), zero_code=128, level_bits=8, lift=4)
 
 LAYOUTS: dict[str, Layout] = {
     "F32": FloatLayout(4),
@@ -154,13 +161,20 @@ LAYOUTS: dict[str, Layout] = {
     "IQ4_NL": CodeLayout((4,), zero_code=128, level_bits=8),
     "IQ4_XS": CodeLayout((4,), zero_code=128, block_columns=256, factor_bits=8, level_bits=8),
     # The one book that can be unpacked for less than a quarter more memory.
-    "IQ3_S": CodeLayout((4,), zero_code=7.5, unit=2, block_columns=256, factor_bits=4),
+    "IQ3_S": CodeLayout((4,), zero_code=7.5, unit=2, block_columns=256, factor_bits=4, odd_factors=True),
     "IQ3_XXS": _with_book((1,), zero_code=62, unit=1 / 4, level_bits=7, index_bits=8, index_columns=4),
     "IQ2_XXS": _IQ2,
-    "IQ2_XS": replace(_IQ2, index_bits=9, group_columns=16),
+    "IQ2_XS": replace(_IQ2, index_bits=10, group_columns=16),
     "IQ2_S": replace(_IQ2, index_bits=10, group_columns=16),
     "IQ1_S": _IQ1,
     "IQ1_M": replace(_IQ1, group_columns=16),
+    # ik_llama.cpp's. Where a whole row has one scale, each of its blocks gets a copy.
+    "IQ2_K": _IQ2_K,
+    "IQ2_KS": replace(_IQ2_K, group_columns=32),
+    "IQ3_K": _lifted((2, 1), zero_code=63, level_bits=7, lift=4),
+    "IQ4_K": _IQ4_K,
+    "IQ4_KS": replace(_IQ4_K, group_columns=32, odd_factors=True, float_scale=True),
+    "IQ5_K": _lifted((4, 1), zero_code=128, level_bits=8, lift=2),
 }
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from support.models import reference
-from support.weights import TYPES, random_weights
+from support.weights import GGUF_TYPES, random_weights
 
 VOCABULARY = 8192  # a real one would outweigh so few layers
-NEW_TYPES = TYPES[TYPES.index("MXFP4") :]
+NEW_TYPES = GGUF_TYPES[GGUF_TYPES.index("MXFP4") :]
 
 
 def resized(name, settings, shapes, layers=4, type_of=lambda name: "Q4_K"):
@@ -106,9 +106,9 @@ def deepseek2():
     return resized("deepseek2", *joined(mixture(2048, 1536, 64, 4), (settings, shapes)), layers=5)
 
 
-def dense(type_name):
+def dense(type_name, layers=10):
     own = {"embedding_length": 2048, "feed_forward_length": 8192}, feed_forward(2048, 8192)
-    return resized("qwen3", *joined(attention(2048, 16, 4, 128), own), layers=10, type_of=lambda name: type_name)
+    return resized("qwen3", *joined(attention(2048, 16, 4, 128), own), layers, type_of=lambda name: type_name)
 
 
 if __name__ == "__main__":

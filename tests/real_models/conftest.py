@@ -15,5 +15,10 @@ def llama_cpp(pytestconfig):
 
 
 @pytest.fixture
+def ik(pytestconfig):
+    return folder_from(pytestconfig, "--ik")
+
+
+@pytest.fixture
 def models(pytestconfig):
     return folder_from(pytestconfig, "--models")

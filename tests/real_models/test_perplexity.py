@@ -11,6 +11,7 @@ from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.text.tokenizer import load_tokenizer
 from support.gpus import MIB, emulating
+from support.ik_types import IK_TYPES
 
 pytestmark = pytest.mark.real_models
 # Both engines round activations to 8 bits. Over 4 chunks, that alone moves llama.cpp's perplexity by more than 1%.
@@ -53,6 +54,28 @@ def test_perplexity_is_within_one_percent(llama_cpp, models, prose, name, overri
     theirs, model = float(re.search(rb"PPL = ([\d.]+)", log)[1]), open_model(path)
     ours = perplexity(replace(model, metadata=model.metadata | overrides), text)
     print(f"{name} {overrides or ''}: {ours:.4f} against {theirs:.4f}")
+    assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_a_file_of_iks_own_types_is_within_one_percent_of_ik(ik, models, prose, tmp_path):
+    path = (models / "smollm2-ik.gguf").absolute()
+    model = open_model(path)
+    assert {tensor.type for tensor in model.tensors.values()} >= IK_TYPES.keys()
+    command = [
+        ik.absolute() / "build/bin/llama-perplexity",
+        "-m",
+        path,
+        "-f",
+        prose.absolute(),
+        "--no-escape",
+        "-t",
+        "1",
+    ]
+    command += ["-c", f"{CONTEXT}", "--chunks", f"{CHUNKS}"]
+    log = subprocess.check_output(command, stderr=subprocess.STDOUT, cwd=tmp_path)  # where it leaves llama.log
+    theirs = float(re.search(rb"Final estimate: PPL.* = ([\d.]+) \+/-", log)[1])
+    ours = perplexity(model, prose.read_text(), threads=1)
+    print(f"smollm2-ik: {ours:.4f} against {theirs:.4f}")
     assert ours == pytest.approx(theirs, rel=0.01)
 
 

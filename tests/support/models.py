@@ -9,6 +9,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
+from support.ik_types import IK_TYPES
 from support.weights import dequantise, random_weights
 
 DATA = Path(__file__).parents[1] / "data"
@@ -49,7 +50,11 @@ class Model:
                 item_kind = gguf.GGUFValueType.UINT64
             writer.add_key_value(key, value, kind, item_kind)
         for name, (type_name, data) in self.tensors.items():
-            writer.add_tensor(name, data, raw_dtype=gguf.GGMLQuantizationType[type_name])
+            if kind := IK_TYPES.get(type_name):  # the writer takes the shape of anything but unsigned bytes on trust
+                shape = (*data.shape[:-1], kind.columns(data.shape[-1]))
+                writer.add_tensor(name, data.view(np.int8), raw_shape=shape, raw_dtype=kind.type_id)
+            else:
+                writer.add_tensor(name, data, raw_dtype=gguf.GGMLQuantizationType[type_name])
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from rigtune.engine.kernels.codegen.prefetch import Prefetch
-from rigtune.engine.kernels.codegen.staging import I16, I32, I64, Value, constant_table
+from rigtune.engine.kernels.codegen.staging import I8, I16, I32, I64, Pointer, Value, constant, constant_table
 
 MAX_ACTIVATION_CODE = 127
 
@@ -60,6 +60,22 @@ class InstructionSet:
         if indices.lanes:
             return self._gather_lanes(table, indices)
         return (constant_table(indices, table) + indices.convert("zext", I64) * 4).load(I32)
+
+    def book_entries(self, book: tuple[int, ...], runs: list[Pointer], index_bits: int) -> list[Value]:
+        """Return the book's words at each of two runs of packed indices, a lane to an index.
+
+        Plain loads take less than half the time of x86's gather instruction, if the indices too come from memory.
+        """
+        entries = []
+        for run in runs:
+            words = constant(run, I32, 0, self.lanes)
+            for lane in range(self.lanes):
+                byte, shift = divmod(lane * index_bits, 8)
+                bits = (run + byte).load(I8 if index_bits == 8 else I16).convert("zext", I32)
+                word = self.gather(book, (bits >> shift) & (2**index_bits - 1))
+                words = words.wrap(run.builder.insert_element(words.llvm, word.llvm, I32(lane)))
+            entries.append(words)
+        return entries
 
     def look_up(self, levels: tuple[int, ...], codes: Value) -> Value:
         """Replace each byte of the words by one of 16 levels. `codes` may be one word."""

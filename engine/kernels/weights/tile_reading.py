@@ -9,14 +9,14 @@ from operator import or_
 from typing import NamedTuple, Protocol
 
 from rigtune.engine.kernels.codegen import simd
-from rigtune.engine.kernels.codegen.records import HALF_BYTES
 from rigtune.engine.kernels.codegen.simd import LANES
 from rigtune.engine.kernels.codegen.staging import F32, I8, I16, I32, Pointer, Value, each_byte
 from rigtune.engine.kernels.codegen.target import TARGET
-from rigtune.engine.kernels.weights.code_books import book, final_codes
-from rigtune.engine.model.layouts import HALF_FIELD_BYTES, TILE_ROWS, CodeLayout
+from rigtune.engine.kernels.weights.code_books import book, final_codes, lifted, signed_factor
+from rigtune.engine.model.layouts import TILE_ROWS, CodeLayout
 
 QUAD_BYTES = 4
+SCALE_BITS = {1: I8, 2: I16, 4: I32}  # by the size in bytes
 
 
 class Scales(NamedTuple):
@@ -49,24 +49,27 @@ class PackedSubBlock:
 
     def operands(self, strip: Value, quad: int) -> list[Value]:
         codes = final_codes(self.weight_type, self._planes(strip, quad), self._book_entry(strip, quad), quad)
+        if self.layout.lift:
+            factors = self.start + 4 * quad // self.layout.group_columns * self.layout.group_factor_bytes
+            codes = lifted(self.layout, codes, (factors + strip).load(I8, LANES).convert("sext", I32))
         return TARGET.operands(codes, self.layout.code_bits)
 
     def scales(self, strip: Value, group: int) -> Scales:
         layout = self.layout
-        if layout.exponent_scale:
-            return Scales(simd.from_exponents((self.block + strip).load(I8, LANES)), None)
-        scale = self._half(0, strip) * self._factor(strip, group, 0) * float(layout.unit)
-        return Scales(scale, self._half(1, strip) * self._factor(strip, group, 1) if layout.minimums else None)
+        scale = self._scale(0, strip) * self._factor(strip, group, 0) * float(layout.unit)
+        return Scales(scale, self._scale(1, strip) * self._factor(strip, group, 1) if layout.minimums else None)
 
-    def _half(self, index: int, strip: Value) -> Value:
-        return simd.from_halves((self.block + index * HALF_FIELD_BYTES + strip * HALF_BYTES).load(I16, LANES))
+    def _scale(self, index: int, strip: Value) -> Value:
+        size = self.layout.scale_bytes
+        bits = (self.block + (strip + index * TILE_ROWS) * size).load(SCALE_BITS[size], LANES)
+        return scale_from_bits(self.layout, bits)
 
     def _factor(self, strip: Value, group: int, index: int) -> Value | float:
         layout = self.layout
         factors = self.start + group * layout.group_factor_bytes
         if layout.factor_bits == 8:
-            return (factors + strip + index * TILE_ROWS).load(I8, LANES).convert("sext", I32).convert("sitofp", F32)
-        if layout.odd_factors:
+            return signed_factor(layout, (factors + strip + index * TILE_ROWS).load(I8, LANES)).convert("sitofp", F32)
+        if layout.rows_share_factor_bytes:
             shift = (strip // 16 * 4).convert("trunc", I32)
             halved = (_load_bytes(factors + strip % 16) >> shift) & 15
             return ((halved << 1) | 1).convert("sitofp", F32)
@@ -80,12 +83,11 @@ class PackedSubBlock:
             return None
         place = 4 * quad // layout.index_columns
         if (strip, place) not in self._entries:
-            index = _load_bytes(self.start + (layout.indices_offset + place * TILE_ROWS) + strip)
-            if width := layout.high_index_bits:
-                high_field, shift = divmod(place * width, 8)
-                high = _load_bytes(self.start + (layout.high_bits_offset + high_field * TILE_ROWS) + strip)
-                index |= (high << (8 - shift)) & ((2**width - 1) << 8)
-            self._entries[strip, place] = TARGET.gather(book(self.weight_type), index)
+            places = (place, place ^ 1)
+            start = self.start + layout.indices_offset + strip * layout.index_bits // 8
+            runs = [start + each * layout.index_run_bytes for each in places]
+            entries = TARGET.book_entries(book(self.weight_type), runs, layout.index_bits)
+            self._entries.update({(strip, each): entry for each, entry in zip(places, entries, strict=True)})
         return self._entries[strip, place]
 
     def _planes(self, strip: Value, quad: int) -> Value | None:
@@ -95,6 +97,12 @@ class PackedSubBlock:
             return moved & each_byte((2**width - 1) << place)
 
         return reduce(or_, (piece(*where) for where in self.layout.pieces(quad))) if self.layout.planes else None
+
+
+def scale_from_bits(layout: CodeLayout, bits: Value) -> Value:
+    if layout.exponent_scale:
+        return simd.from_exponents(bits)
+    return bits.bits_as(F32) if layout.float_scale else simd.from_halves(bits)
 
 
 def _load_bytes(bytes_at: Pointer) -> Value:

@@ -15,7 +15,7 @@ Source = Pointer | Strip  # a place in one row's block, or in several rows' at o
 
 @dataclass(frozen=True)
 class Unpacked:
-    scales: list[Value]  # the block's scale, then its minimum if it has one, as the bits that the layout stores
+    scales: list[Value]  # the block's scale, then its minimum if it has one, as stored. None if its row has the scale
     quads: list[Value]  # eight words of four unsigned codes
     factors: list[list[Value]] = field(default_factory=list)  # bytes, per group: scale factor, then minimum factor
     indices: list[Value] = field(default_factory=list)  # into the type's book
@@ -29,6 +29,11 @@ def _bits(at: Source, shift: int, width: int, words: int = 8) -> list[Value]:
 def _nibble_pairs(at: Source) -> list[Value]:
     """Sixteen bytes hold columns 0-15 in their low nibbles and 16-31 in their high ones."""
     return _bits(at, 0, 4, 4) + _bits(at, 4, 4, 4)
+
+
+def _two_bit_codes(at: Source, sub_block: int) -> list[Value]:
+    """Four sub-blocks share each 32 bytes."""
+    return _bits(at + sub_block // 4 * 32, sub_block % 4 * 2, 2)
 
 
 def _bit_per_column(word: Value) -> list[Value]:
@@ -79,7 +84,7 @@ def _q8_0(block: Source, sub_block: int) -> Unpacked:
 def _q2_k(block: Source, sub_block: int) -> Unpacked:
     """16 bytes of factors, 64 of codes, scale, minimum."""
     pairs = [(block + (2 * sub_block + group)).load(I8) for group in range(2)]
-    quads = _bits(block + (16 + sub_block // 4 * 32), sub_block % 4 * 2, 2)
+    quads = _two_bit_codes(block + 16, sub_block)
     return Unpacked([(block + 80).load(I16), (block + 82).load(I16)], quads, [[pair & 15, pair >> 4] for pair in pairs])
 
 
@@ -91,7 +96,7 @@ def _q3_k(block: Source, sub_block: int) -> Unpacked:
         high = ((block + (104 + group % 4)).load(I8) >> group // 4 * 2) & 3
         return (low | (high << 4)) - 32
 
-    quads = _joined(_bits(block + (32 + sub_block // 4 * 32), sub_block % 4 * 2, 2), _bits(block, sub_block, 1), 2)
+    quads = _joined(_two_bit_codes(block + 32, sub_block), _bits(block, sub_block, 1), 2)
     return Unpacked([(block + 108).load(I16)], quads, [[factor(2 * sub_block)], [factor(2 * sub_block + 1)]])
 
 
@@ -216,6 +221,65 @@ def _iq1_m(block: Source, sub_block: int) -> Unpacked:
     return Unpacked([scale], [], factors, indices)
 
 
+def _with_lift(factor: Value, lift_bit: Value) -> list[Value]:
+    return [((factor << 1) | lift_bit).convert("trunc", I8)]
+
+
+def _lifted_halves(block: Source, sub_block: int, factor_of: Callable[[int], Value]) -> list[list[Value]]:
+    """The factors of two groups. A bit for each of the 16 groups follows the block's scale."""
+    return [_with_lift(factor_of(group), _field(block + 2, 1, group)) for group in (2 * sub_block, 2 * sub_block + 1)]
+
+
+def _iq2_k(block: Source, sub_block: int) -> Unpacked:
+    """Scale, 2 bytes of lifts, 8 of factors, 64 of codes."""
+    factors = _lifted_halves(block, sub_block, lambda group: _field(block + 4, 4, group) - 8)
+    return Unpacked([block.load(I16)], _two_bit_codes(block + 12, sub_block), factors)
+
+
+def _iq2_ks(block: Source, sub_block: int) -> Unpacked:
+    """A byte of lifts, one of the factors' high bits, 4 of their low bits, 64 of codes."""
+    factor = (_field(block + 2, 4, sub_block) | (_field(block + 1, 1, sub_block) << 4)) - 16
+    return Unpacked([], _two_bit_codes(block + 6, sub_block), [_with_lift(factor, _field(block, 1, sub_block))])
+
+
+def _iq3_k(block: Source, sub_block: int) -> Unpacked:
+    """Scale, 2 bytes of lifts, 2 of the factors' signs, 8 of their odd magnitudes, 64 of low bits, 32 of high bits."""
+
+    def factor(group: int) -> Value:
+        magnitude = _field(block + 6, 4, group) * 2 + 1
+        return magnitude.where(_field(block + 4, 1, group) < 1, magnitude * -1)
+
+    quads = _joined(_two_bit_codes(block + 14, sub_block), _bits(block + 78, sub_block, 1), 2)
+    return Unpacked([block.load(I16)], quads, _lifted_halves(block, sub_block, factor))
+
+
+def _lifted_six_bit_factors(block: Source, sub_block: int) -> list[list[Value]]:
+    """After the scale and the lifts: 4 bytes of high bits, 8 of low bits."""
+
+    def factor(group: int) -> Value:
+        return (_field(block + 8, 4, group) | (_field(block + 4, 2, group) << 4)) - 32
+
+    return _lifted_halves(block, sub_block, factor)
+
+
+def _iq4_k(block: Source, sub_block: int) -> Unpacked:
+    """Scale, 2 bytes of lifts, 12 of factors, 128 of codes."""
+    quads = _nibble_pairs(block + (16 + 16 * sub_block))
+    return Unpacked([block.load(I16)], quads, _lifted_six_bit_factors(block, sub_block))
+
+
+def _iq4_ks(block: Source, sub_block: int) -> Unpacked:
+    """8 odd factors, each 128 too large and with its lift for a low bit, then 128 bytes of codes."""
+    return Unpacked([], _nibble_pairs(block + (8 + 16 * sub_block)), [[(block + sub_block).load(I8) ^ 128]])
+
+
+def _iq5_k(block: Source, sub_block: int) -> Unpacked:
+    """Scale, 2 bytes of lifts, 12 of factors, 128 of low bits, 32 of high bits."""
+    low = _bits(block + (16 + sub_block // 2 * 32), sub_block % 2 * 4, 4)
+    quads = _joined(low, _bits(block + 144, sub_block, 1), 4)
+    return Unpacked([block.load(I16)], quads, _lifted_six_bit_factors(block, sub_block))
+
+
 UNPACKERS: dict[str, Callable[[Source, int], Unpacked]] = {
     "Q4_0": _q4_0,
     "Q4_1": _q4_1,
@@ -237,4 +301,10 @@ UNPACKERS: dict[str, Callable[[Source, int], Unpacked]] = {
     "IQ2_S": _iq2_s,
     "IQ1_S": _iq1_s,
     "IQ1_M": _iq1_m,
+    "IQ2_K": _iq2_k,
+    "IQ2_KS": _iq2_ks,
+    "IQ3_K": _iq3_k,
+    "IQ4_K": _iq4_k,
+    "IQ4_KS": _iq4_ks,
+    "IQ5_K": _iq5_k,
 }

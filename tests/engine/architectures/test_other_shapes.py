@@ -5,8 +5,9 @@ import pytest
 
 import rigtune
 from support.forward import forward, worst_nmse
+from support.ik_types import IK_TYPES
 from support.models import random_model, some_tokens
-from support.weights import TYPES
+from support.weights import GGUF_TYPES
 
 SHAPES = {
     "no size is round": {"width": 70, "heads": 5, "kv_heads": 1, "hidden": 45, "vocabulary": 257, "bias": True},
@@ -55,9 +56,16 @@ def test_a_context_long_enough_that_splits_hold_several_chunks(batch, tmp_path):
 @pytest.mark.parametrize("batch", [1, 13])
 @pytest.mark.parametrize("first", range(3))
 def test_weight_types_mixed_in_one_model(first, batch, tmp_path):
-    types = np.roll(TYPES, 8 * first).tolist()
+    types = np.roll(GGUF_TYPES, 8 * first).tolist()
     model = random_model("qwen3moe", types, width=256, hidden=256, experts=2, used=2)
     assert error_of(model, tmp_path, batch) <= 1e-3  # activations have 8 bits
+
+
+@pytest.mark.parametrize("batch", [1, 13])
+@pytest.mark.parametrize("types", [["IQ4_KS"], pytest.param(list(IK_TYPES), marks=pytest.mark.exhaustive)])
+def test_iks_types_in_the_embedding_and_in_experts(types, batch, tmp_path):
+    model = random_model("qwen3moe", types, width=512, hidden=256, experts=2, used=2)
+    assert error_of(model, tmp_path, batch) <= 1e-3
 
 
 def test_quantised_columns_that_are_no_multiple_of_256(tmp_path):

@@ -71,16 +71,22 @@ def _read_quad(weight_type: str, layout: CodeLayout, sub_block: Pointer, quad: i
     if layout.index_bits:
         parts.append(_read_book(weight_type, layout, sub_block, quad))
     codes = reduce(or_, parts)
-    return _look_up_levels(levels(weight_type), codes) if layout.level_bits else codes
+    if layout.level_bits:
+        codes = _look_up_levels(levels(weight_type), codes)
+    if layout.lift:
+        factor_byte = _own_byte(sub_block + 4 * quad // layout.group_columns * layout.group_factor_bytes)
+        codes += (factor_byte & 1) * (_EACH_BYTE * layout.lift)
+    return codes
 
 
 def _read_book(weight_type: str, layout: CodeLayout, sub_block: Pointer, quad: int) -> Value:
     place = 4 * quad // layout.index_columns
-    index = _own_byte(sub_block + (layout.indices_offset + place * TILE_ROWS))
-    if width := layout.high_index_bits:
-        field, shift = divmod(place * width, 8)
-        high_bits = _own_byte(sub_block + (layout.high_bits_offset + field * TILE_ROWS))
-        index |= ((high_bits >> shift) & (2**width - 1)) << 8
+    first_bit = sub_block.address.warp.lane * layout.index_bits
+    at = sub_block + first_bit // 8 + (layout.indices_offset + place * layout.index_run_bytes)
+    index = at.load(I8).convert("zext", I32)
+    if layout.index_bits > 8:
+        index |= (at + 1).load(I8).convert("zext", I32) << 8
+        index = (index >> first_bit % 8) & (2**layout.index_bits - 1)
     entry = index.warp.look_up(book(weight_type), index)
     if layout.index_columns == 4:
         return entry
@@ -88,8 +94,11 @@ def _read_book(weight_type: str, layout: CodeLayout, sub_block: Pointer, quad: i
 
 
 def _look_up_levels(table: tuple[int, ...], codes: Value) -> Value:
-    """Replace each byte by one of 16 levels: pick from both halves of the table, and then between them."""
+    """Replace each byte by one of 16 or 32 levels: pick from both halves of the table, and then between them."""
     warp = codes.warp
+    if len(table) == 32:
+        low, high = (_look_up_levels(half, codes & _EACH_BYTE * 15) for half in (table[:16], table[16:]))
+        return low ^ ((low ^ high) & ((codes >> 4) & _EACH_BYTE) * 255)
     words = [warp.integer(int.from_bytes(bytes(table[first : first + 4]), "little")) for first in range(0, 16, 4)]
     pairs = codes | (codes >> 4)
     nibbles = (pairs & 0xFF) | ((pairs >> 8) & 0xFF00)
@@ -102,9 +111,12 @@ def _read_scales(layout: CodeLayout, block: Pointer, factors: Pointer) -> tuple[
     lane = block.address.warp.lane
 
     def factor(index: int) -> Value | float:
+        if layout.lift:
+            byte = (factors + lane).load(I8).convert("sext", I32)
+            return (byte | 1).as_float if layout.odd_factors else (byte & -2).as_float * 0.5
         if layout.factor_bits == 8:
             return (factors + lane + index * TILE_ROWS).load(I8).convert("sext", I32).as_float
-        if layout.odd_factors:
+        if layout.rows_share_factor_bytes:
             pair = (factors + lane % 16).load(I8).convert("zext", I32)
             return (((pair >> lane // 16 * 4) & 15) * 2 + 1).as_float
         if layout.factor_bits == 4:
@@ -113,6 +125,8 @@ def _read_scales(layout: CodeLayout, block: Pointer, factors: Pointer) -> tuple[
 
     if layout.exponent_scale:
         scale = ((_own_byte(block).at_least(1) - 1) << 23).convert("bitcast", F32)
+    elif layout.float_scale:
+        scale = (block + lane * 4).load(F32) * factor(0)
     else:
         scale = _own_half(block) * factor(0) * float(layout.unit)
     if layout.minimums:

@@ -11,8 +11,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
-
 from rigtune.engine.base.events import Event, Report, ignore
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.base.settings import Settings
@@ -23,6 +21,7 @@ from rigtune.engine.machine.topology import Topology
 from rigtune.engine.measuring.bench import Bench
 from rigtune.engine.measuring.speeds import StepCost, Workload
 from rigtune.engine.model.file import ModelFile
+from rigtune.engine.model.tensor_types import TYPES_BY_NAME
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.telemetry.sources.cpus import OtherWork
@@ -71,8 +70,12 @@ class _Shape:
     def layer_weights(self) -> int:
         return sum(map(math.prod, self.layer_matrices().values()))
 
+    @property
+    def layer_bytes(self) -> int:
+        return sum(_size_bytes(self.weight_type, dimensions) for dimensions in self.layer_matrices().values())
+
     def filling(self, size_bytes: int) -> "_Shape":
-        return replace(self, layers=ceil_div(size_bytes, _size_bytes(self.weight_type, self.layer_weights)))
+        return replace(self, layers=ceil_div(size_bytes, self.layer_bytes))
 
 
 @dataclass(frozen=True)
@@ -149,9 +152,10 @@ def measure_card(card: Card, weight_type: str, topology: Topology, report: Repor
     thin_prompt, thin_decode = token_seconds(thin)
     thick_prompt, thick_decode = token_seconds(thick)
     more_weights = thick.layers * (thick.layer_weights - thin.layer_weights)
+    more_bytes = thick.layers * (thick.layer_bytes - thin.layer_bytes)
     # Noise may not make the weights free.
-    bytes_per_second = _size_bytes(weight_type, more_weights) / max(thick_decode - thin_decode, thick_decode / 10)
-    thin_reading = _size_bytes(weight_type, thin.layers * thin.layer_weights) / bytes_per_second
+    bytes_per_second = more_bytes / max(thick_decode - thin_decode, thick_decode / 10)
+    thin_reading = thin.layers * thin.layer_bytes / bytes_per_second
     return CardRates(
         uuid=card.uuid,
         bytes_per_second=bytes_per_second,
@@ -210,7 +214,7 @@ def _model(shape: _Shape, zeros: Path) -> ModelFile:
     tensors = {}
 
     def add(name: str, weight_type: str, *dimensions: int) -> None:
-        size_bytes = _size_bytes(weight_type, math.prod(dimensions))
+        size_bytes = _size_bytes(weight_type, dimensions)
         tensors[f"{name}.weight"] = Tensor(f"{name}.weight", weight_type, dimensions, zeros, 0, size_bytes)
 
     add("token_embd", shape.weight_type, shape.width, _VOCABULARY)
@@ -233,6 +237,5 @@ def _model(shape: _Shape, zeros: Path) -> ModelFile:
     return ModelFile((zeros,), metadata, tensors)
 
 
-def _size_bytes(weight_type: str, weights: int) -> int:
-    block_weights, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType[weight_type]]
-    return weights // block_weights * block_bytes
+def _size_bytes(weight_type: str, dimensions: tuple[int, ...]) -> int:
+    return math.prod(dimensions[1:]) * TYPES_BY_NAME[weight_type].row_bytes(dimensions[0])

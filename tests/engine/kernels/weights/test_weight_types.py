@@ -1,9 +1,8 @@
-"""Every weight type, from the file's bytes to products, against the gguf package."""
+"""Every weight type, from the file's bytes to products, against the gguf package or the NumPy form of ik's."""
 
 import ctypes
 import mmap
 
-import gguf
 import numpy as np
 import pytest
 
@@ -13,9 +12,13 @@ from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.weights import repack
 from rigtune.engine.kernels.weights.tile_product import tile_product
 from rigtune.engine.model.layouts import LAYOUTS, TILE_ROWS, CodeLayout
-from support.weights import TYPES, dequantise, random_weights, set_scales
+from support.weights import GGUF_TYPES, TYPES, block_sizes, dequantise, random_weights, set_scales
 
 COLUMNS = 512
+# Each takes seconds to compile, so one of ik's stands for the rest.
+COMPILED_TYPES = [
+    pytest.param(name, marks=[] if name in (*GGUF_TYPES, "IQ4_KS") else [pytest.mark.exhaustive]) for name in TYPES
+]
 
 
 def quantise(out, row, count):
@@ -47,7 +50,7 @@ def test_every_layout_is_tested():
     assert set(TYPES) == set(LAYOUTS)
 
 
-@pytest.mark.parametrize("type_name", TYPES)
+@pytest.mark.parametrize("type_name", COMPILED_TYPES)
 def test_a_row_expands_to_what_gguf_gives(type_name):
     raw, floats = random_weights(type_name, (1, 4096), np.random.default_rng(0)), np.empty(4096, np.float32)
     Kernel(repack.expand, weight_type=type_name)(floats.ctypes.data, raw.ctypes.data, len(floats))
@@ -56,7 +59,7 @@ def test_a_row_expands_to_what_gguf_gives(type_name):
 
 @pytest.mark.parametrize("type_name", TYPES)
 def test_repacking_adds_at_most_a_quarter(type_name):
-    block_weights, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type_name]]
+    block_weights, block_bytes = block_sizes(type_name, COLUMNS)
     assert LAYOUTS[type_name].tile_bytes(COLUMNS) <= 1.25 * TILE_ROWS * COLUMNS // block_weights * block_bytes
 
 
@@ -66,7 +69,7 @@ def test_every_16_bit_float_expands_exactly():
     np.testing.assert_array_equal(floats, halves.astype(np.float32))
 
 
-@pytest.mark.parametrize("type_name", TYPES)
+@pytest.mark.parametrize("type_name", COMPILED_TYPES)
 def test_a_tile_holds_every_weight_and_zeros_past_the_last_row(type_name):
     raw = random_weights(type_name, (29, COLUMNS), np.random.default_rng(1))
     held = multiply(type_name, raw, np.eye(COLUMNS)).T
@@ -83,7 +86,7 @@ def test_floats_of_any_width_are_transposed(type_name, columns):
     np.testing.assert_array_equal(tiles.transpose(0, 2, 1).reshape(-1, columns), np.pad(rows, ((0, 24), (0, 0))))
 
 
-@pytest.mark.parametrize("type_name", TYPES)
+@pytest.mark.parametrize("type_name", COMPILED_TYPES)
 def test_repacking_reads_nothing_outside_its_rows(type_name):
     raw = random_weights(type_name, (3, 256), np.random.default_rng(4))
     size_bytes, page = LAYOUTS[type_name].tile_bytes(256), mmap.PAGESIZE
@@ -97,7 +100,7 @@ def test_repacking_reads_nothing_outside_its_rows(type_name):
     np.testing.assert_array_equal(first, last)
 
 
-@pytest.mark.parametrize("type_name", TYPES)
+@pytest.mark.parametrize("type_name", COMPILED_TYPES)
 def test_products_are_right_and_the_same_in_any_company(type_name):
     random = np.random.default_rng(2)
     raw, activations = random_weights(type_name, (TILE_ROWS, COLUMNS), random), whole_activations(23, random)
@@ -107,10 +110,10 @@ def test_products_are_right_and_the_same_in_any_company(type_name):
         np.testing.assert_array_equal(multiply(type_name, raw, activations[-count:]), together[-count:])
 
 
-@pytest.mark.parametrize("type_name", TYPES[3:])
+@pytest.mark.parametrize("type_name", COMPILED_TYPES[3:])
 @pytest.mark.parametrize("byte", [0x00, 0x7F, 0x80, 0xFF])
 def test_extreme_codes_do_not_overflow(type_name, byte):
-    block_weights, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type_name]]
+    block_weights, block_bytes = block_sizes(type_name, COLUMNS)
     blocks = np.full((TILE_ROWS * COLUMNS // block_weights, block_bytes), byte, np.uint8)
     set_scales(blocks, type_name, np.ones(len(blocks)))
     raw, activations = blocks.reshape(TILE_ROWS, -1), np.array([[127] * COLUMNS, [-127] * COLUMNS] * 12)[:23]

@@ -181,7 +181,7 @@ def test_rates_that_are_lacking_are_measured_and_remembered(monkeypatch, known_c
     monkeypatch.setattr(calibration, "_ROUNDS", 1)
     monkeypatch.setattr(calibration, "_DEEP", Workload(16, 2, 128))
     topology = read_topology()
-    rates = completed(remembered_rates(topology, ignore), ["type 140"], ignore)
+    rates = completed(remembered_rates(topology, ignore), ["type 999"], ignore)
     assert 1e6 < rates.products["Q4_K"].bytes_per_second < 1e13
     assert 1e7 < rates.layer.prompt_attention_products_per_second < 1e15
     assert remembered_rates(topology, ignore) == rates
