@@ -18,6 +18,7 @@ from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.weights import repack
 from rigtune.engine.machine.arrangement import Arrangement, Home
 from rigtune.engine.model.layouts import TILE_ROWS, tile_bytes, tile_count
+from rigtune.engine.model.tensor_types import TYPES_BY_NAME
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operations import Convolve
 from rigtune.engine.plan.tensor import Tensor
@@ -26,6 +27,8 @@ from rigtune.engine.runtime.memory.slicing import HomeLayout, divide
 from rigtune.engine.runtime.pinning import run_pinned
 
 _READ_BYTES = 2**20  # small enough to be in the cache still when it is repacked
+# A loader takes several huge pages at once. Those that touch a new one together each clear a page, and one is kept.
+_CLAIM_BYTES = 16 * 2**20
 _MAX_LOADERS = 32  # more only queue for the disk and the GIL
 Files = dict[Path, int]  # open descriptors
 Vectors = dict[Tensor, NDArray[np.float32]]
@@ -94,12 +97,14 @@ class Weights:
             rows = np.empty(0, np.uint8)
             while not cancelled.is_set():
                 with lock:
-                    if (piece := next(pieces, None)) is None:
-                        return
-                    taken_bytes += piece.size_bytes
-                if len(rows) < piece.file_bytes:
-                    rows = np.empty(piece.file_bytes, np.uint8)
-                piece.repack(files, rows, piece.address)
+                    claimed = _claim(pieces)
+                    taken_bytes += sum(piece.size_bytes for piece in claimed)
+                if not claimed:
+                    return
+                for piece in claimed:
+                    if len(rows) < piece.file_bytes:
+                        rows = np.empty(piece.file_bytes, np.uint8)
+                    piece.repack(files, rows, piece.address)
 
         work = []
         for home, held, region in zip(arrangement.homes, self.home_layouts, self.regions, strict=True):
@@ -107,6 +112,15 @@ class Weights:
             work += [(cpu, loader) for cpu in _loader_cpus(home, arrangement)]
         report(Progress("Loading weights", 0, total_bytes))
         run_pinned(work, lambda: report(Progress("Loading weights", taken_bytes, total_bytes)), cancelled.set)
+
+
+def _claim(pieces: Iterator[Piece]) -> list[Piece]:
+    claimed = []
+    for piece in pieces:
+        claimed.append(piece)
+        if piece.address + piece.size_bytes - claimed[0].address >= _CLAIM_BYTES:
+            break
+    return claimed
 
 
 def _loader_cpus(home: Home, arrangement: Arrangement) -> list[int]:
@@ -123,13 +137,20 @@ def _pieces(held: HomeLayout, region: Region) -> Iterator[Piece]:
 
 def pieces_of(matrix: Tensor, tiles: range, address: int) -> Iterator[Piece]:
     """Of these tiles of every expert, which are to lie one after another from that address."""
-    tiles_per_piece = max(1, _READ_BYTES // tile_bytes(matrix))
-    for expert in range(matrix.experts):
+    one_tile_bytes = tile_bytes(matrix)
+    tiles_per_piece = max(1, _READ_BYTES // one_tile_bytes)
+    experts = matrix.experts
+    expert_rows = matrix.rows
+    if len(tiles) * TILE_ROWS == expert_rows:  # experts then lie end to end, and small ones can share a piece
+        tiles = range(experts * len(tiles))
+        expert_rows *= experts
+        experts = 1
+    for expert in range(experts):
         for first in tiles[::tiles_per_piece]:
             end = min(tiles.stop, first + tiles_per_piece)
-            rows = min(matrix.rows, end * TILE_ROWS) - first * TILE_ROWS
-            size_bytes = (end - first) * tile_bytes(matrix)
-            yield Piece(matrix, expert * matrix.rows + first * TILE_ROWS, rows, address, size_bytes)
+            rows = min(expert_rows, end * TILE_ROWS) - first * TILE_ROWS
+            size_bytes = (end - first) * one_tile_bytes
+            yield Piece(matrix, expert * expert_rows + first * TILE_ROWS, rows, address, size_bytes)
             address += size_bytes
 
 
@@ -165,7 +186,9 @@ def _expand(file: int, vector: Tensor, transposed: bool) -> NDArray[np.float32]:
     raw = np.empty(vector.size_bytes, np.uint8)
     floats = np.empty(vector.shape[::-1], np.float32)
     _read(file, vector, 0, raw)
-    Kernel(repack.expand, weight_type=vector.type)(floats.ctypes.data, raw.ctypes.data, floats.size)
+    runs = vector.rows * vector.experts if TYPES_BY_NAME[vector.type].row_scale_bytes else 1  # else it is one long row
+    for run, raw_run in zip(floats.reshape(runs, -1), raw.reshape(runs, -1), strict=True):
+        Kernel(repack.expand, weight_type=vector.type)(run.ctypes.data, raw_run.ctypes.data, len(run))
     rows = floats.reshape(-1, vector.rows if vector.picks else vector.columns)  # part of a merged bias is a column
     rows = rows.T if transposed else rows
     return np.pad(np.ascontiguousarray(rows), ((0, 0), (0, -rows.shape[1] % TILE_ROWS)))
