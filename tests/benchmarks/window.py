@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 from rigtune.engine.base.garbage import collect_garbage_seldom
@@ -21,6 +22,7 @@ SETTLING_SECONDS = 0.4
 SLOW_SSH = """#!/bin/sh
 for command; do :; done
 sleep {seconds}
+unset RIGTUNE_PARENT_PID  # which does not cross a real connection
 exec sh -c "$command"
 """
 
@@ -34,6 +36,7 @@ def uses(window, model, profile):
     yield "starting"
     window.context.choose_model(model)
     yield "choosing a model"
+    assert window.context.state.model.value.description, window.problem.message.text()
     for name in PAGES:
         window.menus.pages[name].trigger()
         yield f"opening {name}"
@@ -104,6 +107,11 @@ def watch(started_at, model, profile):
         timer.start()
         real_start(window)
 
+    def fail(*exception):
+        traceback.print_exception(*exception)
+        os._exit(1)
+
+    sys.excepthook = fail  # Qt would carry on, and a step that failed would look quick
     Window.start = start
     entry.main()
 
