@@ -12,7 +12,25 @@ from rigtune.engine.tuning.results import Trial, describe_values
 from rigtune.engine.tuning.stages import TrialStage
 
 _FIRST_FACTORS = (12.706, 4.303, 3.182, 2.776, 2.571)  # by degrees of freedom
-_OF_THREADS = {"threads", "batch_threads", "cores"}
+# The search may change several things in one trial, so a candidate is named by those that its stage is about.
+SUBJECTS: dict[TrialStage, tuple[str, ...]] = {
+    TrialStage.GPU: ("gpu_layers", "cpu_moe", "tensor_split", "override_tensor", "split_mode", "devices", "fit"),
+    TrialStage.PLACEMENT: ("placement", "mirror_scope", "nodes", "numa", "memory"),
+    TrialStage.LOAD_MODE: ("load_mode",),
+    TrialStage.EXPERT_CACHE: ("expert_cache", "moe_cache_mib", "moe_cache_cpu_share"),
+    TrialStage.GPU_SPLIT: ("gpu_split",),
+    TrialStage.THREADS: ("threads", "batch_threads", "cores"),
+    TrialStage.CORES: ("cpus", "cores"),
+    TrialStage.BATCH: ("batch", "micro_batch"),
+    TrialStage.HUGE_PAGES: ("huge_pages",),
+    TrialStage.READING: ("prefetch", "streams"),
+    TrialStage.FLASH_ATTENTION: ("flash_attention",),
+    TrialStage.LAZY_LOADING: ("lazy_mode",),
+    TrialStage.SPECULATION: ("speculate", "draft", "draft_tokens"),
+    TrialStage.OFFLOADING: ("offload_batch", "stream_from"),
+    TrialStage.POLLING: ("poll",),
+    TrialStage.KERNELS: ("mla", "repack", "fused_moe", "merge_up_gate"),
+}
 
 
 def speed_of(trial: Trial, phase: Phase) -> float | None:
@@ -33,10 +51,20 @@ class Candidate:
     changed: list[str] = field(default_factory=list)  # the settings in which it differs from the nearest earlier one
 
     @property
+    def stage(self) -> TrialStage:
+        """Its trial's, unless all that it changed belongs to others."""
+        own = self.pooled.stage
+        concerned = [stage for stage, names in SUBJECTS.items() if set(names) & set(self.changed)]
+        return concerned[0] if concerned and own in SUBJECTS and own not in concerned else own
+
+    @property
     def name(self) -> str:
-        if self.pooled.stage == TrialStage.BASELINE:
+        if self.stage == TrialStage.BASELINE:
             return "Your settings"
-        return name_of(self.pooled.settings, self.changed, self.pooled.stage)
+        subject = [name for name in self.changed if name in SUBJECTS.get(self.stage, ())] or self.changed
+        name = name_of(self.pooled.settings, subject, self.stage)
+        other_count = len(self.changed) - len(subject)
+        return f"{name}, and {other_count} more" if other_count else name
 
     def add(self, trial: Trial) -> None:
         before = self.pooled
@@ -57,8 +85,10 @@ def changes_from_nearest(settings: Declared, earlier: Sequence[Declared]) -> lis
 
 def name_of(settings: Declared, changed: list[str], stage: TrialStage) -> str:
     """The values of the changed settings. A label that would only repeat the stage's name is left out."""
-    if stage == TrialStage.THREADS and changed and set(changed) <= _OF_THREADS:
+    if stage == TrialStage.THREADS and changed and set(changed) <= set(SUBJECTS[stage]):
         return _name_of_threads(settings)
+    if changed == ["cpu_moe"]:  # whose label is so long that the number would be cut off
+        return f"{text_of(getattr(settings, changed[0]))} expert layers on the CPU"
     if len(changed) == 1 and changed != ["engine"]:
         label = declarations_of(type(settings))[changed[0]].label
         if label.lower() == stage.lower():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from rigtune.app.state.candidates import Candidate, changes_from_nearest, name_of
+from rigtune.app.state.candidates import SUBJECTS, Candidate, changes_from_nearest, name_of
 from rigtune.engine.base.events import Event, Notice, Progress
 from rigtune.engine.base.units import counted
 from rigtune.engine.measuring.speeds import Workload
@@ -204,8 +204,10 @@ class TuningRun:
             return f"{self.outcome.hot_gain:+.0%} when hot"
         best = self.best
         if best and is_searched(trials[0]):
-            own = [c for c in self._candidates.values() if c.pooled.stage == stage and c.pooled.backend == best.backend]
-            varied = min((candidate.changed for candidate in own), key=len, default=[])
+            tried = {name for each in self.candidates if each.pooled.backend == best.backend for name in each.changed}
+            varied = [name for name in SUBJECTS.get(stage, ()) if name in tried]
+            is_set = [name for name in varied if getattr(best.settings, name) is not None]
+            varied = is_set or varied[:1]
             if varied:
                 return name_of(best.settings, varied, stage)
         return counted(len(trials), "trial")

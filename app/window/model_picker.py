@@ -11,6 +11,7 @@ from rigtune.app.hosts.job import Job
 from rigtune.app.state.shared import ChosenModel
 from rigtune.app.window.page import Context
 from rigtune.engine.base.units import format_bytes
+from rigtune.engine.library.naming import name_and_quant
 from rigtune.widgets.parts.badges import Icon
 from rigtune.widgets.parts.banner import Banner
 from rigtune.widgets.parts.layouts import STRETCH, row
@@ -116,8 +117,13 @@ class ModelPicker(QPushButton):
     def _show(self, model: ChosenModel) -> None:
         described = model.description
         if described:
+            _, quant = name_and_quant(PurePosixPath(model.name).name)  # as the Models page calls it
             main_type = next(iter(described.bytes_by_type), "")
-            facts = [main_type, format_bytes(described.tensor_bytes), "synthetic" if described.synthetic else ""]
+            facts = [
+                quant or main_type,
+                format_bytes(described.tensor_bytes),
+                "synthetic" if described.synthetic else "",
+            ]
             self._say(described.name, " · ".join(filter(None, facts)), f"{described.sentence()}\n{model.name}")
         elif model.name:
             self._say(PurePosixPath(model.name).name, "cannot be read" if model.error else "reading…", model.name)

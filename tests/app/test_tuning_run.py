@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rigtune.app.state.candidates import Candidate, intervals_of, students_factor
+from rigtune.app.state.candidates import SUBJECTS, Candidate, intervals_of, students_factor
 from rigtune.app.state.tuning_run import TuningRun
+from rigtune.engine.base.declarations import declarations_of
 from rigtune.engine.base.phase import Phase
+from rigtune.engine.base.settings import Settings
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.results import MemoryLimit, Trial, TrialEnded
 from rigtune.engine.tuning.stages import TrialStage
@@ -32,6 +34,22 @@ def test_candidates_are_named_by_what_they_change():
         *("Your settings", "Row-split", "Interleave", "Mirror", "Nodes 0", "22", "36 decode, 44 prompt"),
         *("88, with SMT", "1024", "On", "Off", "10GiB", "35GiB"),
     ]
+
+
+def test_a_candidate_that_changes_several_things_is_named_by_its_stages():
+    several = trial([6], TrialStage.BATCH, replace(BASELINE, batch=64, threads=3, huge_pages=True))
+    elsewhere = trial([4], TrialStage.BATCH, replace(BASELINE, placement="mirror"))
+    run = run_of(trial([5], TrialStage.BASELINE), several, elsewhere)
+    assert [(each.stage, each.name) for each in run.candidates[1:]] == [
+        ("batch", "64, and 2 more"),
+        ("placement", "Mirror"),
+    ]
+    assert run.stages()[1].text == "64"
+
+
+def test_each_stages_subjects_are_settings():
+    declared = {*declarations_of(Settings), *declarations_of(LlamaSettings)}
+    assert {name for names in SUBJECTS.values() for name in names} <= declared
 
 
 def test_the_first_trial_of_another_engine_is_named_for_it():

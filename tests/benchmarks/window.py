@@ -141,7 +141,7 @@ def furnish(home, runs, ssh_seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--starts", type=int, default=5)
-    parser.add_argument("--runs", type=int, default=300, help="in the history")
+    parser.add_argument("--runs", type=int, default=100, help="in the history")
     parser.add_argument("--ssh-seconds", type=float, default=2, help="0 leaves ssh out")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -96,9 +96,10 @@ def test_shortcuts_open_pages_and_none_is_taken_twice(qtbot, open_window):
         assert window.current == name
         keys = [action.shortcut().toString() for action in (*frame, *window.page(name).actions())]
         assert len(set(filter(None, keys))) == len(list(filter(None, keys)))
+    qtbot.keyRelease(window, Qt.Key.Key_Control)  # or later tests would find it held
 
 
-def test_the_theme_switches_while_the_window_is_open_and_is_remembered(qtbot, open_window):
+def test_the_theme_switches_while_the_window_is_open_and_is_remembered_with_the_size(qtbot, open_window):
     window = open_window(transport=Script(), size=(1100, 700))
     for scheme, colours in (("dark", DARK), ("light", LIGHT)):
         window.appearance.choose(scheme)
@@ -107,7 +108,7 @@ def test_the_theme_switches_while_the_window_is_open_and_is_remembered(qtbot, op
     theme.apply(dark=True)
     reopened = Window(LIVE_ROOT, Script())
     qtbot.addWidget(reopened)
-    assert not theme.is_dark
+    assert not theme.is_dark and reopened.height() == 700
 
 
 def test_remembered_choices_of_every_format_are_restored(qtbot, open_window, tmp_path):

@@ -35,6 +35,7 @@ def test_runs_are_listed_sorted_compared_and_charted_by_build(window):
     assert [point.y for point in plot.series[0].points] == [9.5, 35.7]
     assert [name for _, name in plot.x_ticks] == ["Rigtune 1", "Rigtune 2"]
 
+    table.clearSelection()
     table.selectRow(1)
     with pytest.MonkeyPatch.context() as patch:
         started = []
@@ -52,6 +53,7 @@ def test_runs_are_listed_sorted_compared_and_charted_by_build(window):
 
 def test_a_run_opens_in_the_tune_page_and_is_exported_whole(qtbot, window):
     page = window.page("history")
+    page.table.clearSelection()
     page.table.selectRow(2)
     page.buttons["Export…"].click()
     wait_until_idle(qtbot, window)

@@ -7,8 +7,9 @@ from rigtune.app.hosts.host import Host
 from rigtune.app.hosts.local import Local
 from rigtune.app.hosts.transport import Invocation
 from rigtune.engine.base.errors import RigtuneError
-from rigtune.engine.base.events import Notice, Serving, Text
+from rigtune.engine.base.events import Notice, Serving, Text, ignore
 from rigtune.engine.machine.topology import read_topology
+from rigtune.engine.tuning.exclusion import sole_tuner
 from support.window import PATIENCE_MS, Script
 
 
@@ -106,3 +107,11 @@ def test_background_work_reports_its_value_or_its_error(qtbot, host_of):
     for work in (lambda: "value", refuse):
         in_background(owner, work, heard.append, heard.append)
     qtbot.waitUntil(lambda: sorted(heard) == ["No room.", "value"], timeout=PATIENCE_MS)
+
+
+def test_a_refusal_carries_its_cause(qtbot, host_of, chat_model):
+    host = host_of(Local())
+    with sole_tuner(read_topology(), wait=False, report=ignore):
+        job = host.run(command("tune", Lane.MEASURING, str(chat_model)))
+        qtbot.waitUntil(lambda: job.has_ended, timeout=PATIENCE_MS)
+    assert job.error.cause == "busy"

@@ -46,8 +46,11 @@ def kill_child(has_word):
 
 def test_a_profile_is_served_and_answers_and_its_death_keeps_the_chat(qtbot, window, chat_model):
     page = window.page("serve")
-    window.context.serve(profile_of(chat_model))
-    page.chat.suggestions[0].click()
+    tune = window.open_page("tune")
+    tune.show_profile(profile_of(chat_model), "")
+    for button in (tune.serve_button, page.chat.suggestions[0]):  # two clicks lead from a verdict to an answer
+        assert button.isVisible()
+        button.click()
     turn = answer(qtbot, page)
     assert (turn.state, turn.error) == (TurnState.DONE, "")
     page.bar.copy_button.click()

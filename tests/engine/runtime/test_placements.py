@@ -109,6 +109,7 @@ def test_a_mirror_that_does_not_fit_on_a_node_is_refused_where_row_split_fits(mo
     check_fit(*needs(model, placement="row-split"), free)
     with pytest.raises(InputError, match=r"node 1 needs \d\.\d MiB and has 4.0 MiB free. Use row-split"):
         check_fit(*needs(model, placement="mirror"), free)
+    check_fit(*needs(model, placement="mirror", memory_check=False), free)
 
 
 def test_weights_beyond_free_memory_are_refused_but_mapped_tables_do_not_count(tmp_path):

@@ -20,6 +20,7 @@ from rigtune.widgets.tuning.time_bars import Share
 from rigtune.widgets.tuning.waterfall import Column
 
 MOST_BARS = 14
+_MOST_FAILURES = 2  # that go before faster candidates
 _MOST_CHANGES = 5
 _REGIONS = {TrialStage.CONFIRM: "Confirm", TrialStage.SOAK: "Heat soak", TrialStage.HOT: "Hot"}
 _HIGHEST_LIMIT = 3  # times the best speed; a line above that would flatten the rest
@@ -101,17 +102,21 @@ def candidate_bars(run: TuningRun, phase: Phase) -> list[Bar]:
         elif trial.settings in leaders and run.best and run.best.settings != baseline:
             standing = "led"
         warning = trial.error or ("Disturbed" if trial.marks else "")
-        return Bar(stage_name(trial.stage), candidate.name, speed, interval if speed else None, standing, warning, tip)
+        return Bar(
+            stage_name(candidate.stage), candidate.name, speed, interval if speed else None, standing, warning, tip
+        )
 
     bars = [bar(*pair) for pair in zip(candidates, intervals_of(candidates, phase), strict=True)]
     groups = list(dict.fromkeys(each.group for each in bars))
     fastest = {group: max((b for b in bars if b.group == group), key=lambda b: b.speed or 0) for group in groups}
 
+    failures = [index for index, each in enumerate(bars) if not each.speed][:_MOST_FAILURES]
+
     def dullness(index: int) -> tuple[bool, bool, bool, bool, float]:
         each = bars[index]
         is_outside_verdict = each.standing not in ("baseline", "best")
         is_runner_up = each is not fastest[each.group]
-        return (is_outside_verdict, is_runner_up, each.standing != "led", bool(each.speed), -(each.speed or 0))
+        return (is_outside_verdict, is_runner_up, index not in failures, each.standing != "led", -(each.speed or 0))
 
     kept = sorted(sorted(range(len(bars)), key=dullness)[:MOST_BARS])
     return sorted((bars[index] for index in kept), key=lambda each: groups.index(each.group))

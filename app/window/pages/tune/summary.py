@@ -81,7 +81,7 @@ class Summary(QWidget):
             self.times.show_rows({name: pictures.estimated_shares(tps, run.limit_tps) for name, tps in speeds.items()})
             self._time_mark.show_basis("estimated", "From the bytes that a token reads, and the measured bandwidth.")
         else:
-            why = "It comes with the verdict." if run.is_running else "Only the embedded engine times its steps."
+            why = "It comes with the verdict." if run.is_running else "This run has no timing of a token's steps."
             self.times.show_rows({}, why)
             self._time_mark.show_basis("unavailable", why)
 

@@ -103,7 +103,9 @@ class VerdictCard(Card):
         if run.best.settings == run.baseline.settings:
             self._show_gain("None yet", "soft", f"No change has been taken up for {goal_of(run)}.")
             self._say(
-                "Your settings lead so far." if run.is_running else "Resume goes on from the trials that are done."
+                "Your settings lead so far."
+                if run.is_running
+                else "The History page can resume it, from the trials that are done."
             )
             return
         self._show_gain(_percent(gain), "soft", f"on {goal_of(run)}, unconfirmed")
@@ -111,6 +113,7 @@ class VerdictCard(Card):
 
     def _show_gain(self, text: str, tone: Tone, caption: str) -> None:
         self.gain.setText(text)
+        self.gain.setFont(theme.font("hero" if text.endswith("%") else "figure"))
         restyle(self.gain, "tone", tone)
         self.interval.setText(caption)
 
