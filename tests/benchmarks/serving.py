@@ -1,4 +1,4 @@
-"""Times the server by its clients' clock: four clients, what conversations reuse, and what a request and a stream cost."""
+"""Times the server from outside: four clients, reuse in conversations, and a request's and a stream's cost."""
 
 import argparse
 import json
