@@ -68,5 +68,16 @@ def test_iks_types_in_the_embedding_and_in_experts(types, batch, tmp_path):
     assert error_of(model, tmp_path, batch) <= 1e-3
 
 
+def test_rows_of_merged_experts_keep_their_own_scales(tmp_path):
+    model = random_model("qwen3moe", ["IQ4_KS"], width=512, hidden=256, experts=3, layers=1)
+    tokens = some_tokens(20)
+    with rigtune.Engine(model.write(tmp_path / "apart.gguf"), rigtune.Settings(threads=1)) as engine:
+        expected = engine.logits(tokens)
+    parts = [model.tensors.pop(f"blk.0.ffn_{name}_exps.weight")[1] for name in ("gate", "up")]
+    model.tensors["blk.0.ffn_gate_up_exps.weight"] = ("IQ4_KS", np.concatenate(parts, axis=1))
+    with rigtune.Engine(model.write(tmp_path / "merged.gguf"), rigtune.Settings(threads=1)) as engine:
+        np.testing.assert_array_equal(engine.logits(tokens), expected)
+
+
 def test_quantised_columns_that_are_no_multiple_of_256(tmp_path):
     assert error_of(random_model(types=["Q5_0", "Q8_0"], width=96, hidden=160), tmp_path, batch=13) <= 1e-3

@@ -12,6 +12,7 @@ from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.weights import repack
 from rigtune.engine.model.file import open_model
 from rigtune.engine.model.header import read_header
+from rigtune.engine.runtime.probes.tensors import RandomTensors
 from support.ik_types import IK_TYPES, IkType
 from support.models import DATA, Model, random_model
 from support.weights import dequantise, random_weights
@@ -75,6 +76,14 @@ def test_a_header_counts_the_scale_of_every_row(type_name, tmp_path):
     [tensor] = read_header(Model("llama", tensors={"experts": (type_name, raw)}).write(tmp_path / "ik.gguf")).tensors
     assert (tensor.type, tensor.shape) == (type_name, (768, 5, 3))
     assert (tensor.size_bytes, tensor.row_bytes) == (raw.nbytes, raw.shape[-1])
+
+
+@pytest.mark.parametrize("type_name", IK_TYPES)
+def test_a_card_is_tried_on_weights_of_a_usual_size(type_name, tmp_path):
+    tensor = RandomTensors(tmp_path / "weights").matrix(type_name, 512, 40)
+    weights = dequantise(np.fromfile(tensor.path, np.uint8).reshape(40, -1), type_name)
+    assert weights.shape == (40, 512)
+    assert 1 / 8 < np.abs(weights).max() < 0.26
 
 
 def test_a_file_keeps_the_fingerprint_under_which_its_profiles_were_saved(tmp_path, monkeypatch):
