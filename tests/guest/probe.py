@@ -31,7 +31,6 @@ from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.running.backend import LlamaBackend
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.request import TuningRequest
-from rigtune.engine.tuning.search import staged
 from rigtune.engine.tuning.tuner import tune
 
 CASES = {
@@ -178,7 +177,6 @@ def main(layout, small_path, large_path):
         request = TuningRequest(
             embedded=Settings(), workload=Workload(4, 2), budget_seconds=10**4, out=str(out / "tuned.toml")
         )
-        staged._MOST_RACE_ROUNDS = 0  # timings mean nothing here, and each repeat starts a process
         tune(small, request, stop_after_placement)
         found["cpuset"] = run_in_cgroup(small, cpuset_cpus="4-7", cpuset_mems="1", cpu_max="150000 100000")
         found["memory limit"] = run_in_cgroup(open_model(Path(large_path)), memory_max="600M")

@@ -89,10 +89,10 @@ class Timing:
         if not depth or slot in self._ready_slots:
             return
         saved = self._saved
-        if not saved or saved.restore(self._server, self._settings, slot, self.deadline) != len(self._prefix):
+        if not saved or saved.restore(self._server, self._settings, slot, depth, self.deadline) != len(self._prefix):
             self._complete(self._prefix, 1, slot, reuse=True)
             if saved:
-                saved.save(self._server, self._settings, slot, self.deadline)
+                saved.save(self._server, self._settings, slot, depth, self.deadline)
         self._ready_slots.add(slot)
 
     def _ask(self, turn: list[int], predict: int, slot: int = 0, seed: int = 0, reuse: bool = False) -> Any:

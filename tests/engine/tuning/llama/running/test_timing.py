@@ -1,6 +1,7 @@
 """Reaching a depth once, several clients, and a user's text."""
 
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,22 @@ def test_a_depth_is_read_once_for_all_slots_and_servers(goes_back, depths_read):
             assert timing.decode_tps(AGENTS, number, False) == 3 * 8 / 0.1
     assert [server.read_tokens // 1000 for server in servers] == depths_read
     assert all(path.is_symlink() for path in saved.folder.iterdir())  # so that a killed tuner leaves no text
+
+
+def test_a_restore_whose_answer_is_lost_costs_seconds_and_no_trial():
+    class Forgetful(SlotServer):
+        def post(self, path, body, deadline):
+            answer = super().post(path, body, deadline)
+            if path.endswith("restore"):
+                assert deadline < time.monotonic() + 10
+                raise TrialError("llama-server hung")
+            return answer
+
+    saved = SavedDepths()
+    server = Forgetful(saved.folder)
+    timing = Timing(server, LlamaSettings(), Texts(), saved)
+    timing.deadline = time.monotonic() + 600
+    assert timing.decode_tps(AGENTS, 1, False) == 3 * 8 / 0.1 and server.read_tokens < 2000
 
 
 def test_a_servers_words_are_dropped_when_they_may_quote_the_user():
