@@ -6,10 +6,11 @@ from numba.core.registry import cpu_target
 from rigtune.engine.kernels.codegen.avx2 import Avx2
 from rigtune.engine.kernels.codegen.avx512 import Avx512
 from rigtune.engine.kernels.codegen.avx512_vnni import Avx512Vnni
+from rigtune.engine.kernels.codegen.avx_vnni import AvxVnni
 from rigtune.engine.kernels.codegen.instruction_set import InstructionSet
 from rigtune.engine.kernels.codegen.prefetch import prefetch_for
 
-INSTRUCTION_SETS = (Avx512Vnni, Avx512, Avx2, InstructionSet)  # best first
+INSTRUCTION_SETS = (Avx512Vnni, Avx512, AvxVnni, Avx2, InstructionSet)  # best first
 
 TRIPLE, CPU_NAME, FEATURES = cpu_target.target_context.codegen().magic_tuple()
 X86 = TRIPLE.startswith("x86_64")

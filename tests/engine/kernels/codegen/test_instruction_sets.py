@@ -10,7 +10,13 @@ from rigtune.engine.kernels.codegen import target
 
 pytestmark = pytest.mark.exhaustive
 OTHERS = [other for other in target.INSTRUCTION_SETS if other is not type(target.TARGET) and target.X86]
-CPU_NAMES = {"avx512-vnni": "cascadelake", "avx512": "skylake-avx512", "avx2": "haswell", "portable": "x86-64"}
+CPU_NAMES = {
+    "avx512-vnni": "cascadelake",
+    "avx512": "skylake-avx512",
+    "avx-vnni": "alderlake",
+    "avx2": "haswell",
+    "portable": "x86-64",
+}
 SUITES = ["tests/engine/kernels/weights/test_weight_types.py", "tests/engine/architectures/test_reference_logits.py"]
 COMPILE = """
 import sys
@@ -38,6 +44,6 @@ def test_kernels_compile(instruction_set):
 
 @pytest.mark.parametrize("instruction_set", OTHERS, ids=lambda other: other.name)
 def test_kernels_are_right(instruction_set, pytestconfig):
-    if not instruction_set.features <= target.TARGET.features:
+    if not instruction_set.features <= set(target.FEATURES.split(",")):
         pytest.skip(f"this CPU lacks {instruction_set.name}")
     run_on(instruction_set, "-m", "pytest", "-q", *(pytestconfig.rootpath / suite for suite in SUITES))
