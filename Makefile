@@ -15,7 +15,7 @@ CLIENTS ?= ../rigtune-clients
 
 .PHONY: run example-rig wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-library benchmark-models benchmark-overheads benchmark-prediction benchmark-scale benchmark-watching benchmark-window
 .PHONY: benchmark-types benchmark-loading
-.PHONY: test-clients benchmark-serving benchmark-soak
+.PHONY: test-arm test-clients benchmark-serving benchmark-soak
 .PHONY: benchmark-search benchmark-grid
 
 run: .venv/installed
@@ -47,6 +47,9 @@ deb: wheel
 
 test-targets: .venv/installed-dev
 	$(BIN)/pytest -m exhaustive $(ARGS)
+
+test-arm: .venv/installed-dev
+	$(BIN)/pytest -m arm tests/arm $(ARGS)
 
 # Where the packages are importable already, as on a borrowed machine with no network, nothing is installed.
 gpu:

@@ -52,7 +52,7 @@ def call_at(typing_context: Any, address: Any, arguments: Any) -> Any:
 
 @staged
 def atomic_add(counter: Pointer, amount: Int) -> Int:
-    """Returns the count before."""
+    """Returns the count before. A thread that reads the new count by `atomic_load` also sees all earlier writes."""
     return amount.wrap(counter.builder.atomic_rmw("add", counter.to(I64), amount.llvm, "seq_cst"))
 
 

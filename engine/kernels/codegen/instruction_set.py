@@ -3,13 +3,15 @@
 A new set is a subclass in a file of its own, which overrides what it has instructions for. `target.py` lists them.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from rigtune.engine.kernels.codegen.prefetch import Prefetch
 from rigtune.engine.kernels.codegen.staging import I8, I16, I32, I64, Pointer, Value, constant, constant_table
 
 MAX_ACTIVATION_CODE = 127
+QUAD_BYTES = 4
 
 
 class DotProduct:
@@ -30,6 +32,16 @@ class DotProduct:
 
     def total(self) -> Value:
         return self._total
+
+
+class DotProducts(Protocol):
+    """The running sums of some tokens with some strips of rows."""
+
+    def add(self, operands: list[list[Value]], quad: int) -> None:
+        """Take each strip's operands for one quad of a sub-block."""
+
+    def total(self, token: int, strip: int) -> Value:
+        """A lane for each of the strip's rows."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,26 @@ class InstructionSet:
     def operand_count(self, code_bits: int) -> int:
         """How many those are. The sum takes as many of the accumulators."""
         return 1
+
+    def code_offset(self, code_bits: int) -> int:
+        """What `operands` takes from each code."""
+        return 0
+
+    def quad_in_every_lane(self, codes: Pointer, quad: int) -> Value:
+        """Read one quad of a sub-block's activations."""
+        return (codes + QUAD_BYTES * quad).load(I32).spread(self.lanes)
+
+    def products(self, zeros: Value, code_bits: int, activations: list[Pointer], strips: int) -> DotProducts:
+        """Start the sums of each token's sub-block of activations with each strip."""
+        return _SeparateProducts(self, zeros, code_bits, activations, strips)
+
+    def panel_operands(self, quads: Iterator[list[Value]]) -> Iterator[list[Value]]:
+        """Turn the operands of a strip's quads into what a panel holds in their places."""
+        return quads
+
+    def panel_products(self, zeros: Value, code_bits: int, activations: list[Pointer], strips: int) -> DotProducts:
+        """Like `products`, for operands in that form."""
+        return self.products(zeros, code_bits, activations, strips)
 
     def gather(self, table: tuple[int, ...], indices: Value) -> Value:
         """Return the 32-bit word at each index of a constant table. `indices` may be one number."""
@@ -90,3 +122,21 @@ class InstructionSet:
             index = indices.wrap(builder.extract_element(indices.llvm, I32(lane)))
             words = builder.insert_element(words, self.gather(table, index).llvm, I32(lane))
         return indices.wrap(words)
+
+
+class _SeparateProducts(DotProducts):
+    def __init__(
+        self, instructions: InstructionSet, zeros: Value, code_bits: int, activations: list[Pointer], strips: int
+    ) -> None:
+        self._instructions = instructions
+        self._activations = activations
+        self._sums = [[instructions.dot_product(zeros, code_bits) for _ in range(strips)] for _ in activations]
+
+    def add(self, operands: list[list[Value]], quad: int) -> None:
+        for codes, token_sums in zip(self._activations, self._sums, strict=True):
+            in_every_lane = self._instructions.quad_in_every_lane(codes, quad)
+            for of_strip, dot in zip(operands, token_sums, strict=True):
+                dot.add(of_strip, in_every_lane)
+
+    def total(self, token: int, strip: int) -> Value:
+        return self._sums[token][strip].total()

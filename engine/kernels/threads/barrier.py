@@ -4,8 +4,8 @@ from llvmlite import ir
 
 from rigtune.engine.kernels.codegen.addresses import atomic_add, atomic_load, viewer
 from rigtune.engine.kernels.codegen.records import INT_BYTES, Address, Record
-from rigtune.engine.kernels.codegen.staging import I32, I64, Int, Pointer, Variable, call, compiled, staged
-from rigtune.engine.kernels.codegen.target import X86
+from rigtune.engine.kernels.codegen.staging import I32, I64, Int, Pointer, Variable, call, compiled, constant, staged
+from rigtune.engine.kernels.codegen.target import ARM, X86
 from rigtune.engine.machine.system_calls import number_of
 
 
@@ -32,6 +32,7 @@ _FUTEX_WAIT_PRIVATE = 128
 _FUTEX_WAKE_PRIVATE = 129
 _ALL_WAITERS = 2**31 - 1
 _CLOCK_MONOTONIC = 1
+_ISB_FULL_SYSTEM = 15
 _SPINS_PER_CLOCK_READ = 64
 _LONGEST_NAP_US = 1000
 _NAP_SHARE = 32  # of the wait so far, so that a nap adds little to it
@@ -47,6 +48,8 @@ def _pause(near: Int) -> None:
     if X86:
         pause = near.builder.module.declare_intrinsic("llvm.x86.sse2.pause", fnty=ir.FunctionType(ir.VoidType(), []))
         near.builder.call(pause, [])
+    elif ARM:  # its own hint, yield, waits for nothing on a core with one thread
+        call("llvm.aarch64.isb", ir.VoidType(), constant(near, I32, _ISB_FULL_SYSTEM))
 
 
 @staged

@@ -5,10 +5,11 @@ A sub-block of it is fields of a word for each row: every operand of every quad,
 
 from dataclasses import dataclass
 
+from rigtune.engine.kernels.codegen.instruction_set import QUAD_BYTES
 from rigtune.engine.kernels.codegen.simd import LANES
 from rigtune.engine.kernels.codegen.staging import F32, I32, Pointer, Value, loop, stack_memory
 from rigtune.engine.kernels.codegen.target import TARGET
-from rigtune.engine.kernels.weights.tile_reading import QUAD_BYTES, Scales, SubBlock
+from rigtune.engine.kernels.weights.tile_reading import Scales, SubBlock
 from rigtune.engine.model.layouts import QUADS_PER_SUB_BLOCK, TILE_ROWS, WORD_FIELD_BYTES, CodeLayout
 
 PANEL_SUB_BLOCKS = 8  # at most 20 KiB, of the 32 that the smallest L1 cache has
@@ -28,8 +29,9 @@ class Panel:
     def fill(self, index: Value, packed: SubBlock) -> None:
         unpacked = self.sub_block(index)
         with loop(index.like(TILE_ROWS), LANES) as strip:
+            quads = TARGET.panel_operands(packed.operands(strip, quad) for quad in range(QUADS_PER_SUB_BLOCK))
             for quad in range(QUADS_PER_SUB_BLOCK):
-                for place, operand in zip(unpacked.operands_at(strip, quad), packed.operands(strip, quad), strict=True):
+                for place, operand in zip(unpacked.operands_at(strip, quad), next(quads), strict=True):
                     place.store(operand)
             for group in range(self._layout.groups_per_sub_block):
                 for place, value in zip(unpacked.scales_at(strip, group), packed.scales(strip, group), strict=True):

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from rigtune.engine.kernels.codegen import simd
+from rigtune.engine.kernels.codegen.instruction_set import DotProducts
 from rigtune.engine.kernels.codegen.prefetch import Prefetch
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address
 from rigtune.engine.kernels.codegen.simd import LANES
 from rigtune.engine.kernels.codegen.staging import F32, I32, I64, Int, Pointer, Value, Variable, constant, loop, staged
-from rigtune.engine.kernels.codegen.target import TARGET
+from rigtune.engine.kernels.codegen.target import TARGET, allow_its_instructions
 from rigtune.engine.kernels.weights.panel import PANEL_SUB_BLOCKS, Panel
-from rigtune.engine.kernels.weights.tile_reading import QUAD_BYTES, PackedSubBlock, SubBlock
+from rigtune.engine.kernels.weights.tile_reading import PackedSubBlock, SubBlock
 from rigtune.engine.model.layouts import (
     CODES_BYTES,
     CODES_HALF_SUMS,
@@ -198,7 +199,7 @@ def _multiply_by_panels(
             panel.fill(index, packed)
         registers = TARGET.operand_count(layout.code_bits)
         with _passes(rows, count.like(0), count, TARGET.tokens, registers, first < 1) as work, loop(held) as index:
-            _add_sub_block(layout, panel.sub_block(index), first + index, work)
+            _add_sub_block(layout, panel.sub_block(index), first + index, work, start_sums=TARGET.panel_products)
 
 
 def _add_sub_block(
@@ -207,31 +208,30 @@ def _add_sub_block(
     index: Value,
     work: _Pass,
     before_quad: Callable[[int], None] = lambda quad: None,
+    start_sums: Callable[..., DotProducts] = TARGET.products,
 ) -> None:
     """Sum the products of each group's codes as integers, and then apply its scales once."""
+    allow_its_instructions(index)
     activations = [source + index * CODES_BYTES for source in work.sources]
     zeros = constant(index, I32, 0, LANES)
+    zero_code = layout.zero_code - TARGET.code_offset(layout.code_bits)
     quads_per_group = layout.group_columns // 4
     for group in range(layout.groups_per_sub_block):
-        dots = [[TARGET.dot_product(zeros, layout.code_bits) for _ in work.strips] for _ in activations]
+        dots = start_sums(zeros, layout.code_bits, activations, len(work.strips))
         for quad in range(group * quads_per_group, (group + 1) * quads_per_group):
             before_quad(quad)
-            operands = [weights.operands(strip, quad) for strip in work.strips]
-            for token_codes, token_dots in zip(activations, dots, strict=True):
-                in_every_lane = (token_codes + QUAD_BYTES * quad).load(I32).spread(LANES)
-                for of_strip, dot in zip(operands, token_dots, strict=True):
-                    dot.add(of_strip, in_every_lane)
+            dots.add([weights.operands(strip, quad) for strip in work.strips], quad)
 
         scales = [weights.scales(strip, group) for strip in work.strips]
         sum_offset = CODES_SUM if layout.groups_per_sub_block == 1 else CODES_HALF_SUMS + FLOAT_BYTES * group
-        for token_codes, token_dots, token_totals in zip(activations, dots, work.totals, strict=True):
+        for token, (token_codes, token_totals) in enumerate(zip(activations, work.totals, strict=True)):
             step = (token_codes + CODES_SCALE).load(F32)
             minus_sum = (token_codes + sum_offset).load(F32).spread(LANES)
-            for (scale, minimum), dot, total in zip(scales, token_dots, token_totals, strict=True):
-                products = dot.total().convert("sitofp", F32)
-                if minimum is None:
-                    total.value = simd.fma(
-                        simd.fma(products, step, minus_sum * float(layout.zero_code)), scale, total.value
-                    )
-                else:
+            for strip, ((scale, minimum), total) in enumerate(zip(scales, token_totals, strict=True)):
+                products = dots.total(token, strip).convert("sitofp", F32)
+                if minimum is not None:
                     total.value = simd.fma(products * step, scale, simd.fma(minimum, minus_sum, total.value))
+                elif zero_code:
+                    total.value = simd.fma(simd.fma(products, step, minus_sum * float(zero_code)), scale, total.value)
+                else:
+                    total.value = simd.fma(products * step, scale, total.value)

@@ -9,13 +9,13 @@ from operator import or_
 from typing import NamedTuple, Protocol
 
 from rigtune.engine.kernels.codegen import simd
+from rigtune.engine.kernels.codegen.instruction_set import QUAD_BYTES
 from rigtune.engine.kernels.codegen.simd import LANES
 from rigtune.engine.kernels.codegen.staging import F32, I8, I16, I32, Pointer, Value, each_byte
 from rigtune.engine.kernels.codegen.target import TARGET
 from rigtune.engine.kernels.weights.code_books import book, final_codes, lifted, signed_factor
 from rigtune.engine.model.layouts import TILE_ROWS, CodeLayout
 
-QUAD_BYTES = 4
 SCALE_BITS = {1: I8, 2: I16, 4: I32}  # by the size in bytes
 
 

@@ -9,14 +9,16 @@ import pytest
 from rigtune.engine.kernels.codegen import target
 
 pytestmark = pytest.mark.exhaustive
-OTHERS = [other for other in target.INSTRUCTION_SETS if other is not type(target.TARGET) and target.X86]
-CPU_NAMES = {
+X86_CPUS = {
     "avx512-vnni": "cascadelake",
     "avx512": "skylake-avx512",
     "avx-vnni": "alderlake",
     "avx2": "haswell",
     "portable": "x86-64",
 }
+ARM_CPUS = {"neon-i8mm": "generic", "neon-dotprod": "generic", "portable": "generic"}
+CPU_NAMES = X86_CPUS if target.X86 else ARM_CPUS if target.ARM else {}
+OTHERS = [other for other in target.INSTRUCTION_SETS if other.name in CPU_NAMES and other is not type(target.TARGET)]
 SUITES = ["tests/engine/kernels/weights/test_weight_types.py", "tests/engine/architectures/test_reference_logits.py"]
 COMPILE = """
 import sys
@@ -35,6 +37,10 @@ def run_on(instruction_set, *arguments):
     }
     done = subprocess.run([sys.executable, *arguments], env=os.environ | narrowed, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+
+
+def test_every_instruction_set_is_tested():
+    assert {each.name for each in target.INSTRUCTION_SETS} == {*X86_CPUS, *ARM_CPUS}
 
 
 @pytest.mark.parametrize("instruction_set", OTHERS, ids=lambda other: other.name)
