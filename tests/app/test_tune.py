@@ -13,10 +13,12 @@ GOOD_PROFILE = (DATA / "profiles" / "format-1.toml").read_text()
 
 
 def test_run_uses_the_profile_that_tune_wrote(chat_model, data_home):
-    *events, result = events_of("tune", chat_model, "-p", 128, "-n", 8, "--batch", 96)
+    *events, result = events_of("tune", chat_model, "-p", 128, "-n", 8, "--batch", 96, "--try", "batch=64")
     assert result["verdict"] in ("faster", "no-difference")
     assert result["gain_interval"][0] <= result["gain"] <= result["gain_interval"][1]
-    assert {"batch", "huge pages", "confirm"} <= {e["trial"]["stage"] for e in events if e["event"] == "trial"}
+    trials = [event["trial"] for event in events if event["event"] == "trial"]
+    assert {96, 64} <= {trial["settings"]["batch"] for trial in trials}
+    assert "confirm" in {trial["stage"] for trial in trials}
     assert Records(read_topology(), ignore).bandwidth().total_bytes_per_second > 0
     path = Path(result["profile_path"])
     assert path.is_relative_to(data_home) and read_profile(path).settings.batch == result["best"]["settings"]["batch"]

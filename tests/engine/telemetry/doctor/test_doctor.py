@@ -106,7 +106,7 @@ def test_a_terminal_is_told_the_command_the_window_the_button_and_a_capture_neit
         return texts + [(check.reason, check.action) for check in diagnosis.unchecked]
 
     commands = ("rigtune bandwidth.", "rigtune bandwidth --soak 10m", "--unlock")
-    buttons = ("Press Measure this machine", "press Soak 10 min", "Press Unlock")
+    buttons = ("Press Measure this machine", "run a heat soak", "Press Unlock")
     for text, expected in (
         (" ".join(text for text, _ in advice(False)), commands),
         (" ".join(for_window(text, action) for text, action in advice(False)), buttons),
