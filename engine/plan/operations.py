@@ -227,6 +227,7 @@ class Project(Operation):
     accumulate: bool = False
     routing: Routing | None = None
     heads: int = 1
+    is_router: bool = False  # it has few rows, and no scale, sum, routing or heads
 
     @property
     def reads(self) -> list[Buffer]:

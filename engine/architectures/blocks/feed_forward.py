@@ -55,7 +55,7 @@ def experts(b: Builder, layer: int, into: Destination, form: Mixture = _USUAL, r
     if shared_is_gated:
         routers += [(b.linear(f"{prefix}_gate_inp_shexp", b.width, 1, activation=Activation.SIGMOID), shared_gate)]
     b.add(
-        Project("router", routed_by or b.normalised, tuple(routers)),
+        Project("router", routed_by or b.normalised, tuple(routers), is_router=True),
         route,
         GatedProject("expert gate, up", b.normalised, gate, up, hidden, routing),
         Project("expert down", hidden, ((down, answers),), routing=routing),

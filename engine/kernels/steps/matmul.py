@@ -11,7 +11,8 @@ from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Addre
 from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.steps.buffers import BufferView, float_address, row_address, write_row
 from rigtune.engine.kernels.steps.routing import MAX_RUN_ROWS, SortedAssignments, expert_run
-from rigtune.engine.kernels.threads.tasks import first_task, next_task
+from rigtune.engine.kernels.threads.reading_ahead import read_ahead
+from rigtune.engine.kernels.threads.tasks import first_task, next_task, run_of
 from rigtune.engine.kernels.threads.worker import Worker
 from rigtune.engine.model.layouts import CODES_BYTES, SUB_BLOCK_COLUMNS, TILE_ROWS
 
@@ -26,12 +27,14 @@ SCRATCH_BYTES = _OTHER_PRODUCTS + _PRODUCT_BYTES * MAX_RUN_ROWS
 
 
 class Matrix(Record):
-    """The tiles of a matrix that one home holds: [experts][tiles][tile_bytes]."""
+    """The tiles of a matrix that one home holds: [experts][tiles]."""
 
     address: Address
     first_tile: int  # among all the matrix's tiles. Only a row split starts later than 0
     tiles: int
     tile_bytes: int
+    tile_stride_bytes: int
+    expert_stride_bytes: int
     columns: int
     padded_rows: int  # of the whole matrix
     multiply: Address  # the tile product for its weight type
@@ -55,6 +58,11 @@ def _run_count(worker: Worker, runs: Runs) -> int:
     if runs.routed:
         return ints_at(worker.private + runs.by_expert.runs)[0]
     return (worker.end_token - worker.first_token + MAX_RUN_ROWS - 1) // MAX_RUN_ROWS
+
+
+@compiled
+def _expert_of(worker: Worker, runs: Runs, index: int) -> int:
+    return expert_run(worker, runs.by_expert, index).expert if runs.routed else 0
 
 
 @compiled
@@ -91,7 +99,7 @@ def _list_inputs(
 
 @compiled
 def _tile_address(matrix: Matrix, expert: int, tile: int) -> Address:
-    return matrix.address + (expert * matrix.tiles + tile) * matrix.tile_bytes
+    return matrix.address + expert * matrix.expert_stride_bytes + tile * matrix.tile_stride_bytes
 
 
 @compiled
@@ -142,6 +150,22 @@ _PART_BYTES = Part.dtype.itemsize
 
 
 @compiled
+def _task_count(worker: Worker, args: ProjectArguments) -> int:
+    return _run_count(worker, args.runs) * args.heads * args.tasks
+
+
+@compiled
+def _locate_task(args: ProjectArguments, task: int) -> tuple[int, Address, int]:
+    """Return its run, counted once for each head; its part; and its tile there."""
+    run, tile = divmod(task, args.tasks)
+    part = args.parts
+    while tile >= _part_at(part).matrix.tasks:
+        tile -= _part_at(part).matrix.tasks
+        part += _PART_BYTES
+    return run, part, tile
+
+
+@compiled
 def _write_results(
     worker: Worker, args: ProjectArguments, part: Part, expert: int, head: int, tile: int, count: int, products: Address
 ) -> None:
@@ -169,13 +193,9 @@ def project(worker: Worker, args: ProjectArguments) -> None:
     expert = 0
     head = 0
     count = 0
-    task = first_task(worker, worker.matrix_group, _run_count(worker, args.runs) * args.heads * args.tasks)
+    task = first_task(worker, worker.matrix_group, _task_count(worker, args))
     while task >= 0:
-        run, tile = divmod(task, args.tasks)
-        part = args.parts
-        while tile >= _part_at(part).matrix.tasks:
-            tile -= _part_at(part).matrix.tasks
-            part += _PART_BYTES
+        run, part, tile = _locate_task(args, task)
         matrix = _part_at(part).matrix
         out = _part_at(part).out
         if run != listed_run or part != listed_part:
@@ -196,6 +216,19 @@ def project(worker: Worker, args: ProjectArguments) -> None:
         task = next_task(worker, worker.matrix_group)
 
 
+def read_ahead_of_project(worker: Worker, args: ProjectArguments) -> None:
+    earlier_bytes = 0
+    first, end = run_of(worker.matrix_group, worker.matrix_group.rank, _task_count(worker, args))
+    for task in range(first, end):
+        run, part, first_tile = _locate_task(args, task)
+        matrix = _part_at(part).matrix
+        expert = _expert_of(worker, args.runs, run // args.heads) + run % args.heads
+        for tile in range(first_tile, matrix.tiles, matrix.tasks):  # one for each stream
+            if not read_ahead(worker, _tile_address(matrix, expert, tile), matrix.tile_bytes, earlier_bytes):
+                return
+            earlier_bytes += matrix.tile_bytes
+
+
 class GatedProjectArguments(Record):
     source: BufferView  # [tokens][the matrices' columns]
     gate: Matrix
@@ -203,6 +236,11 @@ class GatedProjectArguments(Record):
     out: BufferView  # [tokens, or their assignments][the matrices' rows]
     runs: Runs
     scratch: Scratch  # SCRATCH_BYTES
+
+
+@compiled
+def _gated_task_count(worker: Worker, args: GatedProjectArguments) -> int:
+    return _run_count(worker, args.runs) * args.gate.tiles
 
 
 def gated_project(worker: Worker, args: GatedProjectArguments) -> None:
@@ -213,7 +251,7 @@ def gated_project(worker: Worker, args: GatedProjectArguments) -> None:
     listed_run = -1
     expert = 0
     count = 0
-    task = first_task(worker, worker.matrix_group, _run_count(worker, args.runs) * args.gate.tiles)
+    task = first_task(worker, worker.matrix_group, _gated_task_count(worker, args))
     while task >= 0:
         run, tile = divmod(task, args.gate.tiles)
         if run != listed_run or read_other_forms:
@@ -241,3 +279,15 @@ def gated_project(worker: Worker, args: GatedProjectArguments) -> None:
             out_row = ints_at(scratch + _OUT_ROWS)[row]
             write_row(worker, args.out, out_row, column, gates + row * _PRODUCT_BYTES, TILE_ROWS)
         task = next_task(worker, worker.matrix_group)
+
+
+def read_ahead_of_gated_project(worker: Worker, args: GatedProjectArguments) -> None:
+    """Not for experts, which are chosen after the last barrier before them."""
+    earlier_bytes = 0
+    first, end = run_of(worker.matrix_group, worker.matrix_group.rank, _gated_task_count(worker, args))
+    for task in range(first, end):
+        for matrix in (args.gate, args.up):
+            tile = _tile_address(matrix, 0, task % matrix.tiles)
+            if not read_ahead(worker, tile, matrix.tile_bytes, earlier_bytes):
+                return
+            earlier_bytes += matrix.tile_bytes

@@ -9,6 +9,7 @@ import math
 from numba import float32
 
 from rigtune.engine.kernels import vectors
+from rigtune.engine.kernels.activations import activate
 from rigtune.engine.kernels.codegen.addresses import floats_at, ints_at, viewer, words_at
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address, Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
@@ -62,6 +63,27 @@ def expert_run(worker: Worker, by_expert: SortedAssignments, index: int) -> Expe
 @compiled
 def _is_on_a_gpu(cache_slots: Address, expert: int) -> bool:
     return cache_slots != 0 and words_at(cache_slots)[expert] >= 0
+
+
+class AddBandsArguments(Record):
+    bands: BufferView  # [tokens][bands * out's padded columns]: the products of each band of a router's columns
+    out: BufferView  # [tokens][the router's rows]
+    bias: Address  # float32[out's padded columns], or none
+    activation: int
+    limit: float
+
+
+def add_bands(worker: Worker, args: AddBandsArguments) -> None:
+    columns = args.out.padded_columns
+    first, end = my_share(worker, worker.first_token, worker.end_token)
+    for token in range(first, end):
+        out = row_address(worker, args.out, token)
+        vectors.fill(out, 0.0, columns)
+        for start in range(0, args.bands.columns, columns):
+            vectors.add_scaled(out, float_address(worker, args.bands, token, start), 1.0, columns)
+        if args.bias:
+            vectors.add_scaled(out, args.bias, 1.0, columns)
+        activate(out, args.activation, args.limit, columns)
 
 
 class RouteArguments(Record):

@@ -111,13 +111,12 @@ def poll(flag: Address, spin_ns: int) -> int:
 
 
 @compiled
-def barrier(node: Address, all_arrived: Address, spin_ns: int) -> None:
-    """Arrive at this thread's node of the tree. The last thread of all raises the event `all_arrived`."""
-    count_seen = atomic_load(all_arrived)
+def arrive(node: Address, all_arrived: Address) -> bool:
+    """Arrive at this thread's node of the tree. The last of all raises the event `all_arrived`, and gets True."""
     while node:
         if atomic_add(node, 1) + 1 < _node_at(node).expected:
-            wait_for(all_arrived, count_seen, spin_ns)
-            return
+            return False
         _node_at(node).arrived = 0
         node = _node_at(node).parent
     notify_all(all_arrived)
+    return True

@@ -3,7 +3,7 @@
 from rigtune.engine.kernels.codegen.addresses import call_at, viewer
 from rigtune.engine.kernels.codegen.records import Address
 from rigtune.engine.kernels.codegen.staging import compiled
-from rigtune.engine.kernels.threads.barrier import barrier, notify_all, now_ns, wait_for
+from rigtune.engine.kernels.threads.barrier import arrive, notify_all, now_ns, wait_for
 from rigtune.engine.kernels.threads.tasks import clear_next_cursor
 from rigtune.engine.kernels.threads.worker import Job, Step, StepCounters, Worker
 
@@ -36,6 +36,17 @@ def serve_jobs(worker_address: Address) -> None:
 
 
 @compiled
+def _pass_barrier(worker_address: Address, step: Step) -> None:
+    worker = _worker_at(worker_address)
+    clear_next_cursor(worker)
+    if not arrive(worker.barrier_node, worker.all_arrived):
+        if step.read_ahead and worker.spin_ns:  # a thread that may not spin has others waiting for its CPU
+            call_at(step.read_ahead, (worker_address, step.next_product))
+        wait_for(worker.all_arrived, worker.barriers_passed, worker.spin_ns)
+    worker.barriers_passed += 1
+
+
+@compiled
 def _run_steps(worker_address: Address) -> None:
     worker = _worker_at(worker_address)
     # The caller may write the next job as soon as the last barrier opens, so this one is read now.
@@ -63,9 +74,10 @@ def _run_steps(worker_address: Address) -> None:
         if timed:
             finished_ns = now_ns()
             counters.busy_ns += finished_ns - started_ns
+        if step.reads_weights:
+            worker.ahead_bytes = 0
         if step.waits:
-            clear_next_cursor(worker)
-            barrier(worker.barrier_node, worker.all_arrived, worker.spin_ns)
+            _pass_barrier(worker_address, step)
         if timed:
             started_ns = now_ns()
             counters.waiting_ns += started_ns - finished_ns

@@ -34,10 +34,15 @@ def clear_next_cursor(worker: Worker) -> None:
 
 
 @compiled
+def run_of(group: Group, rank: int, task_count: int) -> tuple[int, int]:
+    """Return the first of the tasks that a member owns, and their end."""
+    return task_count * rank // group.size, task_count * (rank + 1) // group.size
+
+
+@compiled
 def _turn_to(worker: Worker, group: Group, rank: int) -> None:
     worker.cursor = _cursor(worker, group, rank)
-    worker.first_task = worker.task_count * rank // group.size
-    worker.end_task = worker.task_count * (rank + 1) // group.size
+    worker.first_task, worker.end_task = run_of(group, rank, worker.task_count)
 
 
 @compiled
@@ -57,7 +62,9 @@ def next_task(worker: Worker, group: Group) -> int:
             task = worker.first_task + atomic_add(worker.cursor, 1)
             if task < worker.end_task:
                 return task
-        worker.neighbours_tried += 1
-        if worker.neighbours_tried >= group.size or worker.neighbours_tried > worker.steal_reach:
+        if worker.task_count <= group.size:  # a neighbour's only task is best left to it, for it may have read it ahead
             return -1
+        if worker.neighbours_tried >= min(group.size - 1, worker.steal_reach):
+            return -1
+        worker.neighbours_tried += 1
         _turn_to(worker, group, (group.rank + worker.neighbours_tried) % group.size)

@@ -21,6 +21,10 @@ class Step(Record):
     repeated: bool  # every worker does all of it, into its own memory, so it seldom needs a barrier
     waits: bool  # a barrier follows
     outputs_only: bool  # it skips the tokens whose logits are not wanted
+    reads_weights: bool
+    # What to do while waiting at its barrier. See reading_ahead.py.
+    read_ahead: Address  # of a function of a Worker and the next product's arguments, or none
+    next_product: Address  # those arguments
 
 
 class StepCounters(Record):
@@ -68,6 +72,9 @@ class Worker(Record):
     outputs_only: bool = False
     repeated: bool = False
     read_bytes: int = 0
+
+    barriers_passed: int = 0  # the count of `all_arrived`, until the next barrier opens
+    ahead_bytes: int = 0  # of the next product, that it has fetched at barriers
 
     # Its claims on that step's tasks. See tasks.py.
     parity: int = 0

@@ -17,7 +17,7 @@ from rigtune.engine.plan import operations
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.transfers import Receive, Send
 from rigtune.engine.runtime.cpu.binding.attention import bind_attention, bind_index, kv_kernels
-from rigtune.engine.runtime.cpu.binding.binder import Binder, LoadedModel
+from rigtune.engine.runtime.cpu.binding.binder import Binder, BoundStep, LoadedModel
 from rigtune.engine.runtime.cpu.binding.products import (
     bind_combine,
     bind_gated_project,
@@ -63,9 +63,9 @@ _BINDINGS = {
     operations.GiveHidden: _Binding(bind_give_hidden, [rows.multiply]),
     operations.Scatter: _Binding(bind_scatter, [rows.scatter]),
     operations.Agreement: _Binding(bind_agreement, [rows.agreement]),
-    operations.Project: _Binding(bind_project, [matmul.project]),
-    operations.GatedProject: _Binding(bind_gated_project, [matmul.gated_project]),
-    operations.Route: _Binding(bind_route, [routing.route]),
+    operations.Project: _Binding(bind_project, [matmul.project, matmul.read_ahead_of_project]),
+    operations.GatedProject: _Binding(bind_gated_project, [matmul.gated_project, matmul.read_ahead_of_gated_project]),
+    operations.Route: _Binding(bind_route, [routing.add_bands, routing.route]),
     operations.Combine: _Binding(
         bind_combine, [log.log_choices, routing.sort_by_expert, routing.combine, LEARN.function]
     ),
@@ -97,14 +97,27 @@ class Program:
                 _BINDINGS[type(operation)].bind(self._binder, operation)
         self.steps = self._binder.steps
         self.buffers = self._binder.buffers
-        table = [
-            Step(
-                kernel=step.kernel.address,
-                arguments=step.arguments.ctypes.data,
-                repeated=step.repeated,
-                waits=step.waits,
-                outputs_only=step.outputs_only,
-            )
-            for step in self.steps
-        ]
-        self.address = self._binder.keep(table_of(table))
+        self.address = self._binder.keep(table_of(_linked(self.steps)))
+
+
+def _linked(steps: list[BoundStep]) -> list[Step]:
+    """Return their records, in which each names the next product after it."""
+    records = []
+    read_ahead = 0
+    next_product = 0
+    for step in reversed(steps):
+        record = Step(
+            kernel=step.kernel.address,
+            arguments=step.arguments.ctypes.data,
+            repeated=step.repeated,
+            waits=step.waits,
+            outputs_only=step.outputs_only,
+            reads_weights=step.reads_weights,
+            read_ahead=read_ahead,
+            next_product=next_product,
+        )
+        records.append(record)
+        if step.reads_weights:
+            read_ahead = step.read_ahead.address if step.read_ahead else 0
+            next_product = record.arguments
+    return records[::-1]

@@ -16,6 +16,7 @@ SHAPES = {
     "tied output, one layer": {"architecture": "qwen3", "tied": True, "layers": 1, "head": 48},
     "mixtral": {"experts": 5, "hidden": 37},
     "one expert used": {"architecture": "qwen3moe", "experts": 40, "used": 1},
+    "a router in three odd bands, and whole heads": {"width": 771, "head": 64, "experts": 40, "hidden": 8},
     "every expert used, and a shared one": {"architecture": "granitemoe", "experts": 3, "used": 3, "shared": 50},
 }
 

@@ -51,6 +51,13 @@ def test_logits_are_bit_identical(pretend, model, settings):
     np.testing.assert_array_equal(logits_of(model, **settings), logits_of(model, threads=1))
 
 
+def test_a_router_in_bands_gives_the_same_bits_in_any_placement_and_phase(pretend, tmp_path):
+    model = open_model(random_model(width=768, head=32, experts=70, hidden=8, layers=1).write(tmp_path / "m.gguf"))
+    spread_out = logits_of(model, threads=7, placement="row-split")
+    with Runner(model, Settings(threads=1, context=300)) as runner:
+        np.testing.assert_array_equal(spread_out, runner.evaluate(runner.sequences.acquire(), some_tokens(300), 300))
+
+
 @pytest.mark.parametrize("cores", ["0,10", "0-2,10", "0-1,10-12,20-26", "0-39"])
 def test_row_split_reads_in_proportion_to_threads(model, cores):
     arranged = arrange(made_up_machine(2, 2, 2, 5), Settings(placement="row-split", cores=cores))

@@ -17,7 +17,7 @@ from rigtune.engine.kernels.codegen.addresses import bytes_at, call_at, floats_a
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Address, Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.steps.attention.heads import Head, copy_padded, normalise_and_rotate
-from rigtune.engine.kernels.steps.buffers import BufferView, float_address, inverse_rms, row_address
+from rigtune.engine.kernels.steps.buffers import BufferView, float_address, inverse_rms, row_address, write_row
 from rigtune.engine.kernels.steps.segments import SegmentView, token_at
 from rigtune.engine.kernels.threads.worker import Worker
 from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, KV_SPLITS
@@ -277,11 +277,14 @@ def absorb_chunk(
 
 @compiled
 def write_result(worker: Worker, args: AttentionArguments, token: int, head: int, merged: Address) -> None:
+    """`merged` is overwritten."""
     running = floats_at(merged + FLOAT_BYTES * args.padded_value_columns)
     total = running[SUM]
     if args.sinks:
         total += vectors.exp(floats_at(args.sinks)[head] - running[MAX])
-    out = floats_at(float_address(worker, args.out, token, head * args.value_columns))
-    factor = float32(1 / total)
-    for column in range(args.value_columns):
-        out[column] = floats_at(merged)[column] * factor
+    vectors.scale(merged, merged, float32(1 / total), args.padded_value_columns)
+    columns = args.value_columns
+    if columns == args.padded_value_columns:
+        write_row(worker, args.out, token, head * columns, merged, columns)
+    else:
+        copy_padded(float_address(worker, args.out, token, head * columns), merged, columns, columns)

@@ -42,12 +42,15 @@ def kv_kernels(kv_format: KvFormat, prefetch: Prefetch) -> KvKernels:
 
 
 def bind_attention(b: Binder, op: Attention) -> None:
-    results = b.temporary(Buffer("heads", op.out.columns))
+    # A head of whole groups of activations is quantised by the worker that finishes it. Otherwise that takes a step.
+    is_direct = not op.gate and op.value_columns == padded(op.value_columns) and not b.buffers.is_private(op.out)
+    results = op.out if is_direct else b.temporary(Buffer("heads", op.out.columns))
     if b.decoding:
         _bind_decode(b, op, results)
     else:
         _bind_prompt(b, op, results)
-    bind_multiply(b, Multiply(results, op.gate, op.out), "attention merge")
+    if not is_direct:
+        bind_multiply(b, Multiply(results, op.gate, op.out), "attention merge")
 
 
 def _bind_prompt(b: Binder, op: Attention, results: Buffer) -> None:

@@ -50,12 +50,14 @@ class BoundStep:
     """`kernels.threads.worker.Step` explains the flags."""
 
     name: str  # under which `bench --breakdown` counts it
+    layer: int | None
     kernel: Kernel
     arguments: NDArray[Any]
     repeated: bool
     waits: bool
     outputs_only: bool
     reads_weights: bool
+    read_ahead: Kernel | None  # which fetches its weights at the barriers since the last step that read any
 
 
 class Binder:
@@ -135,15 +137,18 @@ class Binder:
         arguments: Arguments,
         repeated: bool = False,
         reads_weights: bool = False,
+        read_ahead: Callable[[Worker, Arguments], None] | None = None,
     ) -> None:
         step = BoundStep(
             name=name,
+            layer=self._operation.layer,
             kernel=Kernel(function),
             arguments=arguments.packed(),
             repeated=repeated,
             waits=not repeated,
             outputs_only=self._outputs_only,
             reads_weights=reads_weights,
+            read_ahead=Kernel(read_ahead) if read_ahead and self.decoding else None,
         )
         self.steps.append(step)
         if repeated:

@@ -55,6 +55,9 @@ class Buffers:
     def is_shared(self, buffer: Buffer) -> bool:
         return buffer in self._views and self._views[buffer].memory != PRIVATE
 
+    def is_private(self, buffer: Buffer) -> bool:
+        return buffer in self._views and self._views[buffer].memory == PRIVATE
+
     def scratch(self, name: str, size_bytes: int) -> Scratch:
         """Steps that ask for the same name and size get the same memory."""
         if (name, size_bytes) not in self._scratch:

@@ -1,22 +1,65 @@
 """Binds matrix products, and the routing that divides them among the experts that no GPU has cached."""
 
+from dataclasses import replace
+
 from rigtune.engine.base.units import ceil_div
 from rigtune.engine.expert_cache.kernels import log
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address, table_of
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps import matmul, routing
 from rigtune.engine.kernels.weights.tile_product import pair_product, tile_product
-from rigtune.engine.model.layouts import tile_bytes
-from rigtune.engine.plan.operands import Linear, Routing
+from rigtune.engine.model.layouts import tile_bytes, tile_count
+from rigtune.engine.plan.operands import Buffer, Linear, Routing
 from rigtune.engine.plan.operations import Combine, GatedProject, Operation, Project, Route
 from rigtune.engine.plan.tensor import Tensor
 from rigtune.engine.runtime.cpu.binding.binder import Binder
 from rigtune.engine.runtime.cpu.binding.buffers import padded, reads_codes
 from rigtune.engine.runtime.cpu.reading import Reading
 
+_LEAST_BAND_COLUMNS = 256
+_MOST_ROUTER_TASKS = 64  # enough readers to keep any memory busy. More would only lengthen the sum
+
 
 def bind_project(b: Binder, op: Project) -> None:
-    parts = [matmul.Part(matrix=_matrix(b, linear), out=b.write(out)) for linear, out in op.parts]
+    if op.is_router:
+        _bind_router(b, op)
+    else:
+        _add_product(b, op, [matmul.Part(matrix=_matrix(b, linear), out=b.write(out)) for linear, out in op.parts])
+
+
+def _bind_router(b: Binder, op: Project) -> None:
+    """Its few tiles would keep few workers busy, so each is cut into bands of columns, which go as a stack's heads."""
+    count = _band_count([linear.weight for linear in op.linears])
+    products = {out: b.temporary(Buffer(f"bands of {out.name}", count * padded(out.columns))) for out in op.writes}
+    parts = [matmul.Part(matrix=_bands(b, lin.weight, count), out=b.write(products[out])) for lin, out in op.parts]
+    _add_product(b, replace(op, heads=count), parts)
+    for linear, out in op.parts:
+        arguments = routing.AddBandsArguments(
+            bands=b.read(products[out]),
+            out=b.write(out, b.decoding),
+            bias=b.vector(linear.bias),
+            activation=linear.activation,
+            limit=linear.limit,
+        )
+        b.add("routing", routing.add_bands, arguments, repeated=b.decoding)
+
+
+def _band_count(matrices: list[Tensor]) -> int:
+    """It decides the order of a sum, and so may depend on nothing but the model."""
+    if any(map(reads_codes, matrices)):
+        return 1
+    columns = matrices[0].columns
+    most = min(columns // _LEAST_BAND_COLUMNS, _MOST_ROUTER_TASKS // sum(map(tile_count, matrices)))
+    return max((count for count in range(1, most + 1) if columns % count == 0), default=1)
+
+
+def _bands(b: Binder, weight: Tensor, count: int) -> matmul.Matrix:
+    whole = _matrix(b, Linear(weight))
+    band_bytes = whole.tile_bytes // count
+    return replace(whole, columns=whole.columns // count, tile_bytes=band_bytes, expert_stride_bytes=band_bytes)
+
+
+def _add_product(b: Binder, op: Project, parts: list[matmul.Part]) -> None:
     arguments = matmul.ProjectArguments(
         source=b.read(op.source),
         parts=b.keep(table_of(parts)),
@@ -27,7 +70,7 @@ def bind_project(b: Binder, op: Project) -> None:
         accumulate=op.accumulate,
         scratch=b.scratch("products", matmul.SCRATCH_BYTES),
     )
-    b.add(op.name, matmul.project, arguments, reads_weights=True)
+    b.add(op.name, matmul.project, arguments, reads_weights=True, read_ahead=matmul.read_ahead_of_project)
 
 
 def bind_gated_project(b: Binder, op: GatedProject) -> None:
@@ -41,7 +84,8 @@ def bind_gated_project(b: Binder, op: GatedProject) -> None:
         runs=_runs(b, op.routing),
         scratch=b.scratch("products", matmul.SCRATCH_BYTES),
     )
-    b.add(op.name, matmul.gated_project, arguments, reads_weights=True)
+    read_ahead = None if op.routing else matmul.read_ahead_of_gated_project
+    b.add(op.name, matmul.gated_project, arguments, reads_weights=True, read_ahead=read_ahead)
 
 
 def bind_route(b: Binder, op: Route) -> None:
@@ -114,6 +158,8 @@ def _matrix(b: Binder, linear: Linear) -> matmul.Matrix:
         first_tile=held.tiles.start,
         tiles=len(held.tiles),
         tile_bytes=tile_bytes(linear.weight),
+        tile_stride_bytes=tile_bytes(linear.weight),
+        expert_stride_bytes=len(held.tiles) * tile_bytes(linear.weight),
         columns=linear.weight.columns,
         padded_rows=padded(linear.weight.rows),
         multiply=Kernel(tile_product, linear.weight.type, prefetch).address,
