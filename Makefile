@@ -16,7 +16,7 @@ CLIENTS ?= ../rigtune-clients
 .PHONY: run example-rig wheel deb test test-system lint test-guest test-targets gpu test-real benchmark benchmark-library benchmark-models benchmark-overheads benchmark-prediction benchmark-scale benchmark-watching benchmark-window
 .PHONY: benchmark-types benchmark-loading
 .PHONY: test-arm test-clients benchmark-serving benchmark-soak
-.PHONY: benchmark-search benchmark-grid
+.PHONY: benchmark-cores benchmark-search benchmark-grid
 
 run: .venv/installed
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then $(BIN)/rigtune; else \
@@ -75,6 +75,9 @@ test-clients: .venv/installed-dev
 
 benchmark: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.against_peers --llama-cpp="$(LLAMA_CPP)" --ik="$(IK)" --models="$(MODELS)" $(ARGS)
+
+benchmark-cores: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.cores $(ARGS)
 
 benchmark-library: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.library
