@@ -37,7 +37,7 @@ def test_a_remote_machine_is_tuned_through_a_dropped_connection(sshd, qtbot, tmp
         assert window.context.state.model.value.description.architecture == "qwen3moe"
         window.page("tune").setup.form.texts["pin"].setText("huge_pages")
         tune = start_tuning(window, prompt_tokens="2048")
-        qtbot.waitUntil(lambda: len(tune.latest.trials) > 1, timeout=PATIENCE_MS)
+        qtbot.waitUntil(lambda: sum(not trial.error for trial in tune.latest.trials) > 1, timeout=PATIENCE_MS)
         for client in psutil.Process().children():
             if client.name() == "ssh":
                 client.kill()
