@@ -1,6 +1,8 @@
 """Runs the kernels' tests in an Arm build of Python and numba, on processors that QEMU emulates."""
 
+import os
 import subprocess
+import sys
 
 import pytest
 
@@ -26,7 +28,8 @@ WHOLE_MODELS = [
 def python(instruction_set, pytestconfig):
     def run(*arguments):
         command = ["tests/arm-python", CPUS[instruction_set], *arguments]
-        done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+        environment = os.environ | {"PYTHON": sys.executable}  # whose pip fetches the wheels
+        done = subprocess.run(command, cwd=pytestconfig.rootpath, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
         return done.stdout
 
