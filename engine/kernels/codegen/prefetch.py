@@ -1,14 +1,15 @@
-"""Asks for weights before they are needed. How far ahead, and into which cache, depends on the processor."""
+"""Asks for memory before it is needed. For weights, how far ahead and into which cache depends on the processor."""
 
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from rigtune.engine.kernels.codegen.records import LINE_BYTES
-from rigtune.engine.kernels.codegen.staging import I32, Pointer, call, constant
+from rigtune.engine.kernels.codegen.staging import I32, I64, Int, Pointer, Variable, call, constant, loop, staged
 
 # The hints of llvm.prefetch.
 _FOR_READING = 0
+_FOR_WRITING = 1
 _INTO_L1 = 3
 _INTO_L2 = 2
 _DATA_CACHE = 1
@@ -31,9 +32,43 @@ class Prefetch(NamedTuple):
         for cache, ahead_bytes in ((_INTO_L2, self.l2_ahead_bytes), (_INTO_L1, self.l1_ahead_bytes)):
             if not ahead_bytes:
                 continue
-            hints = [constant(start, I32, hint) for hint in (_FOR_READING, cache, _DATA_CACHE)]
             for line in lines:
-                call("llvm.prefetch.p0", ir.VoidType(), start + (ahead_bytes + line), *hints)
+                _fetch_line(start + (ahead_bytes + line), _FOR_READING, cache)
+
+
+class Trickle:
+    """Brings a range into L2 a few lines at a time, in the midst of arithmetic that needs no memory."""
+
+    def __init__(self, start: Pointer, size_bytes: int) -> None:
+        self._start = start
+        self._size_bytes = size_bytes
+        self._done_bytes = Variable(constant(start, I64, 0))
+
+    def fetch(self, size_bytes: int) -> None:
+        """The size is rounded up to whole lines. At the range's end, the same ones are asked for again."""
+        lines = range(0, size_bytes, LINE_BYTES)
+        done_bytes = self._done_bytes.value
+        for line in lines:
+            _fetch_line(self._start + done_bytes + line, _FOR_READING, _INTO_L2)
+        self._done_bytes.value = (done_bytes + len(lines) * LINE_BYTES).where(done_bytes < self._size_bytes, done_bytes)
+
+
+@staged
+def will_read(start: Pointer, size_bytes: Int) -> None:
+    with loop(size_bytes, LINE_BYTES) as offset:
+        _fetch_line(start + offset, _FOR_READING, _INTO_L1)
+
+
+@staged
+def will_write(start: Pointer, size_bytes: Int) -> None:
+    with loop(size_bytes, LINE_BYTES) as offset:
+        _fetch_line(start + offset, _FOR_WRITING, _INTO_L1)
+
+
+def _fetch_line(line: Pointer, purpose: int, cache: int) -> None:
+    """Any address will do, for this never faults."""
+    hints = [constant(line, I32, hint) for hint in (purpose, cache, _DATA_CACHE)]
+    call("llvm.prefetch.p0", ir.VoidType(), line, *hints)
 
 
 # The wrong one costs up to a fifth of decode. Skylake and Zen 3 to 5 get the fastest of those tried on them.

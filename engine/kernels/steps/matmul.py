@@ -7,6 +7,7 @@ With two streams, it is a tile from each half of the matrix.
 from rigtune.engine.kernels import vectors
 from rigtune.engine.kernels.activations import activate
 from rigtune.engine.kernels.codegen.addresses import call_at, ints_at, viewer
+from rigtune.engine.kernels.codegen.prefetch import will_write
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address, Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.steps.buffers import BufferView, float_address, row_address, write_row
@@ -17,6 +18,7 @@ from rigtune.engine.kernels.threads.worker import Worker
 from rigtune.engine.model.layouts import CODES_BYTES, SUB_BLOCK_COLUMNS, TILE_ROWS
 
 _PRODUCT_BYTES = FLOAT_BYTES * TILE_ROWS  # of one tile times one row
+_MANY_ROWS = 16  # with fewer, the next tile is often another worker's, and its lines are best left alone
 
 # The parts of a step's scratch, in bytes from its start.
 _OUT_ROWS = 0  # int64[MAX_RUN_ROWS]: the run's rows of the output
@@ -183,6 +185,8 @@ def _write_results(
             vectors.add_scaled(float_address(worker, part.out, out_row, column), product, 1.0, TILE_ROWS)
         else:
             write_row(worker, part.out, out_row, column, product, TILE_ROWS)
+        if count >= _MANY_ROWS:  # the next tile's results go beside these, in rows too far apart for the CPU to foresee
+            will_write(float_address(worker, part.out, out_row, column + TILE_ROWS), _PRODUCT_BYTES)
 
 
 def project(worker: Worker, args: ProjectArguments) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 
 from rigtune.engine.kernels.codegen import simd
 from rigtune.engine.kernels.codegen.instruction_set import DotProducts
-from rigtune.engine.kernels.codegen.prefetch import Prefetch
+from rigtune.engine.kernels.codegen.prefetch import Prefetch, Trickle
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address
 from rigtune.engine.kernels.codegen.simd import LANES
 from rigtune.engine.kernels.codegen.staging import F32, I32, I64, Int, Pointer, Value, Variable, constant, loop, staged
@@ -31,6 +31,7 @@ from rigtune.engine.model.layouts import (
 )
 
 _PASSES_WORTH_A_PANEL = 2
+_PASSES_TO_FETCH_A_PANEL = 4
 
 
 def tile_product(type_index: int, l1_ahead_bytes: int, l2_ahead_bytes: int, paced: int) -> Callable[..., None]:
@@ -185,20 +186,18 @@ def _multiply_by_panels(
     name: str, layout: CodeLayout, tile: Pointer, columns: Value, rows: _Rows, count: Value
 ) -> None:
     panel = Panel(layout, count)
-    # The next panel's weights arrive while the tokens pass over this one.
-    prefetch = Prefetch(l1_ahead_bytes=0, l2_ahead_bytes=layout.tile_bytes(PANEL_SUB_BLOCKS * SUB_BLOCK_COLUMNS))
+    packed_bytes = layout.tile_bytes(PANEL_SUB_BLOCKS * SUB_BLOCK_COLUMNS) // PANEL_SUB_BLOCKS  # of a sub-block
     sub_blocks = (columns // SUB_BLOCK_COLUMNS).where(count.like(0) < count, 0)
     with loop(sub_blocks, PANEL_SUB_BLOCKS) as first:
         left = sub_blocks - first
         held = left.where(left < PANEL_SUB_BLOCKS, PANEL_SUB_BLOCKS)
         with loop(held) as index:
-            packed = PackedSubBlock.of(name, layout, tile, first + index)
-            prefetch.ahead_of(
-                packed.start + -layout.block_header_bytes, layout.block_header_bytes + layout.sub_block_bytes
-            )
-            panel.fill(index, packed)
+            panel.fill(index, PackedSubBlock.of(name, layout, tile, first + index))
+        # The next panel's weights arrive while the tokens pass over this one.
+        next_panel = Trickle(tile + (first + held) * packed_bytes, PANEL_SUB_BLOCKS * packed_bytes)
         registers = TARGET.operand_count(layout.code_bits)
         with _passes(rows, count.like(0), count, TARGET.tokens, registers, first < 1) as work, loop(held) as index:
+            next_panel.fetch(packed_bytes // _PASSES_TO_FETCH_A_PANEL)
             _add_sub_block(layout, panel.sub_block(index), first + index, work, start_sums=TARGET.panel_products)
 
 

@@ -14,6 +14,7 @@ from numba import float32
 
 from rigtune.engine.kernels import vectors
 from rigtune.engine.kernels.codegen.addresses import bytes_at, call_at, floats_at, ints_at
+from rigtune.engine.kernels.codegen.prefetch import will_read
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Address, Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.steps.attention.heads import Head, copy_padded, normalise_and_rotate
@@ -25,6 +26,7 @@ from rigtune.engine.model.layouts import TILE_ROWS
 
 SCORE_ROW_BYTES = FLOAT_BYTES * CHUNK_POSITIONS
 NO_SCORE = -1e30
+_TOKENS_AHEAD = 4
 # After a partial result's values.
 MAX = 0
 SUM = 1
@@ -102,11 +104,19 @@ def _chunk_address(args: AttentionArguments, segment: SegmentView, chunk: int, k
 
 
 @compiled
+def _fetch_a_later_token(worker: Worker, buffer: BufferView, token: int, column: int, columns: int) -> None:
+    """One head is a short piece of each token's row, which the CPU does not take for a stream."""
+    if token + _TOKENS_AHEAD < worker.end_token:
+        will_read(float_address(worker, buffer, token + _TOKENS_AHEAD, column), FLOAT_BYTES * columns)
+
+
+@compiled
 def _gather_head(
     worker: Worker, args: AttentionArguments, first: BufferView, rest: BufferView, token: int, head: int, out: Address
 ) -> None:
     columns = args.head.columns - args.rest_columns
     start = head * columns % first.columns  # a shared head is everyone's
+    _fetch_a_later_token(worker, first, token, start, columns)
     copy_padded(out, float_address(worker, first, token, start), columns, columns)
     rest_row = float_address(worker, rest, token, head * args.rest_columns)
     copy_padded(out + FLOAT_BYTES * columns, rest_row, args.rest_columns, args.head.padded_columns - columns)
@@ -125,6 +135,7 @@ def store_position(worker: Worker, args: AttentionArguments, segment: SegmentVie
 
     columns = args.value_columns
     padded_columns = args.padded_value_columns
+    _fetch_a_later_token(worker, args.value, token, kv_head * columns, columns)
     copy_padded(row, float_address(worker, args.value, token, kv_head * columns), columns, padded_columns)
     if args.value_norm:
         vectors.scale(row, row, inverse_rms(row, columns, padded_columns, args.head.epsilon), padded_columns)
