@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 from rigtune import RigtuneError, Settings
-from rigtune.engine.base.events import Notice, Progress, ignore
+from rigtune.engine.base.events import Notice, ignore
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.machine.topology import read_topology
 from rigtune.engine.measuring.evidence import gather_evidence
@@ -31,6 +31,8 @@ from rigtune.engine.tuning.llama.command import LlamaCommand
 from rigtune.engine.tuning.llama.running.backend import LlamaBackend
 from rigtune.engine.tuning.llama.settings import LlamaSettings
 from rigtune.engine.tuning.request import TuningRequest
+from rigtune.engine.tuning.results import TrialStarted
+from rigtune.engine.tuning.stages import TrialStage
 from rigtune.engine.tuning.tuner import tune
 
 CASES = {
@@ -152,7 +154,8 @@ def place_llama_server(program, path):
 
 
 def stop_after_placement(event):
-    if isinstance(event, Progress) and event.stage == "Tuning: threads":
+    opening = (TrialStage.BASELINE, TrialStage.START, TrialStage.PLACEMENT)
+    if isinstance(event, TrialStarted) and event.stage not in opening:
         raise KeyboardInterrupt
 
 
