@@ -11,6 +11,7 @@ import msgspec
 
 from rigtune.engine.base.events import Report, Sample
 from rigtune.engine.base.phase import Phase
+from rigtune.engine.base.watching import watching
 from rigtune.engine.expert_cache.rates import RateMeter
 from rigtune.engine.measuring.evidence import ByNode, bytes_read, locate
 from rigtune.engine.measuring.gpu_work import GpuMeter
@@ -47,7 +48,7 @@ def reporting_rates(runner: Runner, report: Report, interval_seconds: float = 1.
     for home in located or ():
         weight_bytes.update({node: round(size_bytes) for node, size_bytes in home.items()})
 
-    def watch() -> None:
+    def watch(stopped: threading.Event) -> None:
         before = _Totals.of(runner, located)
         meter = RateMeter(runner.expert_cache)
         gpu_meter = GpuMeter(runner.gpus)
@@ -67,11 +68,5 @@ def reporting_rates(runner: Runner, report: Report, interval_seconds: float = 1.
                 post(Post(**msgspec.structs.asdict(sample), busy_cpus=busy_cpus, weight_bytes=dict(weight_bytes)))
                 before = now
 
-    stopped = threading.Event()
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
+    with watching(watch):
         yield
-    finally:
-        stopped.set()
-        watcher.join()

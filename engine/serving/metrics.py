@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rigtune.engine.base.events import Report, Requests
+from rigtune.engine.base.watching import watching
 from rigtune.engine.runtime.runner import Runner
 from rigtune.engine.serving.queueing.request_queue import RequestQueue
 
@@ -43,7 +44,7 @@ def exposition(queue: RequestQueue, runner: Runner) -> str:
 def reporting_requests(queue: RequestQueue, report: Report, interval_seconds: float = 1.0) -> Iterator[None]:
     """From a thread of its own, since whoever reads the reports may be slow."""
 
-    def watch() -> None:
+    def watch(stopped: threading.Event) -> None:
         shown = Requests([], [], [])
         while not stopped.wait(interval_seconds):
             listing = queue.listing()
@@ -51,11 +52,5 @@ def reporting_requests(queue: RequestQueue, report: Report, interval_seconds: fl
                 report(listing)
                 shown = listing
 
-    stopped = threading.Event()
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
+    with watching(watch):
         yield
-    finally:
-        stopped.set()
-        watcher.join()
