@@ -181,7 +181,7 @@ def main(layout, small_path, large_path):
         request = TuningRequest(
             embedded=Settings(), workload=Workload(4, 2), budget_seconds=10**4, out=str(out / "tuned.toml")
         )
-        ordering.completed = lambda rates, *_: rates  # measuring them for a prediction takes over ten minutes here
+        ordering.completed = lambda rates, *_: rates  # measuring them would compile more kernels, in emulation
         tune(small, request, stop_after_placement)
         found["cpuset"] = run_in_cgroup(small, cpuset_cpus="4-7", cpuset_mems="1", cpu_max="150000 100000")
         found["memory limit"] = run_in_cgroup(open_model(Path(large_path)), memory_max="600M")
