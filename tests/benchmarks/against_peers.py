@@ -43,7 +43,8 @@ class Ik:
     flag_sets = ["-rtr 0", "-rtr 1", "-rtr 0 -thp 1 -mqkv 1 -muge 1", "-rtr 1 -thp 1 -mqkv 1 -muge 1", "-rtr 1 -fa 0"]
 
     def __init__(self, options):
-        self._program = next(options.ik.glob("**/llama-bench"), None) or sys.exit(f"{options.ik} has no llama-bench.")
+        programs = filter(Path.is_file, options.ik.glob("**/llama-bench"))  # its source's folder has that name too
+        self._program = next(programs, None) or sys.exit(f"{options.ik} has no llama-bench.")
 
     def run(self, path, depth, options, flags):
         command = [self._program, "-m", path, *flags.split()]

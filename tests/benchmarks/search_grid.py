@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import math
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -30,12 +32,17 @@ EMBEDDED = ["--try=batch_threads=1,2", "--try=batch=16,32,48", "--pin=speculate"
 LLAMA = ["--try=batch_threads=1,2", "--try=micro_batch=16,32,48", "--pin=speculate", "--pin=poll"]
 
 
-def tune(model, flags):
-    """With a history of its own, so that the search learns nothing from the grid."""
+def tune(model, flags, most_seconds=math.inf):
+    """Until its confirmation, with a history of its own, so that the search learns nothing from the grid."""
     with tempfile.TemporaryDirectory() as home:
         command = [sys.executable, "-m", "rigtune", "tune", model, "--json", "--soak", "off", *TESTS, *flags]
-        done = subprocess.run(command, env=os.environ | {"XDG_DATA_HOME": home}, stdout=subprocess.PIPE, check=True)
-    return msgspec.convert(json.loads(done.stdout.splitlines()[-1])["profile"], Profile)
+        with subprocess.Popen(command, env=os.environ | {"XDG_DATA_HOME": home}, stdout=subprocess.PIPE) as tuner:
+            for event in map(json.loads, tuner.stdout):
+                if event["event"] != "trial-start":
+                    continue
+                if event["stage"] == TrialStage.CONFIRM or event["spent_seconds"] > most_seconds:
+                    tuner.send_signal(signal.SIGINT)  # it then gives the best so far
+    return msgspec.convert(event["profile"], Profile)
 
 
 def compare(model, grid, searched):
@@ -70,10 +77,10 @@ def main():
     )
     print(f"  its best: {describe_changes(baseline, grid.measurements.best.settings)}", flush=True)
 
-    searched = tune(arguments.model, [*flags, *POOR_START, "--budget", f"{seconds / 5:.0f}s"])
+    searched = tune(arguments.model, [*flags, *POOR_START, "--budget", "1h"], seconds / 5)
     outcome = searched.measurements
-    print(f"Search: {len(outcome.trials)} trials in {outcome.trials[-1].ended_seconds:.0f} s, with its confirmation")
-    print(f"  its best, {outcome.verdict}: {describe_changes(baseline, outcome.best.settings)}", flush=True)
+    print(f"Search: {len(outcome.trials)} trials in {outcome.trials[-1].ended_seconds:.0f} s, before its confirmation")
+    print(f"  its best: {describe_changes(baseline, outcome.best.settings)}", flush=True)
     if outcome.best.settings != grid.measurements.best.settings:
         gain, (low, high) = compare(arguments.model, grid, searched)
         print(f"Against the grid's best: {gain:+.1%} (95% interval {low:+.1%} to {high:+.1%}, {PAIRS} pairs)")
