@@ -6,10 +6,13 @@ import json
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
+from benchmarks.bandwidth_share import share_of_reads
+from rigtune.engine.kernels.codegen import target
 from support.commands import result_of
 
 CASES = ["granite-Q4_K_M", "granite-Q4_0", "granite-Q8_0", "smollm2-Q8_0", "granite-Q4_K_M@4096"]
@@ -43,19 +46,32 @@ class Ik:
     flag_sets = ["-rtr 0", "-rtr 1", "-rtr 0 -thp 1 -mqkv 1 -muge 1", "-rtr 1 -thp 1 -mqkv 1 -muge 1", "-rtr 1 -fa 0"]
 
     def __init__(self, options):
-        programs = filter(Path.is_file, options.ik.glob("**/llama-bench"))  # its source's folder has that name too
+        programs = filter(
+            Path.is_file, options.ik.resolve().glob("**/llama-bench")
+        )  # its source's folder has that name too
         self._program = next(programs, None) or sys.exit(f"{options.ik} has no llama-bench.")
+        if "+avx512bf16" in target.FEATURES:  # its attention is then fastest with a cache of only 8 significant bits
+            self.flag_sets = [*self.flag_sets, "-rtr 1 -ctk bf16 -ctv bf16"]
 
     def run(self, path, depth, options, flags):
-        command = [self._program, "-m", path, *flags.split()]
-        if not depth:
-            return speeds_of(timed_tests([*command, *workload(options)]))
-        # It has no depth. It can time the decoding after a prompt, and two prompts differ by the one that is wanted.
-        lengths = f"{depth},{depth + options.prompt_tokens}"
-        tests = ["-p", lengths, "-n", 0, "-gp", f"{depth},{DECODE_TOKENS}", "-r", 1, "-t", options.threads]
-        shorter, longer, decoding = timed_tests([*command, *tests])
-        seconds = (longer["avg_ns"] - shorter["avg_ns"]) / 1e9
-        return {"prompt": options.prompt_tokens / seconds, "decode": decoding["avg_ts"]}
+        if depth:
+            return self._run_at_depth(path, depth, options, flags)
+        return speeds_of(timed_tests([self._program, "-m", path, *flags.split(), *workload(options)]))
+
+    def _run_at_depth(self, path, depth, options, flags):
+        """Its llama-bench has no depth. This program times both phases after every so many prompts."""
+        program = self._program.with_name("llama-sweep-bench")
+        if not program.is_file() or depth % options.prompt_tokens:
+            sys.exit(f"A depth needs {program}, and must be a multiple of the prompt's length.")
+        switches = flags.replace("-rtr 0", "").replace(" 1", "").split()
+        sizes = ["-c", depth + options.prompt_tokens, "-ub", options.prompt_tokens, "-n", DECODE_TOKENS]
+        stride = ["--sweep-stride", depth // options.prompt_tokens]
+        command = [program, "-m", path, "-t", options.threads, *switches, *sizes, *stride, "--output-format", "jsonl"]
+        with tempfile.TemporaryDirectory() as folder:  # for the log that it leaves
+            done = subprocess.run([*map(str, command)], check=True, capture_output=True, cwd=folder)
+        tests = [json.loads(line) for line in done.stderr.splitlines() if line.startswith(b'{"n_kv_max"')]
+        [test] = [test for test in tests if test["n_kv"] == depth]
+        return {"prompt": test["speed_pp"], "decode": test["speed_tg"]}
 
 
 def check_is_native(library):
@@ -74,16 +90,27 @@ def run_rigtune(path, depth, options):
     return {phase: result[f"{phase}_tps"] for phase in PHASES}
 
 
-def run_bandwidth(options):
-    return {"read": result_of("bandwidth", "--threads", options.threads)["total_bytes_per_second"]}
+def alternate(sides, turns):
+    """Return each side's speeds, by side and phase."""
+    runs = defaultdict(list)
+    for turn in range(turns):
+        for side, run in sides[:: -1 if turn % 2 else 1]:
+            for phase, speed in run().items():
+                runs[side, phase].append(speed)
+    return runs
 
 
-def best_flag_sets(peer, path, options):
-    """Those that are fastest in either phase, in one run each at no depth."""
+def fastest(flag_sets, runs, phase):
+    return max(flag_sets, key=lambda flags: statistics.median(runs[flags, phase]))
+
+
+def best_flag_sets(peer, path, depth, options):
+    """Those that are fastest in either phase, at a depth that is soon reached."""
     if len(peer.flag_sets) <= len(PHASES):
         return peer.flag_sets
-    speeds = {flags: peer.run(path, 0, options, flags) for flags in peer.flag_sets}
-    return list(dict.fromkeys(max(speeds, key=lambda flags: speeds[flags][phase]) for phase in PHASES))
+    depth = min(depth, 2 * options.prompt_tokens)
+    runs = alternate([(flags, partial(peer.run, path, depth, options, flags)) for flags in peer.flag_sets], turns=3)
+    return list(dict.fromkeys(fastest(peer.flag_sets, runs, phase) for phase in PHASES))
 
 
 def spread(values, form):
@@ -92,31 +119,22 @@ def spread(values, form):
 
 def compare(case, peer, options):
     name, _, depth = case.partition("@")
-    path, depth = options.models / f"{name}.gguf", int(depth or 0)
-    flag_sets = best_flag_sets(peer, path, options)
+    path = options.models.resolve() / f"{name}.gguf"
+    depth = int(depth or 0)
+    flag_sets = best_flag_sets(peer, path, depth, options)
     sides = [(flags, partial(peer.run, path, depth, options, flags)) for flags in flag_sets]
     sides.insert(1, ("rigtune", partial(run_rigtune, path, depth, options)))
-    if not options.no_bandwidth:
-        sides.insert(2, ("memory", partial(run_bandwidth, options)))
-    runs = defaultdict(list)
-    for turn in range(options.runs):
-        for side, run in sides[:: -1 if turn % 2 else 1]:
-            for phase, speed in run().items():
-                runs[side, phase].append(speed)
+    runs = alternate(sides, options.runs)
 
     cells = [name + (f", depth {depth}" if depth else "")]
     for phase in PHASES:
-        flags = max(flag_sets, key=lambda flags: statistics.median(runs[flags, phase]))
+        flags = fastest(flag_sets, runs, phase)
         ours, theirs = runs["rigtune", phase], runs[flags, phase]
         cells.append(f"{statistics.median(ours):.0f} / {statistics.median(theirs):.0f} (`{flags}`)")
         cells.append(spread([a / b for a, b in zip(ours, theirs, strict=True)], ".2f"))
     if options.no_bandwidth:
         return [*cells, "not measured"]
-    sizes = result_of("inspect", path)
-    token_bytes = sizes["active_bytes_per_token"] + depth * sizes["kv_bytes_per_token"]
-    reads = runs["memory", "read"]
-    shares = [tps * token_bytes / read for tps, read in zip(runs["rigtune", "decode"], reads, strict=True)]
-    return [*cells, f"{spread(shares, '.0%')} of {statistics.median(reads) / 1e9:.1f} GB/s"]
+    return [*cells, share_of_reads(path, depth, int(options.threads))]
 
 
 def folder_or_none(text):

@@ -34,6 +34,8 @@ def cold_load_seconds(path, plan, threads):
     with path.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    # A hypervisor is slow to give back what it has taken, and that is no part of loading.
+    touch_seconds(path.stat().st_size * 5 // 2)  # room for the weights, and for the file in the page cache
     return load_seconds(plan, threads)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.against_peers import spread
+from benchmarks.bandwidth_share import share_of_reads
 from rigtune import Engine
 from rigtune.engine.base.events import ignore
 from rigtune.engine.model import synthetic
@@ -74,17 +75,13 @@ def row_of(name, path, cores, runs):
     sizes = result_of("inspect", path)
     stage_seconds(path)  # brings the file into the page cache
     ready, *rates = zip(*(load_once(path, sizes["tensor_bytes"], cores) for _ in range(runs)), strict=True)
-    shares = [
-        decode_tps(path, cores) * sizes["active_bytes_per_token"] / result_of("bandwidth")["total_bytes_per_second"]
-        for _ in range(runs)
-    ]
     cells = [
         name,
         f"{sizes['tensor_bytes'] / 1e9:.2f} GB",
         f"{statistics.median(ready):.1f} s",
         *(spread(values, ".1f") for values in rates),
         f"{peak_memory_bytes('bench', path, '-r', 1) / 1e9:.2f} GB",
-        spread(shares, ".0%"),
+        share_of_reads(path),
     ]
     return f"| {' | '.join(cells)} |"
 

@@ -3,6 +3,7 @@
 import statistics
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -118,8 +119,16 @@ def _rate_beside_others(readers: list[PinnedThread], regions: list[Region]) -> t
 
 def best_rate(readers: list[PinnedThread], regions: list[Region]) -> tuple[float, int]:
     """Return the bytes per second of the best number of streams, and that number."""
+    seconds = time_passes(readers, regions, _STREAM_COUNTS * _ROUNDS)
+    kinds = len(_STREAM_COUNTS)
+    medians = {streams: statistics.median(seconds[kind::kinds]) for kind, streams in enumerate(_STREAM_COUNTS)}
+    best_streams = min(medians, key=lambda streams: medians[streams])
+    return sum(region.size_bytes for region in regions) / medians[best_streams], best_streams
+
+
+def time_passes(readers: list[PinnedThread], regions: list[Region], passes: Sequence[int]) -> list[float]:
+    """Have each thread read its region, in so many streams for each pass. Returns the seconds that each pass took."""
     together = threading.Barrier(len(readers))
-    passes = _STREAM_COUNTS * _ROUNDS
     spans: list[list[tuple[float, float]]] = [[] for _ in passes]  # of each pass: every thread's start and end
 
     def read(region: Region) -> None:
@@ -132,11 +141,7 @@ def best_rate(readers: list[PinnedThread], regions: list[Region]) -> tuple[float
 
     work = [(thread.cpu, partial(read, region)) for thread, region in zip(readers, regions, strict=True)]
     run_pinned(work, cancel=together.abort)
-    seconds = [max(end for _, end in times) - min(start for start, _ in times) for times in spans]
-    kinds = len(_STREAM_COUNTS)
-    medians = {streams: statistics.median(seconds[kind::kinds]) for kind, streams in enumerate(_STREAM_COUNTS)}
-    best_streams = min(medians, key=lambda streams: medians[streams])
-    return sum(region.size_bytes for region in regions) / medians[best_streams], best_streams
+    return [max(end for _, end in times) - min(start for start, _ in times) for times in spans]
 
 
 def _latency_ns(cpu: int, region: Region) -> float:
