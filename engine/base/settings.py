@@ -22,7 +22,7 @@ from rigtune.engine.base.gpu_names import parse_gpu_names
 CORE_SETS = ("physical", "smt", "performance")
 PLACEMENTS = ("first-touch", "interleave", "mirror", "row-split")
 MIRROR_SCOPES = ("node", "socket")
-KV_TYPES = ("f16", "q8_0")
+KV_TYPES = ("auto", "f16", "q8_0")
 SPECULATIONS = ("off", "lookup", "mtp", "draft")
 MAX_THREADS = 1024
 MAX_BATCH = 8192
@@ -143,9 +143,9 @@ class Settings(Declared):
         count(MAX_PARALLEL * MAX_CONTEXT),
     )
     kv_type: str = setting(
-        "f16",
+        "auto",
         "KV type",
-        "q8_0 halves the KV cache, and changes answers slightly.",
+        "auto is 16-bit integers on the CPU and f16 on a GPU. q8_0 halves the KV cache, and changes answers slightly.",
         "|".join(KV_TYPES),
         choice(KV_TYPES),
     )
@@ -201,6 +201,10 @@ class Settings(Declared):
     @property
     def asks_for_a_gpu(self) -> bool:
         return self.gpus != "none" and (self.gpu_layers != "0" or self.expert_cache != "off")
+
+    @property
+    def gpu_kv_type(self) -> str:
+        return "f16" if self.kv_type == "auto" else self.kv_type
 
     @property
     def sequence_count(self) -> int:

@@ -27,7 +27,7 @@ from rigtune.engine.model.layouts import CODES_BYTES, CODES_HALF_SUMS, CODES_SCA
 WIDTH = 16  # on every instruction set, so that sums are taken in one order
 
 
-def _floats(row: Pointer, index: Value) -> Value:
+def load(row: Pointer, index: Value) -> Value:
     return (row + index * FLOAT_BYTES).load(F32, WIDTH)
 
 
@@ -40,49 +40,54 @@ def fill(out: Pointer, number: Float, count: Int) -> None:
 @staged
 def copy(out: Pointer, row: Pointer, count: Int) -> None:
     with loop(count, WIDTH) as index:
-        (out + index * FLOAT_BYTES).store(_floats(row, index))
+        (out + index * FLOAT_BYTES).store(load(row, index))
 
 
 @staged
 def scale(out: Pointer, row: Pointer, factor: Float, count: Int) -> None:
     with loop(count, WIDTH) as index:
-        (out + index * FLOAT_BYTES).store(_floats(row, index) * factor)
+        (out + index * FLOAT_BYTES).store(load(row, index) * factor)
 
 
 @staged
 def add_scaled(out: Pointer, row: Pointer, factor: Float, count: Int) -> None:
     with loop(count, WIDTH) as index:
-        (out + index * FLOAT_BYTES).store(simd.fma(_floats(row, index), factor, _floats(out, index)))
+        (out + index * FLOAT_BYTES).store(simd.fma(load(row, index), factor, load(out, index)))
+
+
+@staged
+def blend(out: Pointer, out_factor: Float, row: Pointer, factor: Float, count: Int) -> None:
+    """out = out * out_factor + row * factor"""
+    with loop(count, WIDTH) as index:
+        (out + index * FLOAT_BYTES).store(simd.fma(load(row, index), factor, load(out, index) * out_factor))
 
 
 @staged
 def scale_by_weights(out: Pointer, row: Pointer, factor: Float, weights: Pointer, count: Int) -> None:
     with loop(count, WIDTH) as index:
-        (out + index * FLOAT_BYTES).store(_floats(row, index) * factor * _floats(weights, index))
+        (out + index * FLOAT_BYTES).store(load(row, index) * factor * load(weights, index))
 
 
 @staged
 def add_products(out: Pointer, row: Pointer, factor: Float, weights: Pointer, count: Int) -> None:
     """out += row * factor * weights"""
     with loop(count, WIDTH) as index:
-        (out + index * FLOAT_BYTES).store(
-            simd.fma(_floats(row, index) * factor, _floats(weights, index), _floats(out, index))
-        )
+        (out + index * FLOAT_BYTES).store(simd.fma(load(row, index) * factor, load(weights, index), load(out, index)))
 
 
 @staged
 def add_positive(out: Pointer, row: Pointer, count: Int) -> None:
     """out += max(row, 0)"""
     with loop(count, WIDTH) as index:
-        values = _floats(row, index)
-        (out + index * FLOAT_BYTES).store(_floats(out, index) + simd.larger(values, values.like(0.0)))
+        values = load(row, index)
+        (out + index * FLOAT_BYTES).store(load(out, index) + simd.larger(values, values.like(0.0)))
 
 
 @staged
 def dot(left: Pointer, right: Pointer, count: Int) -> Float:
     total = Variable(constant(left, F32, 0.0, WIDTH))
     with loop(count, WIDTH) as index:
-        total.value = simd.fma(_floats(left, index), _floats(right, index), total.value)
+        total.value = simd.fma(load(left, index), load(right, index), total.value)
     return total.value.fold(operator.add)
 
 
@@ -93,7 +98,7 @@ def show_only(row: Pointer, first: Int, end: Int, count: Int) -> None:
     with loop(count, WIDTH) as index:
         before_first = lanes < (first - index).convert("trunc", I32)
         before_end = lanes < (end - index).convert("trunc", I32)
-        scores = _floats(row, index).where(before_end, float("-inf"))
+        scores = load(row, index).where(before_end, float("-inf"))
         (row + index * FLOAT_BYTES).store(scores.like(float("-inf")).where(before_first, scores))
 
 
@@ -101,7 +106,7 @@ def show_only(row: Pointer, first: Int, end: Int, count: Int) -> None:
 def largest(row: Pointer, floor: Float, count: Int) -> Float:
     peak = Variable(floor.spread(WIDTH))
     with loop(count, WIDTH) as index:
-        peak.value = simd.larger(peak.value, _floats(row, index))
+        peak.value = simd.larger(peak.value, load(row, index))
     return peak.value.fold(simd.larger)
 
 
@@ -110,7 +115,7 @@ def exponentiate(row: Pointer, peak: Float, count: Int) -> Float:
     """row = exp(row - peak). Returns its sum."""
     total = Variable(constant(row, F32, 0.0, WIDTH))
     with loop(count, WIDTH) as index:
-        values = simd.exp(_floats(row, index) - peak)
+        values = simd.exp(load(row, index) - peak)
         (row + index * FLOAT_BYTES).store(values)
         total.value += values
     return total.value.fold(operator.add)
@@ -125,7 +130,7 @@ def exp(power: Float) -> Float:
 def store_halves(out: Pointer, row: Pointer, count: Int) -> None:
     """`out` is float16[count]."""
     with loop(count, WIDTH) as index:
-        (out + index * HALF_BYTES).store(simd.to_halves(_floats(row, index)))
+        (out + index * HALF_BYTES).store(simd.to_halves(load(row, index)))
 
 
 @staged
@@ -133,7 +138,7 @@ def quantise(out: Pointer, row: Pointer, count: Int) -> None:
     """Write 8-bit codes, in groups of 32 as the CODES_ offsets of `model.layouts` describe."""
     with loop(count, 2 * WIDTH) as index:
         group = out + index // (2 * WIDTH) * CODES_BYTES
-        halves = [_floats(row, index), _floats(row, index + WIDTH)]
+        halves = [load(row, index), load(row, index + WIDTH)]
         peak = simd.larger(*map(simd.magnitude, halves)).fold(simd.larger)
         peak = simd.larger(peak, peak.like(1e-30))
         step = peak * (1 / MAX_ACTIVATION_CODE)

@@ -18,9 +18,13 @@ class KvFormat:
 
     In Q8_0, every 32 columns of a key or a value share a scale, so that no position's codes depend on another's. The 32
     scales at the head of a value tile's block are therefore those of its columns, and not of its rows.
+
+    I16 has F16's tiles, with a 32-bit word for every two columns. Each key and each value has a step, a float32 by
+    which its codes are multiplied. A key tile begins with its 32 steps, and the values with all of theirs.
     """
 
-    weight_type: str
+    weight_type: str  # whose tiles are as large
+    has_steps: bool = False
 
     @property
     def is_quantised(self) -> bool:
@@ -28,13 +32,19 @@ class KvFormat:
 
     def key_columns(self, attention: Attention) -> int:
         """Of its tiles. Those past the head's own hold zeros."""
-        return round_up(attention.key_columns, SUB_BLOCK_COLUMNS) if self.is_quantised else attention.key_columns
+        if self.is_quantised:
+            return round_up(attention.key_columns, SUB_BLOCK_COLUMNS)
+        return round_up(attention.key_columns, 2) if self.has_steps else attention.key_columns
+
+    def steps_bytes(self, positions: int) -> int:
+        return 4 * positions if self.has_steps else 0
 
     def key_tile_bytes(self, attention: Attention) -> int:
-        return LAYOUTS[self.weight_type].tile_bytes(self.key_columns(attention))
+        return self.steps_bytes(TILE_ROWS) + LAYOUTS[self.weight_type].tile_bytes(self.key_columns(attention))
 
     def values_offset_bytes(self, attention: Attention) -> int:
-        return CHUNK_POSITIONS // TILE_ROWS * self.key_tile_bytes(attention)
+        """To their first tile."""
+        return CHUNK_POSITIONS // TILE_ROWS * self.key_tile_bytes(attention) + self.steps_bytes(CHUNK_POSITIONS)
 
     @property
     def value_tile_bytes(self) -> int:
@@ -56,7 +66,9 @@ class KvFormat:
 
 F16 = KvFormat("F16")
 Q8_0 = KvFormat("Q8_0")
-KV_FORMATS = {"f16": F16, "q8_0": Q8_0}  # by the setting
+I16 = KvFormat("F16", has_steps=True)  # processors multiply 16-bit integers twice as fast as floats
+KV_FORMATS = {"auto": I16, "f16": F16, "q8_0": Q8_0}  # by the setting
+GPU_KV_TYPES = ("f16", "q8_0")
 
 
 def chunk_count(context: int) -> int:

@@ -176,7 +176,7 @@ class Runner:
 
         for gpu in self.layout.gpus:
             parts = self.layout.parts_on(gpu).values()
-            Trust(self._cards[gpu], open_probe).require(probes_for(parts, self.settings.kv_type), self._report)
+            Trust(self._cards[gpu], open_probe).require(probes_for(parts, self.settings.gpu_kv_type), self._report)
 
     def _open_draft(self) -> None:
         self.draft: Runner | None = None

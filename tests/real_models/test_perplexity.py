@@ -88,8 +88,9 @@ def test_a_small_emulated_gpu_stays_within_one_percent_of_the_cpu(models, prose)
 
 
 @pytest.mark.parametrize("name", ["granite-Q8_0", "smollm2-Q8_0"])
-def test_a_quantised_cache_is_within_one_percent(models, prose, name):
+def test_the_other_caches_are_near_f16(models, prose, name):
     model = open_model(models / f"{name}.gguf")
-    halves, codes = (perplexity(model, prose.read_text(), kv_type=kv_type) for kv_type in ("f16", "q8_0"))
-    print(f"{name}: {codes:.4f} against {halves:.4f}")
-    assert codes == pytest.approx(halves, rel=0.01)
+    found = {kv_type: perplexity(model, prose.read_text(), kv_type=kv_type) for kv_type in ("f16", "auto", "q8_0")}
+    print(f"{name}: {found}")
+    assert found["auto"] == pytest.approx(found["f16"], rel=0.005)
+    assert found["q8_0"] == pytest.approx(found["f16"], rel=0.01)

@@ -12,6 +12,7 @@ class Avx2(InstructionSet):
     lanes = 8
     accumulators = 8
     tokens = 4
+    word_sum_registers = 1
 
     # LLVM's names for pmaddubsw, pmaddwd and pshufb.
     multiply_add_bytes = "llvm.x86.avx2.pmadd.ub.sw"
@@ -28,6 +29,9 @@ class Avx2(InstructionSet):
 
     def operand_count(self, code_bits: int) -> int:
         return 2 if _goes_in_as_nibbles(code_bits) else 1
+
+    def add_word_products(self, sums: Value, left: Value, right: Value) -> Value:
+        return sums + call(self.multiply_add_words, sums.type, left.bits_as(I16), right.bits_as(I16))
 
     def look_up(self, levels: tuple[int, ...], codes: Value) -> Value:
         if not codes.lanes:

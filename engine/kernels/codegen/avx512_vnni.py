@@ -1,7 +1,7 @@
 """AVX-512 with VNNI: Cascade Lake, Zen 4 and their successors."""
 
 from rigtune.engine.kernels.codegen.avx512 import Avx512
-from rigtune.engine.kernels.codegen.avx_vnni import VnniDotProduct
+from rigtune.engine.kernels.codegen.avx_vnni import VnniDotProduct, vpdpwssd
 from rigtune.engine.kernels.codegen.instruction_set import DotProduct
 from rigtune.engine.kernels.codegen.staging import Value
 
@@ -16,3 +16,6 @@ class Avx512Vnni(Avx512):
 
     def operand_count(self, code_bits: int) -> int:
         return 1
+
+    def add_word_products(self, sums: Value, left: Value, right: Value) -> Value:
+        return vpdpwssd(sums, left, right)

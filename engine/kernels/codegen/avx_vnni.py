@@ -1,6 +1,7 @@
 """AVX2 with VNNI and no AVX-512: Intel's desktops since Alder Lake, and its Xeons of efficiency cores."""
 
 import llvmlite.binding
+from llvmlite import ir
 
 from rigtune.engine.kernels.codegen.avx2 import Avx2
 from rigtune.engine.kernels.codegen.instruction_set import DotProduct
@@ -16,6 +17,17 @@ class AvxVnni(Avx2):
 
     def operand_count(self, code_bits: int) -> int:
         return 1
+
+    def add_word_products(self, sums: Value, left: Value, right: Value) -> Value:
+        return vpdpwssd(sums, left, right, prefix="{vex}")
+
+
+def vpdpwssd(sums: Value, left: Value, right: Value, prefix: str = "") -> Value:
+    """In assembly, since LLVM splits it in two for Intel's cores to shorten a chain that many sums already hide."""
+    llvmlite.binding.initialize_native_asmparser()
+    kind = ir.FunctionType(sums.type, [sums.type] * 3)
+    operands = [sums.llvm, left.llvm, right.llvm]
+    return sums.wrap(sums.builder.asm(kind, f"{prefix} vpdpwssd $3, $2, $0", "=v,0,v,v", operands, side_effect=False))
 
 
 class VnniDotProduct(DotProduct):

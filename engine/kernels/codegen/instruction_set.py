@@ -54,6 +54,7 @@ class InstructionSet:
     accumulators: ClassVar[int] = 4  # registers that a matrix product may fill with running sums
     tokens: ClassVar[int] = 2  # the most tokens that it multiplies at once
     has_idle_pipes: ClassVar[bool] = False  # which shift and mask beside the products, at no cost
+    word_sum_registers: ClassVar[int] = 2  # that a strip's running sums of 16-bit products take
 
     def dot_product(self, zeros: Value, code_bits: int) -> DotProduct:
         """Start a sum of products with weight codes of this width."""
@@ -86,6 +87,10 @@ class InstructionSet:
     def panel_products(self, zeros: Value, code_bits: int, activations: list[Pointer], strips: int) -> DotProducts:
         """Like `products`, for operands in that form."""
         return self.products(zeros, code_bits, activations, strips)
+
+    def add_word_products(self, sums: Value, left: Value, right: Value) -> Value:
+        """Each 32-bit lane of both sides holds two signed codes. Sums of one register add a lane's two products."""
+        return sums + left.bits_as(I16).convert("sext", I32) * right.bits_as(I16).convert("sext", I32)
 
     def gather(self, table: tuple[int, ...], indices: Value) -> Value:
         """Return the 32-bit word at each index of a constant table. `indices` may be one number."""

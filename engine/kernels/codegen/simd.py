@@ -2,12 +2,15 @@
 
 import math
 
+import numpy as np
+
 from rigtune.engine.kernels.codegen.staging import F16, F32, I16, I32, Pointer, Value, call
 from rigtune.engine.kernels.codegen.target import NATIVE_HALVES, TARGET
 from rigtune.engine.model.layouts import FloatLayout
 
 LANES = TARGET.lanes
 ROUNDER = 1.5 * 2**23  # adding it leaves a float's nearest integer in the low bits
+_EXP2_SERIES = np.polynomial.Chebyshev.interpolate(np.exp2, 4, (-0.5, 0.5)).convert(kind=np.polynomial.Polynomial).coef
 
 
 def fma(left: Value, right: Value | float, addend: Value | float) -> Value:
@@ -55,6 +58,22 @@ def from_exponents(exponents: Value) -> Value:
     """Return 2 ** (byte - 128), or 0 for the two bytes that would give slow subnormal numbers."""
     wide = exponents.convert("zext", I32)
     return ((larger(wide, wide.like(1)) - 1) << 23).bits_as(F32)
+
+
+def two_to_the(whole: Value) -> Value:
+    """Exact, for whole numbers from -126 to 127."""
+    return ((whole + (ROUNDER + 127)).bits_as(I32) << 23).bits_as(F32)
+
+
+def exp2(power: Value) -> Value:
+    """Good to 4e-6, for powers from -126 to 127. Others give any bits."""
+    shifted = power + ROUNDER
+    rest = power - (shifted - ROUNDER)
+    highest, *others = reversed(_EXP2_SERIES.tolist())
+    series = rest.like(highest)
+    for coefficient in others:
+        series = fma(series, rest, coefficient)
+    return (series.bits_as(I32) + (shifted.bits_as(I32) << 23)).bits_as(F32)
 
 
 def exp(power: Value) -> Value:

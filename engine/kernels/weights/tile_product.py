@@ -3,19 +3,18 @@
 However many rows share a call, each gets the same operations in the same order, and so the same bits.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 
 from rigtune.engine.kernels.codegen import simd
 from rigtune.engine.kernels.codegen.instruction_set import DotProducts
 from rigtune.engine.kernels.codegen.prefetch import Prefetch, Trickle
-from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address
+from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, Address
 from rigtune.engine.kernels.codegen.simd import LANES
-from rigtune.engine.kernels.codegen.staging import F32, I32, I64, Int, Pointer, Value, Variable, constant, loop, staged
+from rigtune.engine.kernels.codegen.staging import F32, I32, Int, Pointer, Value, Variable, constant, loop, staged
 from rigtune.engine.kernels.codegen.target import TARGET, allow_its_instructions
 from rigtune.engine.kernels.weights.panel import PANEL_SUB_BLOCKS, Panel
+from rigtune.engine.kernels.weights.passes import Pass, Rows, passes, token_groups
 from rigtune.engine.kernels.weights.tile_reading import PackedSubBlock, SubBlock
 from rigtune.engine.model.layouts import (
     CODES_BYTES,
@@ -52,24 +51,6 @@ def pair_product(type_index: int, l1_ahead_bytes: int, l2_ahead_bytes: int, pace
     return kernel
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """The rows of activations of one call, and where their results go."""
-
-    inputs: Pointer
-    out: Pointer
-    out_stride_bytes: Value
-
-
-@dataclass(frozen=True)
-class _Pass:
-    """One pass along some of a tile's columns, for as many tokens and strips as the registers hold."""
-
-    sources: list[Pointer]  # [token]
-    strips: list[Value]
-    totals: list[list[Variable]]  # [token][strip]
-
-
 @staged
 def _multiply(
     type_index: int,
@@ -85,7 +66,7 @@ def _multiply(
 ) -> None:
     name, layout = list(LAYOUTS.items())[type_index]
     prefetch = Prefetch(l1_ahead_bytes, l2_ahead_bytes, bool(paced))
-    rows = _Rows(inputs, out, out_stride_bytes)
+    rows = Rows(inputs, out, out_stride_bytes)
     registers = 1
     done = count.like(0)
     if isinstance(layout, CodeLayout):
@@ -95,16 +76,12 @@ def _multiply(
             done = done.where(whole_passes < _PASSES_WORTH_A_PANEL, whole_passes * TARGET.tokens)
             _multiply_by_panels(name, layout, tile, columns, rows, done)
 
-    tokens = TARGET.tokens
-    while tokens:  # as many tokens at once as fit in registers, then the remainder in halves
-        covered = (count - done) // tokens * tokens
-        with _passes(rows, done, covered, tokens, registers) as work:
+    for group in token_groups(done, count):
+        with passes(rows, *group, registers) as work:
             if isinstance(layout, FloatLayout):
                 _sum_floats(layout, tile, columns, prefetch, work)
             else:
                 _sum_codes(name, layout, columns, prefetch, {tile: work})
-        done += covered
-        tokens //= 2
 
 
 @staged
@@ -124,39 +101,14 @@ def _multiply_pair(
     assert isinstance(layout, CodeLayout)
     strips = [columns.like(row) for row in range(0, TILE_ROWS, LANES)]
     zeros = constant(tile, F32, 0.0, LANES)
-    tiles = {each: _Pass([codes], strips, [[Variable(zeros) for _ in strips]]) for each in (tile, other)}
+    tiles = {each: Pass([codes], strips, [[Variable(zeros) for _ in strips]]) for each in (tile, other)}
     _sum_codes(name, layout, columns, Prefetch(l1_ahead_bytes, l2_ahead_bytes, bool(paced)), tiles)
     for results, work in zip((out, other_out), tiles.values(), strict=True):
         for strip, total in zip(strips, work.totals[0], strict=True):
             (results + strip * FLOAT_BYTES).store(total.value)
 
 
-@contextmanager
-def _passes(
-    rows: _Rows, first: Value, count: Value, tokens: int, registers: int, starts_afresh: Value | None = None
-) -> Iterator[_Pass]:
-    """Repeat the body for each few tokens and strips. Totals start afresh, or go on from the results so far."""
-    tile_rows = min(TILE_ROWS, LANES * TARGET.accumulators // (tokens * registers))
-    zeros = constant(first, F32, 0.0, LANES)
-    with loop(count, tokens) as first_token, loop(count.like(TILE_ROWS), tile_rows) as first_row:
-        indices = [first + first_token + token for token in range(tokens)]
-        sources = [Pointer.at((rows.inputs + index * INT_BYTES).load(I64)) for index in indices]
-        strips = [first_row + row for row in range(0, tile_rows, LANES)]
-        results = [
-            [rows.out + index * rows.out_stride_bytes + strip * FLOAT_BYTES for strip in strips] for index in indices
-        ]
-
-        def start_of(result: Pointer) -> Value:
-            return zeros if starts_afresh is None else zeros.where(starts_afresh, result.load(F32, LANES))
-
-        totals = [[Variable(start_of(result)) for result in of_token] for of_token in results]
-        yield _Pass(sources, strips, totals)
-        for of_token, token_totals in zip(results, totals, strict=True):
-            for result, total in zip(of_token, token_totals, strict=True):
-                result.store(total.value)
-
-
-def _sum_floats(layout: FloatLayout, tile: Pointer, columns: Value, prefetch: Prefetch, work: _Pass) -> None:
+def _sum_floats(layout: FloatLayout, tile: Pointer, columns: Value, prefetch: Prefetch, work: Pass) -> None:
     column_bytes = layout.tile_bytes(1)
     with loop(columns) as column:
         start = tile + column * column_bytes
@@ -168,7 +120,7 @@ def _sum_floats(layout: FloatLayout, tile: Pointer, columns: Value, prefetch: Pr
                 total.value = simd.fma(weight, activation, total.value)
 
 
-def _sum_codes(name: str, layout: CodeLayout, columns: Value, prefetch: Prefetch, tiles: dict[Pointer, _Pass]) -> None:
+def _sum_codes(name: str, layout: CodeLayout, columns: Value, prefetch: Prefetch, tiles: dict[Pointer, Pass]) -> None:
     """Several tiles take turns, a sub-block each."""
     with loop(columns // layout.block_columns) as block_index:
         blocks = [tile + block_index * layout.block_bytes for tile in tiles]
@@ -182,9 +134,7 @@ def _sum_codes(name: str, layout: CodeLayout, columns: Value, prefetch: Prefetch
                 _add_sub_block(layout, packed, block_index * layout.sub_blocks_per_block + index, work, before_quad)
 
 
-def _multiply_by_panels(
-    name: str, layout: CodeLayout, tile: Pointer, columns: Value, rows: _Rows, count: Value
-) -> None:
+def _multiply_by_panels(name: str, layout: CodeLayout, tile: Pointer, columns: Value, rows: Rows, count: Value) -> None:
     panel = Panel(layout, count)
     packed_bytes = layout.tile_bytes(PANEL_SUB_BLOCKS * SUB_BLOCK_COLUMNS) // PANEL_SUB_BLOCKS  # of a sub-block
     sub_blocks = (columns // SUB_BLOCK_COLUMNS).where(count.like(0) < count, 0)
@@ -196,7 +146,7 @@ def _multiply_by_panels(
         # The next panel's weights arrive while the tokens pass over this one.
         next_panel = Trickle(tile + (first + held) * packed_bytes, PANEL_SUB_BLOCKS * packed_bytes)
         registers = TARGET.operand_count(layout.code_bits)
-        with _passes(rows, count.like(0), count, TARGET.tokens, registers, first < 1) as work, loop(held) as index:
+        with passes(rows, count.like(0), count, TARGET.tokens, registers, first < 1) as work, loop(held) as index:
             next_panel.fetch(packed_bytes // _PASSES_TO_FETCH_A_PANEL)
             _add_sub_block(layout, panel.sub_block(index), first + index, work, start_sums=TARGET.panel_products)
 
@@ -205,7 +155,7 @@ def _add_sub_block(
     layout: CodeLayout,
     weights: SubBlock,
     index: Value,
-    work: _Pass,
+    work: Pass,
     before_quad: Callable[[int], None] = lambda quad: None,
     start_sums: Callable[..., DotProducts] = TARGET.products,
 ) -> None:

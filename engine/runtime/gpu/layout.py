@@ -109,7 +109,7 @@ class Layout:
         return Work(self.parts[kind][gpu], Temporaries(kind.phase, self.capacities[kind], self.pool.context))
 
     def sequence_memory(self, gpu: int) -> account.SequenceMemory:
-        return account.SequenceMemory(self.parts[Pass.DECODE][gpu], self.pool, KV_FORMATS[self.settings.kv_type])
+        return account.SequenceMemory(self.parts[Pass.DECODE][gpu], self.pool, KV_FORMATS[self.settings.gpu_kv_type])
 
     def tables(self) -> account.Shelf[str]:
         return account.table_shelf(self.pool, self.mixtures if self.banks else [], max(self.capacities.values()))
@@ -294,7 +294,7 @@ class _Choice:
                 sizes[layer] += repacked_bytes(matrix)
         for op in self._plan.operations:
             if op.layer is not None:
-                sizes[op.layer] += pool_bytes([op], pool, KV_FORMATS[self._settings.kv_type])
+                sizes[op.layer] += pool_bytes([op], pool, KV_FORMATS[self._settings.gpu_kv_type])
         return sizes
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from rigtune.engine.model.kv_layout import KV_FORMATS
+from rigtune.engine.model.kv_layout import GPU_KV_TYPES, KV_FORMATS
 from rigtune.engine.model.layouts import LAYOUTS
 from rigtune.engine.plan.forward_pass import Plan
 from rigtune.engine.plan.operations import Attention, DeltaRule, GatedProject, Index
@@ -38,7 +38,7 @@ class Probe:
 
 def all_probes() -> list[Probe]:
     probes = [*_common(), _sparse_attention(), _recurrence(128), *_experts("Q4_K")]
-    probes += [_attention(heads, kv_type) for heads in _USUAL_HEADS for kv_type in KV_FORMATS]
+    probes += [_attention(heads, kv_type) for heads in _USUAL_HEADS for kv_type in GPU_KV_TYPES]
     return probes + list(map(_products, LAYOUTS))
 
 

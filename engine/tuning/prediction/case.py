@@ -10,7 +10,7 @@ from rigtune.engine.base.units import ceil_div
 from rigtune.engine.machine.arrangement import Arrangement
 from rigtune.engine.measuring.speeds import Workload
 from rigtune.engine.tuning.llama.settings import LlamaSettings
-from rigtune.engine.tuning.prediction.demand import Demand, kv_bytes_per_value
+from rigtune.engine.tuning.prediction.demand import Demand
 from rigtune.engine.tuning.prediction.gpu_share import GpuShare
 from rigtune.engine.tuning.prediction.rates.known import Rates
 from rigtune.engine.tuning.prediction.supply import Supply, supply_of
@@ -43,7 +43,7 @@ class Case:
         """Of a token for each sequence."""
         sequences = self.settings.sequence_count
         position = self.workload.depth + (self.workload.decode_tokens + 1) / 2
-        work = Work(Phase.DECODE, sequences, sequences, position, kv_bytes_per_value(self.settings))
+        work = Work(Phase.DECODE, sequences, sequences, position, self.settings)
         return cost_of(self.demand, work, supply or self.decode_supply, self.share, self.rates)
 
     def decode_tps(self, supply: Supply | None = None) -> float:
@@ -53,7 +53,7 @@ class Case:
         tokens = max(1, self.workload.prompt_tokens)
         batches = ceil_div(tokens, self.settings.batch)
         position = self.workload.depth + (tokens + 1) / 2
-        work = Work(Phase.PROMPT, ceil_div(tokens, batches), 1, position, kv_bytes_per_value(self.settings))
+        work = Work(Phase.PROMPT, ceil_div(tokens, batches), 1, position, self.settings)
         supply = supply_of(self.arrangement.prompt, self.arrangement, self.rates)
         return work.tokens / cost_of(self.demand, work, supply, self.share, self.rates).seconds
 

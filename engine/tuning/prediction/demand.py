@@ -36,6 +36,7 @@ class Layer(msgspec.Struct, frozen=True, omit_defaults=True):
     dense: tuple[Matrices, ...] = ()
     experts: tuple[Matrices, ...] = ()  # all of them, of which a token reads a few
     kv_values: int = 0  # read for each earlier position
+    kv_heads: int = 0
     borrows_kv: bool = False
     attention_products: int = 0  # multiplications for each earlier position
     window: int = 0  # positions kept; 0 is all
@@ -51,7 +52,12 @@ class Layer(msgspec.Struct, frozen=True, omit_defaults=True):
     def expert_bytes(self) -> int:
         return sum(matrices.size_bytes for matrices in self.experts)
 
-    def kept_bytes(self, settings: Settings) -> int:
+    def bytes_per_position(self, settings: Settings, on_gpus: bool) -> float:
+        kv_format = KV_FORMATS[settings.gpu_kv_type if on_gpus else settings.kv_type]
+        bytes_per_value = kv_format.value_tile_bytes / (TILE_ROWS * CHUNK_POSITIONS)
+        return self.kv_values * bytes_per_value + kv_format.steps_bytes(2 * self.kv_heads)
+
+    def kept_bytes(self, settings: Settings, on_gpus: bool) -> int:
         """The KV cache and recurrent state in the least pool that the engine accepts."""
         context = settings.context or 0
         sequences = settings.sequence_count
@@ -61,9 +67,10 @@ class Layer(msgspec.Struct, frozen=True, omit_defaults=True):
             chunks = sequences * window_chunks(self.window, settings.batch) + checkpoints * window_chunks(
                 self.window, 0
             )
-        values = 0 if self.borrows_kv else chunks * CHUNK_POSITIONS * self.kv_values
+        positions = 0 if self.borrows_kv else chunks * CHUNK_POSITIONS
+        cache_bytes = round(positions * self.bytes_per_position(settings, on_gpus))
         state_bytes = self.state_bytes + context * self.state_bytes_per_position
-        return round(values * kv_bytes_per_value(settings)) + (sequences + checkpoints) * state_bytes
+        return cache_bytes + (sequences + checkpoints) * state_bytes
 
 
 class Demand(msgspec.Struct, frozen=True):
@@ -106,10 +113,6 @@ class Demand(msgspec.Struct, frozen=True):
         return [name for name, count in weights.most_common() if count >= least]
 
 
-def kv_bytes_per_value(settings: Settings) -> float:
-    return KV_FORMATS[settings.kv_type].value_tile_bytes / (TILE_ROWS * CHUNK_POSITIONS)
-
-
 def demand_of(model: ModelFile) -> Demand:
     try:
         plan = build_plan(model)
@@ -149,6 +152,7 @@ def _attending(attention: Attention) -> Layer:
     sparsity = attention.sparsity
     return Layer(
         kv_values=attention.kv_heads * head_columns,
+        kv_heads=attention.kv_heads,
         borrows_kv=not attention.stores,
         attention_products=attention.heads * head_columns,
         window=int(attention.window),

@@ -96,7 +96,7 @@ def rough_share(demand: Demand, settings: Settings, cards: tuple[Card, ...]) -> 
     is_sized = settings.expert_cache not in ("off", "auto")
     cache_bytes = min(demand.expert_bytes, size_in_bytes(settings.expert_cache, demand.expert_bytes)) if is_sized else 0
 
-    kept_bytes = [layer.kept_bytes(settings) for layer in demand.kinds]
+    kept_bytes = [layer.kept_bytes(settings, on_gpus=True) for layer in demand.kinds]
     most_layers = len(demand.order) if settings.gpu_layers in ("all", "auto") else int(settings.gpu_layers)
     layers = 0
     dense_bytes = 0

@@ -20,7 +20,7 @@ def memory_of(demand: Demand, arrangement: Arrangement, share: GpuShare, rates: 
         copy_bytes += demand.output.dense_bytes
     if not gpus.is_resident:
         copy_bytes += demand.expert_bytes
-    kv_bytes = sum(count * layer.kept_bytes(settings) for layer, count in on_host)
+    kv_bytes = sum(count * layer.kept_bytes(settings, on_gpus=False) for layer, count in on_host)
     batch = min(settings.batch, settings.sequence_count * (settings.context or settings.batch))
     activation_bytes = demand.activation_bytes_per_token * batch
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rigtune.engine.base.phase import Phase
+from rigtune.engine.base.settings import Settings
 from rigtune.engine.tuning.prediction.demand import Demand, Layer, Matrices
 from rigtune.engine.tuning.prediction.gpu_share import GpuShare
 from rigtune.engine.tuning.prediction.rates.known import LayerRates, ProductRates, Rates
@@ -21,7 +22,7 @@ class Work:
     tokens: int
     sequences: int
     position: float  # of its middle token
-    kv_bytes_per_value: float
+    settings: Settings
 
 
 @dataclass
@@ -103,7 +104,8 @@ def cost_of(demand: Demand, work: Work, supply: Supply, share: GpuShare, rates: 
     def add_dense(layer: Layer, count: int, on_gpus: bool, tokens: int) -> None:
         device = gpus if on_gpus else cpu
         positions = min(work.position, layer.reach or work.position)
-        kept_bytes = work.sequences * (positions * layer.kv_values * work.kv_bytes_per_value + layer.state_bytes)
+        cache_bytes = positions * layer.bytes_per_position(work.settings, on_gpus)
+        kept_bytes = work.sequences * (cache_bytes + layer.state_bytes)
         products = tokens * (positions * layer.attention_products + layer.state_bytes * _STATE_PRODUCTS_PER_BYTE)
         cost.seconds += count * device.attention_seconds(work.phase, kept_bytes, products)
         cost.seconds += count * sum(device.product_seconds(matrices, 1, tokens) for matrices in layer.dense)

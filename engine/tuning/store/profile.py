@@ -20,7 +20,7 @@ from rigtune.engine.tuning.results import SETTINGS_OF, BackendName, Outcome, typ
 FORMAT = 2  # which adds keys to [llama] and memory policies, so a file of format 1 is read as it is
 _FORMAT_1_CONTEXT = 4096  # the embedded engine's default when that format was written
 # Settings that format 1 lacks are left out at their defaults, so that such a profile is written as it was read.
-_UNWRITTEN = (("kv_type", "f16"), ("gpu_layers", "0"), ("stream_from", "auto"))
+_UNWRITTEN = (("kv_type", "auto"), ("gpu_layers", "0"), ("stream_from", "auto"))
 MAX_PROFILE_BYTES = 4 * 2**20
 
 

@@ -19,14 +19,14 @@ from rigtune.engine.cuda.kernels.products import decode
 from rigtune.engine.cuda.staging import ptx
 from rigtune.engine.cuda.staging.kernel import Kernel
 from rigtune.engine.cuda.staging.values import SIZE_BYTES
-from rigtune.engine.model.kv_layout import KV_FORMATS
+from rigtune.engine.model.kv_layout import GPU_KV_TYPES
 from rigtune.engine.model.layouts import LAYOUTS, CodeLayout
 
 OLDEST, NEWEST = "sm_61", "sm_121"  # that docs/gpu.md claims
 CONSTANTS = {
     "weight_type": list(LAYOUTS),
     "instruction": ["plain", "mma"],
-    "kv_type": list(KV_FORMATS),
+    "kv_type": list(GPU_KV_TYPES),
     "bundle": [1, 3, 8],
     "columns": [32, 128],
 }

@@ -106,7 +106,9 @@ def test_row_split_keeps_one_copy_and_a_mirror_one_a_node(model):
 
 def test_each_sequence_needs_a_block_of_its_own(model):
     assert needs(model, parallel=3)[0].kv_bytes == 3 * needs(model)[0].kv_bytes > 0
-    assert needs(model, kv_type="q8_0")[0].kv_bytes == needs(model)[0].kv_bytes * 34 / 64
+    f16_bytes = needs(model, kv_type="f16")[0].kv_bytes
+    assert needs(model, kv_type="q8_0")[0].kv_bytes == f16_bytes * 34 / 64
+    assert needs(model)[0].kv_bytes == f16_bytes * 33 / 32  # a step of 4 bytes for each head's 64 columns
     with pytest.raises(InputError, match="lower --context or --parallel"):
         check_fit(*needs(model, parallel=3), FreeMemory(2**20, {}))
 

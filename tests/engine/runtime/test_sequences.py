@@ -118,7 +118,8 @@ def test_sequences_that_outgrow_the_pool_are_refused_with_the_remedy(chat_model)
 
 
 def test_memory_is_taken_as_it_is_used_and_a_window_takes_little():
-    with Runner(open_model(model_file("small_gemma")), Settings(threads=1, context=32768, batch=64)) as runner:
+    settings = Settings(threads=1, context=32768, batch=64, kv_type="f16")  # whose blocks are whole pages
+    with Runner(open_model(model_file("small_gemma")), settings) as runner:
         assert not runner.kv_cache.used_regions
         runner.evaluate(runner.sequences.acquire(), some_tokens(1280))
         assert runner.sequences.usage().blocks.running == 10 + 3

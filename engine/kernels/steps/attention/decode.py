@@ -6,16 +6,10 @@ A unit is one split of one KV head, numbered split * kv_heads + head. All its ch
 from rigtune.engine.kernels.codegen.addresses import ints_at
 from rigtune.engine.kernels.codegen.records import Address, Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
-from rigtune.engine.kernels.steps.attention.chunks import (
-    AttentionArguments,
-    absorb_chunk,
-    begin_queries,
-    empty_partials,
-    first_chunk_of_split,
-    merge_partial,
-    store_position,
-    write_result,
-)
+from rigtune.engine.kernels.steps.attention.arguments import AttentionArguments
+from rigtune.engine.kernels.steps.attention.chunks import attend_split, first_chunk_of_split
+from rigtune.engine.kernels.steps.attention.partials import empty_partials, merge_partials, write_result
+from rigtune.engine.kernels.steps.attention.tokens import begin_queries, store_position
 from rigtune.engine.kernels.steps.buffers import BufferView, row_address
 from rigtune.engine.kernels.steps.segments import locate_token, segment_at, token_at
 from rigtune.engine.kernels.threads.tasks import first_task, my_share, next_task
@@ -76,9 +70,7 @@ def attend_splits(worker: Worker, args: DecodeArguments) -> None:
                 store_position(worker, attention, segment, position, kv_head)
             partials = _partial(worker, args, token_at(segment, position), split, first_head)
             begin_queries(worker, attention, segment, position, attention.bundle, first_head)
-            empty_partials(attention, partials, attention.bundle)
-            for chunk in range(first_chunk_of_split(attention, position, split), last_chunk + 1, KV_SPLITS):
-                absorb_chunk(worker, attention, segment, position, attention.bundle, kv_head, partials, chunk)
+            attend_split(worker, attention, segment, position, attention.bundle, kv_head, split, partials)
         task = next_task(worker, worker.node_group)
 
 
@@ -94,5 +86,5 @@ def merge_splits(worker: Worker, args: DecodeArguments) -> None:
         empty_partials(attention, total, 1)
         for split in range(min(KV_SPLITS, last_chunk + 1)):
             if first_chunk_of_split(attention, position, split) <= last_chunk:
-                merge_partial(attention, total, _partial(worker, args, token, split, head))
+                merge_partials(attention, total, _partial(worker, args, token, split, head), 1)
         write_result(worker, attention, token, head, total)

@@ -2,16 +2,10 @@
 
 from rigtune.engine.kernels.codegen.records import Record, Scratch
 from rigtune.engine.kernels.codegen.staging import compiled
-from rigtune.engine.kernels.steps.attention.chunks import (
-    AttentionArguments,
-    absorb_chunk,
-    begin_queries,
-    empty_partials,
-    first_chunk_of_split,
-    merge_partial,
-    store_position,
-    write_result,
-)
+from rigtune.engine.kernels.steps.attention.arguments import AttentionArguments
+from rigtune.engine.kernels.steps.attention.chunks import attend_split, first_chunk_of_split
+from rigtune.engine.kernels.steps.attention.partials import empty_partials, merge_partials, write_result
+from rigtune.engine.kernels.steps.attention.tokens import begin_queries, store_position
 from rigtune.engine.kernels.steps.segments import SegmentView, first_position_of, locate_token, segment_at, token_at
 from rigtune.engine.kernels.threads.tasks import first_task, my_share, next_task
 from rigtune.engine.kernels.threads.worker import Worker
@@ -67,14 +61,9 @@ def attend_prompt(worker: Worker, args: PromptArguments) -> None:
         empty_partials(attention, totals, query_count)
         last_chunk = (end - 1) // CHUNK_POSITIONS
         for split in range(min(KV_SPLITS, last_chunk + 1)):
-            chunks = range(first_chunk_of_split(attention, first, split), last_chunk + 1, KV_SPLITS)
-            if not len(chunks):
-                continue
-            empty_partials(attention, partials, query_count)
-            for chunk in chunks:
-                absorb_chunk(worker, attention, segment, first, query_count, kv_head, partials, chunk)
-            for offset in range(0, query_count * attention.partial_bytes, attention.partial_bytes):
-                merge_partial(attention, totals + offset, partials + offset)
+            if first_chunk_of_split(attention, first, split) <= last_chunk:
+                attend_split(worker, attention, segment, first, query_count, kv_head, split, partials)
+                merge_partials(attention, totals, partials, query_count)
         for query in range(query_count):
             token = token_at(segment, first + query // bundle)
             write_result(

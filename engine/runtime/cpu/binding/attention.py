@@ -1,11 +1,14 @@
 """Binds attention, and the indexer that makes it sparse."""
 
+import math
 from typing import NamedTuple
 
 from rigtune.engine.kernels.codegen.prefetch import Prefetch
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES
+from rigtune.engine.kernels.codegen.target import TARGET
 from rigtune.engine.kernels.library import Kernel
-from rigtune.engine.kernels.steps.attention import chunks, decode, f16_store, indexer, prompt, q8_store
+from rigtune.engine.kernels.steps.attention import decode, f16_store, i16_product, i16_store, indexer, prompt, q8_store
+from rigtune.engine.kernels.steps.attention.arguments import SCORE_ROW_BYTES, AttentionArguments, KvView
 from rigtune.engine.kernels.steps.attention.heads import Head
 from rigtune.engine.kernels.weights.tile_product import tile_product
 from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, F16, KV_SPLITS, KvFormat, raw_key_bytes
@@ -29,6 +32,13 @@ class KvKernels(NamedTuple):
 
 
 def kv_kernels(kv_format: KvFormat, prefetch: Prefetch) -> KvKernels:
+    if kv_format.has_steps:
+        return KvKernels(
+            multiply_keys=Kernel(i16_product.multiply_i16_keys),
+            multiply_values=Kernel(i16_product.multiply_i16_values),
+            store_key=Kernel(i16_store.store_i16_key),
+            store_value=Kernel(i16_store.store_i16_value),
+        )
     multiply = Kernel(tile_product, kv_format.weight_type, prefetch)
     if not kv_format.is_quantised:
         return KvKernels(multiply, multiply, Kernel(f16_store.store_f16_key), Kernel(f16_store.store_f16_value))
@@ -54,7 +64,7 @@ def bind_attention(b: Binder, op: Attention) -> None:
 
 
 def _bind_prompt(b: Binder, op: Attention, results: Buffer) -> None:
-    task_positions = min(b.capacity, _QUERIES_PER_TASK // _bundle(op))
+    task_positions = min(b.capacity, _task_positions(_bundle(op)))
     query_count = task_positions * _bundle(op)
     attention = _attention_arguments(b, op, results, query_count)
     arguments = prompt.PromptArguments(
@@ -90,16 +100,23 @@ def _bundle(op: Attention) -> int:
     return max(size for size in range(1, _LARGEST_BUNDLE + 1) if heads_per_kv_head % size == 0)
 
 
+def _task_positions(bundle: int) -> int:
+    """Their queries make whole passes, for a product is slow over the few that are left."""
+    least = TARGET.tokens // math.gcd(TARGET.tokens, bundle)
+    return least * max(1, round(_QUERIES_PER_TASK / bundle / least))
+
+
 def _partial_columns(op: Attention) -> int:
-    return padded(op.value_columns) + 2  # the largest score, and the sum of the weights
+    return padded(op.value_columns) + 2  # the exponent, and the sum of the weights
 
 
-def _attention_arguments(b: Binder, op: Attention, results: Buffer, query_count: int) -> chunks.AttentionArguments:
+def _attention_arguments(b: Binder, op: Attention, results: Buffer, query_count: int) -> AttentionArguments:
     key_bytes = FLOAT_BYTES * padded(op.key_columns)
     value_bytes = FLOAT_BYTES * padded(op.value_columns)
+    partial_bytes = row_stride_bytes(FLOAT_BYTES * padded(_partial_columns(op)))
     query = b.read(op.query)  # it also stands in for each buffer that the kernel will not look at
     key = b.read(op.key) if op.stores else query
-    return chunks.AttentionArguments(
+    return AttentionArguments(
         query=query,
         key=key,
         value=b.read(op.value) if op.stores else query,
@@ -126,20 +143,22 @@ def _attention_arguments(b: Binder, op: Attention, results: Buffer, query_count:
         row=b.scratch("row", max(key_bytes, value_bytes)),
         queries=b.scratch("queries", query_count * key_bytes),
         query_list=b.scratch("query list", query_count * INT_BYTES),
-        scores=b.scratch("scores", query_count * chunks.SCORE_ROW_BYTES),
+        weight_factors=b.scratch("weight factors", query_count * FLOAT_BYTES),
+        scores=b.scratch("scores", query_count * SCORE_ROW_BYTES),
         score_list=b.scratch("score list", query_count * INT_BYTES),
-        products=b.scratch("value products", query_count * value_bytes),
+        chunk_partials=b.scratch("chunk results", query_count * partial_bytes),
         value_tile=b.scratch("value tile", FLOAT_BYTES * TILE_ROWS * CHUNK_POSITIONS),
-        partial_bytes=row_stride_bytes(FLOAT_BYTES * padded(_partial_columns(op))),
+        partial_bytes=partial_bytes,
     )
 
 
-def _kv_view(b: Binder, op: Attention) -> chunks.KvView:
+def _kv_view(b: Binder, op: Attention) -> KvView:
     cache = b.loaded.kv_cache
     kernels = kv_kernels(cache.format, b.loaded.reading.prefetch)
-    return chunks.KvView(
+    return KvView(
         first_entry=cache.first_entry(op),
         is_quantised=cache.format.is_quantised,
+        has_steps=cache.format.has_steps,
         key_columns=cache.format.key_columns(op),
         key_tile_bytes=cache.format.key_tile_bytes(op),
         values_offset_bytes=cache.format.values_offset_bytes(op),

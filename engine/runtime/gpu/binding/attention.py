@@ -18,7 +18,7 @@ _MOST_SHARED_BYTES = 48 * 2**10  # that a block gets on every card
 
 
 def bind_attention(b: GpuBinder, op: Attention) -> None:
-    kv_type = b.loaded.layout.settings.kv_type
+    kv_type = b.loaded.layout.settings.gpu_kv_type
     cache = b.loaded.store.kv_view(op)
     rest_columns = op.query_rest.columns // op.heads if op.query_rest else 0
     if op.stores:

@@ -19,7 +19,11 @@ X86_CPUS = {
 ARM_CPUS = {"neon-i8mm": "generic", "neon-dotprod": "generic", "portable": "generic"}
 CPU_NAMES = X86_CPUS if target.X86 else ARM_CPUS if target.ARM else {}
 OTHERS = [other for other in target.INSTRUCTION_SETS if other.name in CPU_NAMES and other is not type(target.TARGET)]
-SUITES = ["tests/engine/kernels/weights/test_weight_types.py", "tests/engine/architectures/test_reference_logits.py"]
+SUITES = [
+    "tests/engine/kernels/test_attention.py",
+    "tests/engine/kernels/weights/test_weight_types.py",
+    "tests/engine/architectures/test_reference_logits.py",
+]
 COMPILE = """
 import sys
 from rigtune.engine.kernels.codegen import target

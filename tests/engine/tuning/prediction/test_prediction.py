@@ -52,7 +52,7 @@ def test_the_limit_is_bandwidth_over_what_a_token_reads(tmp_path):
     found = predicted(model)
     assert found.limit_decode_tps == pytest.approx(100e9 / build_plan(model).active_bytes_per_token, rel=0.01)
     assert 0.97 * found.limit_decode_tps < found.decode_tps < found.limit_decode_tps
-    kv_bytes = 24 * 30_000 * 2 * 256 * 2
+    kv_bytes = 24 * 30_000 * 2 * 2 * (128 * 2 + 4)  # keys and values of two heads, each with its step
     deep = predicted(model, depth=30_000)
     assert deep.host_bytes_per_token - found.host_bytes_per_token == kv_bytes
     assert deep.decode_tps < found.decode_tps and deep.prompt_tps < found.prompt_tps
@@ -105,7 +105,7 @@ def test_a_mirror_that_outgrows_its_nodes_does_not_fit(tmp_path):
 
 
 def test_a_model_that_only_llama_cpp_runs_is_predicted_like_its_twin(tmp_path):
-    known = predicted(header(tmp_path), depth=9000)
+    known = predicted(header(tmp_path), depth=9000, kv_type="f16")
     unknown = predicted(header(tmp_path, "other", architecture="novel"), depth=9000)
     assert unknown.backend == "llama.cpp" and "embedded engine's" in unknown.basis[-1]
     assert unknown.decode_tps == pytest.approx(known.decode_tps, rel=0.01)
