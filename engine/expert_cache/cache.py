@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rigtune.engine.base.errors import RigtuneError
 from rigtune.engine.base.files import cache_directory, replacing
@@ -57,6 +56,7 @@ class ExpertCache:
         routing = mixtures[0].routing
         self.policy = Policy(self.banks, len(mixtures), routing.experts, routing.used)
         self.log = np.zeros((batch_tokens, len(mixtures), routing.used), np.int32)  # the latest batch's experts
+        self._log_address = self.log.ctypes.data
 
     @property
     def source(self) -> str:
@@ -85,7 +85,7 @@ class ExpertCache:
         if self._lost:
             return
         if decoded_tokens:
-            self._upload(self.policy.learn(self.log[:decoded_tokens]))
+            self._upload(self.policy.learn(self._log_address, decoded_tokens))
         for holder in self.holders.values():
             if holder.arrived:
                 self.policy.filled([holder.arrived.popleft() for _ in range(len(holder.arrived))])
@@ -107,11 +107,11 @@ class ExpertCache:
             with suppress(RigtuneError), replacing(self._hot_set_path()) as new, new.open("wb") as file:
                 np.save(file, self.policy.current_scores())
 
-    def _upload(self, slots: NDArray[np.int32]) -> None:
+    def _upload(self, slots: list[int]) -> None:
         if not self.holders:
             self.policy.filled(slots)
             return
-        for slot in slots.tolist():
+        for slot in slots:
             index, expert = divmod(int(self.policy.holders[slot]), self.mixtures[0].routing.experts)
             bank = self.banks[self.policy.layer_banks[index]]
             self.holders[bank.gpu].enqueue(slot, self.mixtures[index], expert)

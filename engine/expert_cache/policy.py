@@ -1,5 +1,7 @@
 """Frequency with decay, and an admission test. LRU fails here: a token sweeps every layer before any repeats."""
 
+from collections.abc import Callable
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -7,6 +9,7 @@ from numpy.typing import NDArray
 
 from rigtune.engine.expert_cache.banks import Bank
 from rigtune.engine.expert_cache.kernels.policy import PolicyState, learn
+from rigtune.engine.kernels.codegen.records import Address
 from rigtune.engine.kernels.library import Kernel
 
 LEARN = Kernel(learn)
@@ -50,22 +53,32 @@ class Policy:
             growth=2 ** (1 / HALF_LIFE_TOKENS),
             margin=MARGIN_USES,
         ).packed()
+        # Between two tokens every cache is cold, and these views are then far quicker than calls of NumPy.
+        self._address = self._record.ctypes.data
+        self._admitted_view = self._admitted.data
+        self._admitted_count_view = self._record["admitted_count"].reshape(1).data
+        self._slots_view = self.slots.reshape(-1).data
+        self._holders_view = self.holders.data
 
-    def learn(self, choices: NDArray[np.int32]) -> NDArray[np.int32]:
-        """Take the experts of a token, layers x used, or of several. Returns the slots that are now to be filled."""
-        tokens = choices.size // len(self._candidates)
-        LEARN(self._record.ctypes.data, choices.ctypes.data, tokens, self.most_uploading - self.uploading)
+    @cached_property
+    def _learn(self) -> Callable[..., None]:
+        return LEARN.callable(4)
+
+    def learn(self, choices: Address, tokens: int) -> list[int]:
+        """Take some tokens' experts, int32[tokens][layers][used]. Returns the slots that are now to be filled."""
+        self._learn(self._address, choices, tokens, self.most_uploading - self.uploading)
         self.tokens += tokens
-        return self._started(self._admitted[: self._record["admitted_count"]].copy())
+        return self._started(self._admitted_view[: self._admitted_count_view[0]].tolist())
 
-    def filled(self, slots: NDArray[np.int32] | list[int]) -> None:
-        self.slots.reshape(-1)[self.holders[slots]] = slots
+    def filled(self, slots: list[int]) -> None:
+        for slot in slots:
+            self._slots_view[self._holders_view[slot]] = slot
         self.uploading -= len(slots)
 
     def current_scores(self) -> NDArray[np.float32]:
         return self.scores / np.float32(self._record["weight"])
 
-    def start_from(self, scores: NDArray[np.float32]) -> NDArray[np.int32]:
+    def start_from(self, scores: NDArray[np.float32]) -> list[int]:
         """Give an empty cache's slots to the items with the highest scores, and return them, hottest first."""
         self.scores[:] = scores
         ranked = np.argsort(-scores, axis=None)[: np.count_nonzero(scores)]
@@ -73,10 +86,10 @@ class Policy:
             items = ranked[self.layer_banks[ranked // scores.shape[1]] == bank][: end - first]
             self.holders[first : first + len(items)] = items
             self._claimed[items] = 1
-        slots = np.flatnonzero(self.holders >= 0).astype(np.int32)
-        return self._started(slots[np.argsort(-scores.reshape(-1)[self.holders[slots]])])
+        slots = np.flatnonzero(self.holders >= 0)
+        return self._started(slots[np.argsort(-scores.reshape(-1)[self.holders[slots]])].tolist())
 
-    def _started(self, slots: NDArray[np.int32]) -> NDArray[np.int32]:
+    def _started(self, slots: list[int]) -> list[int]:
         self.uploads += len(slots)
         self.uploading += len(slots)
         return slots

@@ -31,7 +31,7 @@ class Replay:
         tokens, layers, used = choices.shape
         policy = Policy(banks, layers, self._trace.experts, used)
         for token in choices:
-            policy.filled(policy.learn(token))
+            policy.filled(policy.learn(token.ctypes.data, 1))
         lru_hits = sum(self._hits(bank, -self._times) for bank in banks)
         optimal_hits = sum(self._hits(bank, self._next_times) for bank in banks)
         return Point(

@@ -72,7 +72,11 @@ class Kernel:
 
     def __call__(self, *integers: int) -> None:
         """Run it, without the GIL."""
-        _callable(self.address, len(integers))(*integers)
+        self.callable(len(integers))(*integers)
+
+    def callable(self, argument_count: int) -> Callable[..., None]:
+        """To be kept by what runs between two tokens, when even a look-up misses every cache."""
+        return _callable(self.address, argument_count)
 
 
 class _Code(NamedTuple):

@@ -78,7 +78,7 @@ class ThreadPool:
         self._allocate(any_program.buffers.size_bytes, arrangement, allocator)
         self._write_workers(phase, arrangement)
         self._job_writer = JobWriter(self._job, capacity, loaded)
-        self._post_job = ctypes.CFUNCTYPE(None, ctypes.c_int64)(POST_JOB.address)  # spares each token a look-up
+        self._post_job = POST_JOB.callable(1)
         self._start()
 
     @property

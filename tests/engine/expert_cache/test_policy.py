@@ -58,7 +58,7 @@ def test_real_routing_comes_near_the_optimum_with_few_uploads():
 def test_slots_stay_consistent_when_uploads_end_late_and_out_of_order():
     random, policy, uploading = np.random.default_rng(0), Policy([Bank([0, 2], 9), Bank([3], 2)], 24, 32, 8), []
     for token in read_trace(GRANITE).choices:
-        started = policy.learn(token).tolist()
+        started = policy.learn(token.ctypes.data, 1)
         uploading += started
         assert len(set(uploading)) == len(uploading) <= policy.most_uploading
         usable = policy.slots[policy.slots >= 0]
