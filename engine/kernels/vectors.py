@@ -25,6 +25,8 @@ from rigtune.engine.kernels.codegen.staging import (
 from rigtune.engine.model.layouts import CODES_BYTES, CODES_HALF_SUMS, CODES_SCALE, CODES_SUM
 
 WIDTH = 16  # on every instruction set, so that sums are taken in one order
+_GROUP = 2 * WIDTH  # activations whose codes share a step
+_GROUPS_AT_ONCE = 8
 
 
 def load(row: Pointer, index: Value) -> Value:
@@ -136,18 +138,33 @@ def store_halves(out: Pointer, row: Pointer, count: Int) -> None:
 @staged
 def quantise(out: Pointer, row: Pointer, count: Int) -> None:
     """Write 8-bit codes, in groups of 32 as the CODES_ offsets of `model.layouts` describe."""
-    with loop(count, 2 * WIDTH) as index:
-        group = out + index // (2 * WIDTH) * CODES_BYTES
-        halves = [load(row, index), load(row, index + WIDTH)]
-        peak = simd.larger(*map(simd.magnitude, halves)).fold(simd.larger)
-        peak = simd.larger(peak, peak.like(1e-30))
-        step = peak * (1 / MAX_ACTIVATION_CODE)
-        per_step = peak.like(float(MAX_ACTIVATION_CODE)) / peak
-        sums = []
-        for half, values in enumerate(halves):
-            rounded = simd.fma(values, per_step, simd.ROUNDER)
-            (group + half * WIDTH).store(rounded.bits_as(I32).convert("trunc", I8))
-            sums.append((rounded.like(simd.ROUNDER) - rounded).fold(operator.add))
-            (group + CODES_HALF_SUMS + FLOAT_BYTES * half).store(sums[half] * step)
-        (group + CODES_SCALE).store(step)
-        (group + CODES_SUM).store((sums[0] + sums[1]) * step)
+    together = count // (_GROUPS_AT_ONCE * _GROUP) * (_GROUPS_AT_ONCE * _GROUP)
+    with loop(together, _GROUPS_AT_ONCE * _GROUP) as index:
+        _quantise_groups(out, row, index, _GROUPS_AT_ONCE)
+    with loop(count - together, _GROUP) as index:
+        _quantise_groups(out, row, together + index, 1)
+
+
+def _quantise_groups(out: Pointer, row: Pointer, first: Value, groups: int) -> None:
+    """Each group's peak and sums are a lane of one vector, so that several share the shuffles and the division."""
+    values = (row + first * FLOAT_BYTES).load(F32, groups * _GROUP)
+    peaks = simd.magnitude(values).fold_runs(simd.larger, _GROUP)
+    peaks = simd.larger(peaks, peaks.like(1e-30))
+    steps = peaks * (1 / MAX_ACTIVATION_CODE)
+    per_step = peaks.like(float(MAX_ACTIVATION_CODE)) / peaks
+    rounded = simd.fma(values, per_step.pick([lane // _GROUP for lane in range(values.lanes)]), simd.ROUNDER)
+    half_sums = (rounded.like(simd.ROUNDER) - rounded).fold_runs(operator.add, _GROUP // 2)
+    low, high = (half_sums.pick(range(half, half_sums.lanes, 2)) for half in range(2))
+    fields = {
+        CODES_SCALE: steps,
+        CODES_SUM: (low + high) * steps,
+        CODES_HALF_SUMS: low * steps,
+        CODES_HALF_SUMS + FLOAT_BYTES: high * steps,
+    }
+    for group in range(groups):
+        start = out + (first // _GROUP + group) * CODES_BYTES
+        for lane in range(0, _GROUP, WIDTH):
+            lanes = range(group * _GROUP + lane, group * _GROUP + lane + WIDTH)
+            (start + lane).store(rounded.pick(lanes).bits_as(I32).convert("trunc", I8))
+        for offset_bytes, field in fields.items():
+            (start + offset_bytes).store(field.pick([group]))

@@ -17,6 +17,7 @@ WHOLE_MODELS = [
         f"tests/engine/architectures/test_reference_logits.py::test_logits_match_llama_cpp[{name}-7]"
         for name in ("llama", "gpt-oss", "deepseek2", "qwen3next")
     ),
+    "tests/engine/kernels/test_attention.py::test_no_sum_of_integers_overflows",
     "tests/engine/architectures/test_other_shapes.py::test_quantised_columns_that_are_no_multiple_of_256",
     "tests/engine/runtime/test_batches.py::test_quantised_weights_do_too",
     "tests/engine/runtime/test_batches.py::test_a_quantised_cache_does_too[qwen3]",

@@ -101,10 +101,16 @@ class Value:
 
     def fold(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
         """Reduce the lanes to a scalar, in a fixed order."""
+        return self.wrap(self.builder.extract_element(self.fold_runs(combine, self.lanes).llvm, I32(0)))
+
+    def fold_runs(self, combine: Callable[["Value", "Value"], "Value"], run: int) -> "Value":
+        """Reduce each run of so many lanes to one."""
         value = self
-        while (half := value.lanes // 2) > 0:
-            value = combine(value.pick(range(half)), value.pick(range(half, 2 * half)))
-        return self.wrap(self.builder.extract_element(value.llvm, I32(0)))
+        while (half := run // 2) > 0:
+            firsts = [lane for lane in range(value.lanes) if lane % run < half]
+            value = combine(value.pick(firsts), value.pick([lane + half for lane in firsts]))
+            run = half
+        return value
 
 
 def _bits(element: Type) -> int:

@@ -8,7 +8,7 @@ import math
 
 from numba import float32
 
-from rigtune.engine.kernels import vectors
+from rigtune.engine.kernels import ranking, vectors
 from rigtune.engine.kernels.activations import activate
 from rigtune.engine.kernels.codegen.addresses import floats_at, ints_at, viewer, words_at
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES, INT_BYTES, Address, Record, Scratch
@@ -96,7 +96,7 @@ class RouteArguments(Record):
     groups: int
     groups_used: int
     expert_scales: Address  # float32[experts], or none
-    rows: Scratch  # float32[3][padded experts]: weights, selection scores and group scores
+    rows: Scratch  # float32[3][padded experts]: weights, selection scores, and group scores or keys
 
 
 @compiled
@@ -124,17 +124,10 @@ def _drop_weak_groups(args: RouteArguments, selection_scores: Address, group_sco
 
 
 @compiled
-def _choose_best(args: RouteArguments, selection_scores: Address, choices: Address) -> None:
-    """An insertion sort that keeps only the best."""
-    selection_score = floats_at(selection_scores)
-    for expert in range(args.scores.columns):
-        rank = min(expert, args.used)
-        while rank > 0 and selection_score[expert] > selection_score[choice_of(choices, rank - 1).expert]:
-            if rank < args.used:
-                choice_of(choices, rank).expert = choice_of(choices, rank - 1).expert
-            rank -= 1
-        if rank < args.used:
-            choice_of(choices, rank).expert = expert
+def _choose_best(args: RouteArguments, selection_scores: Address, keys: Address, choices: Address) -> None:
+    ranking.write_keys(keys, selection_scores, args.scores.columns, args.scores.padded_columns)
+    for rank in range(args.used):
+        choice_of(choices, rank).expert = ranking.take_best(keys, args.scores.padded_columns)
 
 
 def route(worker: Worker, args: RouteArguments) -> None:
@@ -158,7 +151,7 @@ def route(worker: Worker, args: RouteArguments) -> None:
                 _drop_weak_groups(args, selection_scores, selection_scores + FLOAT_BYTES * columns)
 
         choices = row_address(worker, args.choices, token)
-        _choose_best(args, selection_scores, choices)
+        _choose_best(args, selection_scores, weights + 2 * FLOAT_BYTES * columns, choices)
         total = float32(0)
         for rank in range(args.used):
             total += floats_at(weights)[choice_of(choices, rank).expert]

@@ -1,9 +1,11 @@
 """A worker's walk through the steps of a program, with no Python between them."""
 
 from rigtune.engine.kernels.codegen.addresses import call_at, viewer
-from rigtune.engine.kernels.codegen.records import Address
+from rigtune.engine.kernels.codegen.prefetch import will_read, will_write
+from rigtune.engine.kernels.codegen.records import INT_BYTES, Address
 from rigtune.engine.kernels.codegen.staging import compiled
 from rigtune.engine.kernels.threads.barrier import arrive, notify_all, now_ns, wait_for
+from rigtune.engine.kernels.threads.reading_ahead import fetch_constants
 from rigtune.engine.kernels.threads.tasks import clear_next_cursor
 from rigtune.engine.kernels.threads.worker import Job, Step, StepCounters, Worker
 
@@ -13,6 +15,7 @@ _step_at = viewer(Step)
 _counters_at = viewer(StepCounters)
 _STEP_BYTES = Step.dtype.itemsize
 _COUNTERS_BYTES = StepCounters.dtype.itemsize
+_STEPS_AHEAD = 7  # as far as the next barrier, even in a mixture
 
 
 def post_job(worker_address: Address) -> None:
@@ -39,7 +42,9 @@ def serve_jobs(worker_address: Address) -> None:
 def _pass_barrier(worker_address: Address, step: Step) -> None:
     worker = _worker_at(worker_address)
     clear_next_cursor(worker)
-    if not arrive(worker.barrier_node, worker.all_arrived):
+    is_last = arrive(worker.barrier_node, worker.all_arrived)
+    fetch_constants(step)
+    if not is_last:
         if step.read_ahead and worker.spin_ns:  # a thread that may not spin has others waiting for its CPU
             call_at(step.read_ahead, (worker_address, step.next_product))
         wait_for(worker.all_arrived, worker.barriers_passed, worker.spin_ns)
@@ -68,6 +73,10 @@ def _run_steps(worker_address: Address) -> None:
         worker.first_token = first_output if step.outputs_only else 0
         worker.repeated = step.repeated
         worker.read_bytes = 0
+        if step.waits:
+            will_read(step.constants, 2 * INT_BYTES * step.constant_count)
+            will_read(worker.steps + index * _STEP_BYTES, _STEPS_AHEAD * _STEP_BYTES)
+            will_write(worker.counters + index * _COUNTERS_BYTES, _STEPS_AHEAD * _COUNTERS_BYTES)
         if worker.first_token < worker.end_token:
             call_at(step.kernel, (worker_address, step.arguments))
         counters.read_bytes += worker.read_bytes

@@ -25,6 +25,8 @@ class Step(Record):
     # What to do while waiting at its barrier. See reading_ahead.py.
     read_ahead: Address  # of a function of a Worker and the next product's arguments, or none
     next_product: Address  # those arguments
+    constants: Address  # int64[constant_count][2]: the address and bytes of each that is read before the next barrier
+    constant_count: int
 
 
 class StepCounters(Record):

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rigtune.engine.base.phase import Phase
 from rigtune.engine.expert_cache.kernels import log
 from rigtune.engine.expert_cache.policy import LEARN
-from rigtune.engine.kernels.codegen.records import table_of
+from rigtune.engine.kernels.codegen.records import LINE_BYTES, table_of
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps import embedding, matmul, recurrence, routing, rows, transfers
 from rigtune.engine.kernels.steps.attention import decode, indexer, prompt
@@ -39,6 +42,8 @@ from rigtune.engine.runtime.cpu.binding.rows import (
 )
 from rigtune.engine.runtime.cpu.binding.transfers import bind_receive, bind_send
 from rigtune.engine.runtime.cpu.reading import Reading
+
+_LARGEST_FETCHED_BYTES = 32 * 2**10  # a norm's weights. Of anything larger, a worker reads only a part
 
 
 class _Binding(NamedTuple):
@@ -97,15 +102,37 @@ class Program:
                 _BINDINGS[type(operation)].bind(self._binder, operation)
         self.steps = self._binder.steps
         self.buffers = self._binder.buffers
-        self.address = self._binder.keep(table_of(_linked(self.steps)))
+        self._spans = [_spans_of(constants) for constants in _constants_after_barriers(self.steps)]
+        self.address = self._binder.keep(table_of(_linked(self.steps, self._spans)))
 
 
-def _linked(steps: list[BoundStep]) -> list[Step]:
+def _constants_after_barriers(steps: list[BoundStep]) -> list[list[NDArray[Any]]]:
+    """For each step that waits, those of the steps up to the next that does."""
+    lists: list[list[NDArray[Any]]] = [[] for _ in steps]
+    latest: list[NDArray[Any]] = []
+    for step, own in zip(steps, lists, strict=True):
+        latest += step.constants
+        if step.waits:
+            latest = own
+    return lists
+
+
+def _spans_of(constants: list[NDArray[Any]]) -> NDArray[np.int64]:
+    """Each one's first line, and the bytes from there to its end."""
+    spans = []
+    for constant in constants:
+        if constant.nbytes <= _LARGEST_FETCHED_BYTES:
+            before_bytes = constant.ctypes.data % LINE_BYTES
+            spans.append((constant.ctypes.data - before_bytes, before_bytes + constant.nbytes))
+    return np.array(spans, np.int64)
+
+
+def _linked(steps: list[BoundStep], spans: list[NDArray[np.int64]]) -> list[Step]:
     """Return their records, in which each names the next product after it."""
     records = []
     read_ahead = 0
     next_product = 0
-    for step in reversed(steps):
+    for step, its_spans in zip(reversed(steps), reversed(spans), strict=True):
         record = Step(
             kernel=step.kernel.address,
             arguments=step.arguments.ctypes.data,
@@ -115,6 +142,8 @@ def _linked(steps: list[BoundStep]) -> list[Step]:
             reads_weights=step.reads_weights,
             read_ahead=read_ahead,
             next_product=next_product,
+            constants=its_spans.ctypes.data,
+            constant_count=len(its_spans),
         )
         records.append(record)
         if step.reads_weights:

@@ -223,6 +223,7 @@ class _Simulation:
                 break
         else:
             self._open(rank)
+        yield _Activity(Loss.WORK, self._machine.slowdown * step.fetch_ns)
         if self._openings == openings and step.ahead_bytes is not None:
             self._reads_ahead[rank] = True
             yield _Activity(Loss.IMBALANCE, 0, max(0, step.ahead_bytes[rank] - self._ahead_bytes[rank]))

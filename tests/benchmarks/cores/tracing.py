@@ -17,6 +17,7 @@ from rigtune.engine.kernels.codegen.staging import Int, Pointer, call, loop, sta
 from rigtune.engine.kernels.library import Kernel
 from rigtune.engine.kernels.steps.attention.decode import attend_splits
 from rigtune.engine.kernels.threads.barrier import BarrierNode, now_ns
+from rigtune.engine.kernels.threads.reading_ahead import fetch_constants
 from rigtune.engine.kernels.threads.tasks import first_task, next_task
 from rigtune.engine.kernels.threads.worker import Step, Worker
 from rigtune.engine.machine.cores import grouped
@@ -51,6 +52,7 @@ class TracedStep:
     tasks: dict[int, Tasks] = field(default_factory=dict)  # by rank
     own_bytes: np.ndarray | None = None  # by rank
     ahead_bytes: np.ndarray | None = None  # by rank: how far into the next product it reads, if its barrier is slow
+    fetch_ns: float = 0  # for the constants of the steps after its barrier
     reads_weights: bool = False
     repeated: bool = False
     waits: bool = True
@@ -71,6 +73,13 @@ def time_calls(workers: Address, count: int, index: int, elapsed_ns: Address) ->
         started_ns = now_ns()
         call_at(step.kernel, (address, step.arguments))
         ints_at(elapsed_ns)[turn] = now_ns() - started_ns
+
+
+def time_fetching(worker: Address, index: int, elapsed_ns: Address) -> None:
+    """Do what every worker does on reaching a step's barrier."""
+    started_ns = now_ns()
+    fetch_constants(_step_at(_worker_at(worker).steps + index * _STEP_BYTES))
+    ints_at(elapsed_ns)[0] = now_ns() - started_ns
 
 
 def wait_for_ever(workers: Address, count: int, index: int) -> None:
@@ -145,6 +154,7 @@ def trace(runner, layer_counts, depth):
     passes = [tracer.run_pass(layer_counts, is_first=turn == 0) for turn in range(_PASSES)]
     for step, *again in zip(*passes, strict=True):
         step.own_ns = np.median([each.own_ns for each in (step, *again)], axis=0)
+        step.fetch_ns = np.median([each.fetch_ns for each in (step, *again)])
         for rank, tasks in {id(tasks): (rank, tasks) for rank, tasks in step.tasks.items()}.values():
             samples = [each.tasks[rank] for each in (step, *again)]
             tasks.ns = np.median([sample.ns for sample in samples], axis=0).clip(1)
@@ -155,7 +165,7 @@ def trace(runner, layer_counts, depth):
 class _Tracer:
     def __init__(self, runner, depth):
         self._pool = pool = runner.pools[Pass.DECODE]
-        self._vectors = list(runner.weights.vectors.values())
+        self._constants = [constant for step in pool.steps for constant in step.constants]
         self._spans_caches = len({(thread.memory_node, thread.l3) for thread in pool.threads}) > 1
         self._logits = np.zeros(padded(runner.plan.logits.columns), np.float32)
         batch = Batch(Phase.DECODE, [Segment(_sequence_of(runner, depth), [0])])
@@ -169,8 +179,8 @@ class _Tracer:
         self._states["private"] = self._states["private"][0]  # so that one worker can do the repeated steps for all
 
     def run_pass(self, layer_counts, is_first):
-        for vector in self._vectors:  # a token's weights drive them out of every cache
-            Kernel(flush)(vector.ctypes.data, vector.nbytes)
+        for constant in self._constants:  # a token's weights drive them out of every cache
+            Kernel(flush)(constant.ctypes.data, constant.nbytes)
         steps = []
         for index, bound in enumerate(self._pool.steps):
             step = self._repeated_step(index) if bound.repeated else self._shared_step(index)
@@ -178,9 +188,16 @@ class _Tracer:
             step.reads_weights = bound.reads_weights
             if is_first and bound.waits:
                 step.ahead_bytes = self._ahead_bytes(index)
+            if bound.waits:
+                step.fetch_ns = self._fetch_ns(index)
             step.count = layer_counts[bound.layer]
             steps.append(step)
         return steps
+
+    def _fetch_ns(self, index):
+        elapsed_ns = np.zeros(1, np.int64)
+        Kernel(time_fetching)(self._states.ctypes.data, index, elapsed_ns.ctypes.data)
+        return elapsed_ns.item()
 
     def _ahead_bytes(self, index):
         workers = self._states.copy()

@@ -58,6 +58,7 @@ class BoundStep:
     outputs_only: bool
     reads_weights: bool
     read_ahead: Kernel | None  # which fetches its weights at the barriers since the last step that read any
+    constants: list[NDArray[Any]]  # its arguments, and the tables and vectors that they point to
 
 
 class Binder:
@@ -76,6 +77,7 @@ class Binder:
         self._last_to_store = loaded.plan.operations[loaded.plan.storing_count - 1]
         self._outputs_only = False
         self._step_reads: set[Buffer] = set()
+        self._step_constants: list[NDArray[Any]] = []
         self._read_since_barrier: set[Buffer] = set()
 
     @contextmanager
@@ -123,11 +125,12 @@ class Binder:
         return self.buffers.scratch(name, size_bytes)
 
     def vector(self, vector: Tensor | None) -> Address:
-        return self.loaded.weights.vectors[vector].ctypes.data if vector else 0
+        return self.keep(self.loaded.weights.vectors[vector]) if vector else 0
 
     def keep(self, table: NDArray[Any]) -> Address:
         """Hold an array for as long as the program, whose steps have only its address."""
         self._tables.append(table)
+        self._step_constants.append(table)
         return table.ctypes.data
 
     def add(
@@ -139,16 +142,18 @@ class Binder:
         reads_weights: bool = False,
         read_ahead: Callable[[Worker, Arguments], None] | None = None,
     ) -> None:
+        packed = arguments.packed()
         step = BoundStep(
             name=name,
             layer=self._operation.layer,
             kernel=Kernel(function),
-            arguments=arguments.packed(),
+            arguments=packed,
             repeated=repeated,
             waits=not repeated,
             outputs_only=self._outputs_only,
             reads_weights=reads_weights,
             read_ahead=Kernel(read_ahead) if read_ahead and self.decoding else None,
+            constants=[packed, *self._step_constants],
         )
         self.steps.append(step)
         if repeated:
@@ -156,3 +161,4 @@ class Binder:
         else:
             self._read_since_barrier.clear()
         self._step_reads.clear()
+        self._step_constants.clear()

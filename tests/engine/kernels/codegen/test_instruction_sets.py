@@ -20,6 +20,9 @@ ARM_CPUS = {"neon-i8mm": "generic", "neon-dotprod": "generic", "portable": "gene
 CPU_NAMES = X86_CPUS if target.X86 else ARM_CPUS if target.ARM else {}
 OTHERS = [other for other in target.INSTRUCTION_SETS if other.name in CPU_NAMES and other is not type(target.TARGET)]
 SUITES = [
+    "tests/engine/kernels/codegen/test_assembly.py",
+    "tests/engine/kernels/test_ranking.py",
+    "tests/engine/kernels/test_vectors.py",
     "tests/engine/kernels/test_attention.py",
     "tests/engine/kernels/weights/test_weight_types.py",
     "tests/engine/architectures/test_reference_logits.py",

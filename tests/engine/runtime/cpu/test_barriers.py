@@ -1,12 +1,15 @@
 """A missing barrier shows in the logits only now and then, so this reads the programs themselves."""
 
+import ctypes
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from rigtune import Settings
 from rigtune.engine.architectures import build_plan
 from rigtune.engine.kernels.steps.buffers import SHARED, BufferView
+from rigtune.engine.kernels.threads.worker import Step
 from rigtune.engine.model.file import open_model
 from rigtune.engine.runtime.runner import Runner
 from support.models import random_model
@@ -54,3 +57,20 @@ def test_a_decoded_layer_has_as_few_barriers_as_the_manual_says(experts, barrier
         return sum(step.waits for step in steps_of(path)["decode"])
 
     assert count(2) - count(1) == barriers
+
+
+def test_a_barrier_fetches_the_constants_of_the_steps_up_to_the_next():
+    with Runner(open_model(model_file("qwen3moe")), Settings(context=16, threads=1)) as runner:
+        pool = runner.pools["decode"]
+        table = ctypes.string_at(int(pool._workers[0].state["steps"][0]), len(pool.steps) * Step.dtype.itemsize)
+        index = [step.name for step in pool.steps].index("attention output")
+        record = np.frombuffer(table, Step.dtype)[index]
+        spans = np.frombuffer(ctypes.string_at(int(record["constants"]), 16 * int(record["constant_count"])), np.int64)
+        norm, router, routing = pool.steps[index + 1 : index + 4]
+
+    def is_fetched(address):
+        return any(start <= address < start + size_bytes for start, size_bytes in spans.reshape(-1, 2))
+
+    last_weight = norm.arguments["weights"] + 4 * (norm.arguments["source"]["columns"] - 1)
+    assert all(map(is_fetched, (norm.arguments.ctypes.data, last_weight, router.arguments["parts"])))
+    assert not is_fetched(routing.arguments.ctypes.data + routing.arguments.nbytes // 2)
