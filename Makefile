@@ -76,6 +76,9 @@ test-clients: .venv/installed-dev
 benchmark: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.against_peers --llama-cpp="$(LLAMA_CPP)" --ik="$(IK)" --models="$(MODELS)" $(ARGS)
 
+benchmark-share: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.bandwidth_share $(ARGS)
+
 benchmark-cores: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.cores $(ARGS)
 

@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -30,6 +31,7 @@ def speeds_of(tests):
 
 class LlamaCpp:
     name = "llama.cpp"
+    cache_flags = []
 
     def __init__(self, options):
         self._program = options.llama_cpp / options.build / "bin" / "llama-bench"
@@ -50,8 +52,8 @@ class Ik:
             Path.is_file, options.ik.resolve().glob("**/llama-bench")
         )  # its source's folder has that name too
         self._program = next(programs, None) or sys.exit(f"{options.ik} has no llama-bench.")
-        if "+avx512bf16" in target.FEATURES:  # its attention is then fastest with a cache of only 8 significant bits
-            self.flag_sets = [*self.flag_sets, "-rtr 1 -ctk bf16 -ctv bf16"]
+        # Where the processor has bf16, a cache of it makes attention faster, with 8 significant bits to f16's 11.
+        self.cache_flags = ["-ctk bf16 -ctv bf16"] if "+avx512bf16" in target.FEATURES else []
 
     def run(self, path, depth, options, flags):
         if depth:
@@ -63,7 +65,12 @@ class Ik:
         program = self._program.with_name("llama-sweep-bench")
         if not program.is_file() or depth % options.prompt_tokens:
             sys.exit(f"A depth needs {program}, and must be a multiple of the prompt's length.")
-        switches = flags.replace("-rtr 0", "").replace(" 1", "").split()
+        switches = []
+        for flag, value in re.findall(r"(\S+) (\S+)", flags):
+            if flag not in ("-rtr", "-thp", "-mqkv", "-muge"):
+                switches += [flag, value]
+            elif value == "1":  # these take no value here
+                switches.append(flag)
         sizes = ["-c", depth + options.prompt_tokens, "-ub", options.prompt_tokens, "-n", DECODE_TOKENS]
         stride = ["--sweep-stride", depth // options.prompt_tokens]
         command = [program, "-m", path, "-t", options.threads, *switches, *sizes, *stride, "--output-format", "jsonl"]
@@ -104,13 +111,19 @@ def fastest(flag_sets, runs, phase):
     return max(flag_sets, key=lambda flags: statistics.median(runs[flags, phase]))
 
 
+def shortlist(peer, flag_sets, path, depth, options, turns):
+    """Those that are fastest in either phase."""
+    if len(flag_sets) <= len(PHASES):
+        return flag_sets
+    runs = alternate([(flags, partial(peer.run, path, depth, options, flags)) for flags in flag_sets], turns)
+    return list(dict.fromkeys(fastest(flag_sets, runs, phase) for phase in PHASES))
+
+
 def best_flag_sets(peer, path, depth, options):
-    """Those that are fastest in either phase, at a depth that is soon reached."""
-    if len(peer.flag_sets) <= len(PHASES):
-        return peer.flag_sets
-    depth = min(depth, 2 * options.prompt_tokens)
-    runs = alternate([(flags, partial(peer.run, path, depth, options, flags)) for flags in peer.flag_sets], turns=3)
-    return list(dict.fromkeys(fastest(peer.flag_sets, runs, phase) for phase in PHASES))
+    """All are tried at no depth. The best are then tried at the real one, with each type of cache."""
+    best = shortlist(peer, peer.flag_sets, path, 0, options, turns=2)
+    best = best + [f"{flags} {cache}" for flags in best for cache in peer.cache_flags if "-fa 0" not in flags]
+    return shortlist(peer, best, path, depth, options, turns=1) if depth else best
 
 
 def spread(values, form):

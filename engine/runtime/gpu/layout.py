@@ -179,10 +179,11 @@ def check_vram(layout: Layout) -> None:
 def grown(layout: Layout, host_pool: PoolSize) -> Layout:
     """Give what is left to the KV pool, up to the size that the host allows, and then to an `auto` cache."""
     pools = [host_pool]
+    on_a_gpu = replace(layout.settings, kv_type=layout.settings.gpu_kv_type)
     for gpu in layout.gpus:
         spare_bytes = int(_POOL_SHARE * max(0, layout.spare_bytes(gpu)))
         operations = layout.parts[Pass.DECODE][gpu].operations
-        pools.append(largest_pool(layout.plan, layout.settings, host_pool.context, spare_bytes, operations))
+        pools.append(largest_pool(layout.plan, on_a_gpu, host_pool.context, spare_bytes, operations))
     layout = replace(layout, pool=min(pools, key=lambda pool: (pool.blocks, pool.checkpoints, pool.window_blocks)))
     if layout.settings.expert_cache != "auto" or not layout.banks:
         return layout

@@ -66,6 +66,7 @@ def like_llama(llama: LlamaSettings) -> Settings:
         cores=llama.cpus or "physical",
         batch=min(MAX_BATCH, llama.micro_batch or Settings.batch),
         context=llama.context or None,
+        kv_type="f16",
     )
     _, nodes = llama.memory_policy
     return replace(settings, placement="interleave", nodes=format_ids(nodes)) if nodes else settings

@@ -11,6 +11,7 @@ from rigtune.engine.tuning.prediction.supply import Supply
 
 _KNEE = 4  # how sharply speed levels off where the cores come to outrun the memory
 _STEPS_OF_A_MIXTURE = 8 / 6  # a layer's barriers, over a dense layer's
+_FLOAT_ATTENTION_EFFORT = 2  # of the integers that are timed, for which one instruction does twice as much
 _STATE_PRODUCTS_PER_BYTE = 3 / 4  # a float is decayed, updated and read
 
 
@@ -106,7 +107,10 @@ def cost_of(demand: Demand, work: Work, supply: Supply, share: GpuShare, rates: 
         positions = min(work.position, layer.reach or work.position)
         cache_bytes = positions * layer.bytes_per_position(work.settings, on_gpus)
         kept_bytes = work.sequences * (cache_bytes + layer.state_bytes)
-        products = tokens * (positions * layer.attention_products + layer.state_bytes * _STATE_PRODUCTS_PER_BYTE)
+        effort = 1 if on_gpus or work.settings.kv_type == "auto" else _FLOAT_ATTENTION_EFFORT
+        products = tokens * (
+            effort * positions * layer.attention_products + layer.state_bytes * _STATE_PRODUCTS_PER_BYTE
+        )
         cost.seconds += count * device.attention_seconds(work.phase, kept_bytes, products)
         cost.seconds += count * sum(device.product_seconds(matrices, 1, tokens) for matrices in layer.dense)
         if on_gpus:

@@ -51,7 +51,7 @@ class Profile(msgspec.Struct, kw_only=True):
         self.settings = typed_settings(self.backend, self.settings)
 
     def settings_as_run(self, trained_context: int | None = None) -> Any:
-        """Its settings, with any default that has changed since it was written filled in."""
+        """Its settings, with the context that was the default when it was written."""
         if self.format > 1 or self.backend != "embedded" or self.settings.context:
             return self.settings
         return replace(self.settings, context=min(_FORMAT_1_CONTEXT, trained_context or _FORMAT_1_CONTEXT))

@@ -51,7 +51,7 @@ def random_tables(key_columns=64, value_columns=64, sharpness=1.0):
 
 def with_a_massive_key_column():
     queries, keys, values = random_tables(128, 128)
-    keys[:, 5] += 300  # as the first layer of Qwen2 has
+    keys[:, 5] += 300  # as a bias may
     return queries, keys, values
 
 
@@ -106,13 +106,24 @@ def relative_error(opened, tables, kv_type):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_integers_are_more_exact_than_f16(opened, case):
+def test_integers_are_usually_more_exact_than_f16(opened, case):
     of_integers, of_f16 = (relative_error(opened, CASES[case], kv_type) for kv_type in ("auto", "f16"))
     assert of_integers < of_f16 < 0.01
 
 
-def test_a_massive_value_column_costs_the_others_a_bit_or_two(opened):
+def test_a_massive_value_column_costs_the_others_precision(opened):
     assert relative_error(opened, with_a_massive_value_column(), "auto") < 6e-4
+
+
+@pytest.mark.parametrize(("query_gain", "most_error"), [(1, 1.2e-3), (100, 1.2e-2)])
+def test_so_does_a_massive_key_column_that_queries_make_little_of(opened, query_gain, most_error):
+    queries, keys, values = random_tables(128, 128)
+    keys[:, 5] *= 100
+    queries[..., 5] /= 100
+    keys[:, 9] /= query_gain
+    queries[..., 9] *= query_gain
+    tables = (queries, keys, values)
+    assert relative_error(opened, tables, "auto") < min(most_error, relative_error(opened, tables, "q8_0") / 10)
 
 
 @pytest.mark.parametrize("level", [-1.0, 0.3, 0.3536, 0.5, 0.7071])

@@ -54,7 +54,7 @@ def evaluate_alone(runner, index):
     return logits
 
 
-def assert_the_same_together_as_alone(path, kv_type="f16"):
+def assert_the_same_together_as_alone(path, kv_type="auto"):
     model = open_model(path)
     settings = Settings(context=140, parallel=3, threads=3, placement="row-split", kv_type=kv_type)
     with Runner(model, settings, topology=made_up_machine(cpu_quota=1.0)) as runner:
@@ -73,6 +73,11 @@ def test_every_architecture_gives_the_same_bits_together_as_alone(pretend, name)
 @pytest.mark.parametrize("name", ["qwen3", "deepseek2", "gemma4"])
 def test_a_quantised_cache_does_too(pretend, name):
     assert_the_same_together_as_alone(model_file(name), "q8_0")
+
+
+@pytest.mark.parametrize("name", ["gpt-oss", "qwen4exp"])
+def test_a_cache_of_floats_does_too(pretend, name):
+    assert_the_same_together_as_alone(model_file(name), "f16")
 
 
 def test_quantised_weights_do_too(pretend, chat_model):

@@ -58,7 +58,7 @@ class AttentionArguments(Record):
     query_list: Scratch  # Address[queries]
     scores: Scratch  # float32[queries][CHUNK_POSITIONS]
     score_list: Scratch  # Address[queries]
-    weight_factors: Scratch  # float32[queries]: what makes codes of their weights
+    doublings: Scratch  # float32[queries]: how often their weights are doubled to become codes
     chunk_partials: Scratch  # a partial result for each query, over the chunk in hand
     value_tile: Scratch  # float32[CHUNK_POSITIONS][32]
     partial_bytes: int  # from one partial result to the next

@@ -111,7 +111,7 @@ def _weigh(worker: Worker, args: AttentionArguments, chunk: Address, query_count
         return
 
     value_steps = chunk + args.cache.values_offset_bytes - _VALUE_STEPS_BYTES
-    doublings = floats_at(worker.private + args.weight_factors)
+    doublings = floats_at(worker.private + args.doublings)
     for index in range(query_count):
         doublings[index] = i16_codes.take_in_steps(scores + index * SCORE_ROW_BYTES, value_steps)
     for index in range(query_count):

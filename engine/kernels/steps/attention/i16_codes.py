@@ -33,7 +33,7 @@ _WEIGHTS_LENGTH_BITS = 15
 _ROUNDING_ROOM = 1.001
 # A column of a chunk's values is then at most 2**16 long.
 _LARGEST_VALUE_CODE = int(2**16 / math.sqrt(CHUNK_POSITIONS) / _ROUNDING_ROOM)
-_LEAST_PEAK = 2.0**-20  # so that a row of zeros has a step too. Finer codes than that gives, F16 would round to 0
+_LEAST_PEAK = 2.0**-20  # so that a row of zeros has a step too
 _LEAST_SQUARES = 2.0**-80
 
 
@@ -66,7 +66,8 @@ def take_in_steps(row: Pointer, value_steps: Pointer) -> Float:
     weights = (weights * load_row(value_steps)).where(weights.like(0.0) < weights, 0.0)
     row.store(weights)
     squares = simd.fma((weights * weights).fold(operator.add), _ROUNDING_ROOM, _LEAST_SQUARES)
-    length_bits = ((squares.bits_as(I32) >> 23) - 125).shift_signed(1)  # the least that hold its root
+    square_bits = (squares.bits_as(I32) >> 23) - 126  # from its exponent field: it is less than 2**square_bits
+    length_bits = (square_bits + 1).shift_signed(1)
     return (length_bits.like(_WEIGHTS_LENGTH_BITS) - length_bits).convert("sitofp", F32)
 
 

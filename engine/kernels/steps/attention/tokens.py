@@ -82,7 +82,7 @@ def begin_queries(
         vectors.scale(query, query, args.scale * _LOG2_E, args.head.padded_columns)  # scores are powers of two
         if args.cache.is_quantised:
             vectors.quantise(query, query, args.head.padded_columns)
-        if args.cache.has_steps:
+        if args.cache.has_steps:  # its step goes after its codes, where `multiply_i16_keys` reads it
             floats_at(query)[args.cache.key_columns // 2] = i16_codes.encode_key(query, args.head.padded_columns)
         ints_at(worker.private + args.query_list)[index] = query
         ints_at(worker.private + args.score_list)[index] = worker.private + args.scores + index * SCORE_ROW_BYTES

@@ -143,7 +143,7 @@ def _attention_arguments(b: Binder, op: Attention, results: Buffer, query_count:
         row=b.scratch("row", max(key_bytes, value_bytes)),
         queries=b.scratch("queries", query_count * key_bytes),
         query_list=b.scratch("query list", query_count * INT_BYTES),
-        weight_factors=b.scratch("weight factors", query_count * FLOAT_BYTES),
+        doublings=b.scratch("doublings", query_count * FLOAT_BYTES),
         scores=b.scratch("scores", query_count * SCORE_ROW_BYTES),
         score_list=b.scratch("score list", query_count * INT_BYTES),
         chunk_partials=b.scratch("chunk results", query_count * partial_bytes),
