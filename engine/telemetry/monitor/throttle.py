@@ -47,8 +47,9 @@ class DropWatch:
 
     def annotate(self, sample: MachineSample) -> MachineSample:
         moments = {traffic.place: self._moment(sample, traffic) for traffic in sample.bandwidth}
-        for name in moments.keys() - self._places.keys():
-            self._places[name] = _Place(name, self._memory_samples)
+        for name in moments:  # in the sample's order, which is then the order of the drops
+            if name not in self._places:
+                self._places[name] = _Place(name, self._memory_samples)
         drops = [drop for name, place in self._places.items() if (drop := place.add(moments.get(name)))]
         return msgspec.structs.replace(sample, drops=drops)
 
