@@ -5,26 +5,11 @@ A key is an int32 in the order of its score. Even a NaN has one, so the picks ar
 
 from rigtune.engine.kernels.codegen import simd
 from rigtune.engine.kernels.codegen.records import FLOAT_BYTES
-from rigtune.engine.kernels.codegen.staging import (
-    I32,
-    I64,
-    Int,
-    Pointer,
-    Value,
-    Variable,
-    constant,
-    loop,
-    staged,
-    vector,
-)
-from rigtune.engine.kernels.vectors import WIDTH, load
+from rigtune.engine.kernels.codegen.staging import I32, I64, Int, Pointer, Value, Variable, constant, loop, staged
+from rigtune.engine.kernels.vectors import WIDTH, indices_from, load
 
 _TAKEN = -(2**31)
 _MAGNITUDE_BITS = 2**31 - 1
-
-
-def _indices(first: Value) -> Value:
-    return first.wrap(vector(I32, WIDTH)(list(range(WIDTH)))) + first.convert("trunc", I32)
 
 
 def _smaller(left: Value, right: Value) -> Value:
@@ -36,7 +21,7 @@ def write_keys(keys: Pointer, scores: Pointer, count: Int, padded_count: Int) ->
     with loop(padded_count, WIDTH) as index:
         bits = load(scores, index).bits_as(I32)
         ordered = (bits.like(0) - (bits & _MAGNITUDE_BITS)).where(bits < 0, bits)
-        (keys + index * FLOAT_BYTES).store(ordered.where(_indices(index) < count.convert("trunc", I32), _TAKEN))
+        (keys + index * FLOAT_BYTES).store(ordered.where(indices_from(index) < count.convert("trunc", I32), _TAKEN))
 
 
 @staged
@@ -46,7 +31,7 @@ def take_best(keys: Pointer, padded_count: Int) -> Int:
     best_indices = Variable(constant(keys, I32, 0, WIDTH))
     with loop(padded_count, WIDTH) as index:
         these = (keys + index * FLOAT_BYTES).load(I32, WIDTH)
-        best_indices.value = _indices(index).where(best_keys.value < these, best_indices.value)
+        best_indices.value = indices_from(index).where(best_keys.value < these, best_indices.value)
         best_keys.value = simd.larger(best_keys.value, these)
     is_beaten = best_keys.value < best_keys.value.fold(simd.larger)
     winners = best_indices.value.like(_MAGNITUDE_BITS).where(is_beaten, best_indices.value)

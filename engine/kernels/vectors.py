@@ -22,15 +22,20 @@ from rigtune.engine.kernels.codegen.staging import (
     staged,
     vector,
 )
-from rigtune.engine.model.layouts import CODES_BYTES, CODES_HALF_SUMS, CODES_SCALE, CODES_SUM
+from rigtune.engine.model.layouts import CODES_BYTES, CODES_HALF_SUMS, CODES_SCALE, CODES_SUM, SUB_BLOCK_COLUMNS
 
 WIDTH = 16  # on every instruction set, so that sums are taken in one order
-_GROUP = 2 * WIDTH  # activations whose codes share a step
+_GROUP = SUB_BLOCK_COLUMNS  # activations whose codes share a step
 _GROUPS_AT_ONCE = 8
 
 
 def load(row: Pointer, index: Value) -> Value:
     return (row + index * FLOAT_BYTES).load(F32, WIDTH)
+
+
+def indices_from(first: Value) -> Value:
+    """Those of the lanes that `load` gives at this one."""
+    return first.wrap(vector(I32, WIDTH)(list(range(WIDTH)))) + first.convert("trunc", I32)
 
 
 @staged
@@ -96,10 +101,9 @@ def dot(left: Pointer, right: Pointer, count: Int) -> Float:
 @staged
 def show_only(row: Pointer, first: Int, end: Int, count: Int) -> None:
     """Make every score outside range(first, end) vanish in a softmax."""
-    lanes = end.wrap(vector(I32, WIDTH)(list(range(WIDTH))))
     with loop(count, WIDTH) as index:
-        before_first = lanes < (first - index).convert("trunc", I32)
-        before_end = lanes < (end - index).convert("trunc", I32)
+        before_first = indices_from(index) < first.convert("trunc", I32)
+        before_end = indices_from(index) < end.convert("trunc", I32)
         scores = load(row, index).where(before_end, float("-inf"))
         (row + index * FLOAT_BYTES).store(scores.like(float("-inf")).where(before_first, scores))
 

@@ -66,7 +66,9 @@ class KvFormat:
 
 F16 = KvFormat("F16")
 Q8_0 = KvFormat("Q8_0")
-I16 = KvFormat("F16", has_steps=True)  # processors multiply 16-bit integers twice as fast as floats
+I16 = KvFormat("F16", has_steps=True)  # an x86 instruction multiplies twice as many of these as floats
+KEY_STEPS_BYTES = I16.steps_bytes(TILE_ROWS)
+VALUE_STEPS_BYTES = I16.steps_bytes(CHUNK_POSITIONS)
 KV_FORMATS = {"auto": I16, "f16": F16, "q8_0": Q8_0}  # by the setting
 GPU_KV_TYPES = ("f16", "q8_0")
 

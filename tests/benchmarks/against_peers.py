@@ -48,9 +48,8 @@ class Ik:
     flag_sets = ["-rtr 0", "-rtr 1", "-rtr 0 -thp 1 -mqkv 1 -muge 1", "-rtr 1 -thp 1 -mqkv 1 -muge 1", "-rtr 1 -fa 0"]
 
     def __init__(self, options):
-        programs = filter(
-            Path.is_file, options.ik.resolve().glob("**/llama-bench")
-        )  # its source's folder has that name too
+        # Its source's folder has that name too.
+        programs = filter(Path.is_file, options.ik.resolve().glob("**/llama-bench"))
         self._program = next(programs, None) or sys.exit(f"{options.ik} has no llama-bench.")
         # Where the processor has bf16, a cache of it makes attention faster, with 8 significant bits to f16's 11.
         self.cache_flags = ["-ctk bf16 -ctv bf16"] if "+avx512bf16" in target.FEATURES else []

@@ -10,7 +10,6 @@ from rigtune.engine.model.layouts import FloatLayout
 
 LANES = TARGET.lanes
 ROUNDER = 1.5 * 2**23  # adding it leaves a float's nearest integer in the low bits
-_EXP2_SERIES = np.polynomial.Chebyshev.interpolate(np.exp2, 4, (-0.5, 0.5)).convert(kind=np.polynomial.Polynomial).coef
 
 
 def fma(left: Value, right: Value | float, addend: Value | float) -> Value:
@@ -69,7 +68,8 @@ def exp2(power: Value) -> Value:
     """Good to 4e-6, for powers from -126 to 127. Others give any bits."""
     shifted = power + ROUNDER
     rest = power - (shifted - ROUNDER)
-    highest, *others = reversed(_EXP2_SERIES.tolist())
+    fitted = np.polynomial.Chebyshev.interpolate(np.exp2, 4, (-0.5, 0.5)).convert(kind=np.polynomial.Polynomial)
+    highest, *others = reversed(fitted.coef.tolist())
     series = rest.like(highest)
     for coefficient in others:
         series = fma(series, rest, coefficient)

@@ -15,10 +15,8 @@ from rigtune.engine.kernels.steps.attention.sparsity import has_kept_block, hide
 from rigtune.engine.kernels.steps.attention.tokens import chunk_address
 from rigtune.engine.kernels.steps.segments import SegmentView
 from rigtune.engine.kernels.threads.worker import Worker
-from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, I16, KV_SPLITS
+from rigtune.engine.model.kv_layout import CHUNK_POSITIONS, KV_SPLITS, VALUE_STEPS_BYTES
 from rigtune.engine.model.layouts import TILE_ROWS
-
-_VALUE_STEPS_BYTES = I16.steps_bytes(CHUNK_POSITIONS)
 
 
 @compiled
@@ -110,7 +108,7 @@ def _weigh(worker: Worker, args: AttentionArguments, chunk: Address, query_count
     if not args.cache.has_steps:
         return
 
-    value_steps = chunk + args.cache.values_offset_bytes - _VALUE_STEPS_BYTES
+    value_steps = chunk + args.cache.values_offset_bytes - VALUE_STEPS_BYTES
     doublings = floats_at(worker.private + args.doublings)
     for index in range(query_count):
         doublings[index] = i16_codes.take_in_steps(scores + index * SCORE_ROW_BYTES, value_steps)
@@ -131,7 +129,7 @@ def _sum_values(
     tiles = args.padded_value_columns // TILE_ROWS
     worker.read_bytes += tiles * cache.value_tile_bytes * positions // CHUNK_POSITIONS
     if cache.has_steps:
-        worker.read_bytes += _VALUE_STEPS_BYTES
+        worker.read_bytes += VALUE_STEPS_BYTES
     for tile in range(tiles):
         values = chunk + cache.values_offset_bytes + tile * cache.value_tile_bytes
         if cache.is_quantised:

@@ -9,7 +9,7 @@ import operator
 
 from rigtune.engine.kernels import vectors
 from rigtune.engine.kernels.codegen import simd
-from rigtune.engine.kernels.codegen.records import HALF_BYTES
+from rigtune.engine.kernels.codegen.records import HALF_BYTES, Address
 from rigtune.engine.kernels.codegen.staging import (
     F32,
     I16,
@@ -20,6 +20,7 @@ from rigtune.engine.kernels.codegen.staging import (
     Value,
     Variable,
     call,
+    compiled,
     constant,
     loop,
     staged,
@@ -37,14 +38,15 @@ _LEAST_PEAK = 2.0**-20  # so that a row of zeros has a step too
 _LEAST_SQUARES = 2.0**-80
 
 
-@staged
-def encode_key(row: Pointer, count: Int) -> Float:
+@compiled
+def encode_key(row: Address, count: int) -> float:
     """For a query too. Returns its step."""
-    squares = Variable(constant(row, F32, 0.0, vectors.WIDTH))
-    with loop(count, vectors.WIDTH) as index:
-        floats = vectors.load(row, index)
-        squares.value = simd.fma(floats, floats, squares.value)
-    length = call("llvm.sqrt.f32", F32, squares.value.fold(operator.add))
+    return _encode_key(row, vectors.dot(row, row, count), count)
+
+
+@staged
+def _encode_key(row: Pointer, squares: Float, count: Int) -> Float:
+    length = call("llvm.sqrt.f32", F32, squares)
     step = simd.larger(length * (1 / _KEY_LENGTH), _peak(row, count) * (1 / _LARGEST_CODE))
     _round(row, step.like(1.0) / step, count)
     return step

@@ -5,10 +5,9 @@ from rigtune.engine.kernels.codegen.simd import LANES
 from rigtune.engine.kernels.codegen.staging import F32, I32, Int, Pointer, Value, Variable, constant, loop, staged
 from rigtune.engine.kernels.codegen.target import TARGET
 from rigtune.engine.kernels.weights.passes import Pass, Rows, passes, token_groups
-from rigtune.engine.model.kv_layout import I16
-from rigtune.engine.model.layouts import TILE_ROWS, WORD_FIELD_BYTES
+from rigtune.engine.model.kv_layout import KEY_STEPS_BYTES
+from rigtune.engine.model.layouts import WORD_FIELD_BYTES
 
-_KEY_STEPS_BYTES = I16.steps_bytes(TILE_ROWS)
 _PAIR_BYTES = 2 * HALF_BYTES
 
 
@@ -28,10 +27,10 @@ def multiply_i16_values(
 
 @staged
 def _multiply_keys(tile: Pointer, pairs: Int, queries: Pointer, count: Int, out: Pointer, stride_bytes: Int) -> None:
-    TARGET.prefetch.ahead_of(tile, _KEY_STEPS_BYTES)
+    TARGET.prefetch.ahead_of(tile, KEY_STEPS_BYTES)
     for group in token_groups(count.like(0), count):
         with passes(Rows(queries, out, stride_bytes), *group, TARGET.word_sum_registers) as work:
-            _sum_pairs(tile + _KEY_STEPS_BYTES, pairs, work)
+            _sum_pairs(tile + KEY_STEPS_BYTES, pairs, work)
             key_steps = [(tile + strip * FLOAT_BYTES).load(F32, LANES) for strip in work.strips]
             for query, totals in zip(work.sources, work.totals, strict=True):
                 query_step = (query + pairs * _PAIR_BYTES).load(F32)

@@ -3,14 +3,7 @@
 import operator
 
 from rigtune.engine.kernels.codegen import simd
-from rigtune.engine.kernels.codegen.staging import (
-    F32,
-    Float,
-    Pointer,
-    Value,
-    call,
-    staged,
-)
+from rigtune.engine.kernels.codegen.staging import F32, Float, Pointer, Value, call, staged
 from rigtune.engine.model.kv_layout import CHUNK_POSITIONS
 
 NO_SCORE = -1e30
